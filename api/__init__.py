@@ -13,11 +13,11 @@ if TYPE_CHECKING:
     from tilery.compiled import CompiledKernel as CompiledKernel
     from tilery.compiled import compile_ir as compile_ir
     from tilery.compiled import load_compiled as load_compiled
-    from tilery.dialect.errors import CompileError as CompileError
-    from tilery.dialect.errors import DeviceError as DeviceError
-    from tilery.dialect.errors import KernelError as KernelError
-    from tilery.dialect.errors import LaunchError as LaunchError
-    from tilery.dialect.errors import TileryError as TileryError
+    from tilery.dialect.contract.errors import CompileError as CompileError
+    from tilery.dialect.contract.errors import DeviceError as DeviceError
+    from tilery.dialect.contract.errors import KernelError as KernelError
+    from tilery.dialect.contract.errors import LaunchError as LaunchError
+    from tilery.dialect.contract.errors import TileryError as TileryError
     from tilery.kernels import Kernel as Kernel
     from tilery.kernels import Kernels as Kernels
     from tilery.kernels import load as load
@@ -46,7 +46,7 @@ __version__ = "0.1.0"
 
 _EXPORTS = {
     "compiled": "CompiledKernel compile_ir load_compiled",
-    "dialect.errors": "CompileError DeviceError KernelError LaunchError TileryError",
+    "dialect.contract.errors": "CompileError DeviceError KernelError LaunchError TileryError",
     "kernels": "Kernel Kernels load loads",
     "runtime.arguments": "partition pointer spec",
     "runtime.creation": "arange asarray empty full ones zeros",

@@ -6,9 +6,9 @@ import json
 from dataclasses import dataclass
 
 from tilery.compilation import Job
-from tilery.dialect import records
-from tilery.dialect.errors import TileryError
-from tilery.dialect.manifest import FORMAT_VERSION, Manifest
+from tilery.dialect.contract import records
+from tilery.dialect.contract.errors import TileryError
+from tilery.dialect.contract.manifest import FORMAT_VERSION, Manifest
 
 MAGIC = b"tilery-bundle"
 

@@ -15,8 +15,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
 
-from tilery.dialect import records
-from tilery.dialect.storage import cache_folder, publish
+from tilery.dialect.contract import records
+from tilery.dialect.contract.storage import cache_folder, publish
 
 T = TypeVar("T")
 

@@ -10,16 +10,16 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO
 
 from tilery import cache
-from tilery.dialect.declaration import Declaration
-from tilery.dialect.errors import ArgumentError, CompileError, Diagnostic
-from tilery.dialect.manifest import Manifest
-from tilery.dialect.signature import Signature
+from tilery.dialect.contract.declaration import Declaration
+from tilery.dialect.contract.errors import ArgumentError, CompileError, Diagnostic
+from tilery.dialect.contract.manifest import Manifest
+from tilery.dialect.contract.signature import Signature
 from tilery.files import FilePath, opened
 
 if TYPE_CHECKING:
     from mlir.ir import Module
 
-    from tilery.compiler.passes import Observer
+    from tilery.compiler.pass_manager import Observer
     from tilery.dialect import Kernel
     from tilery.frontend import Program
 
@@ -163,7 +163,7 @@ def set_options(kernel: "Kernel", options: dict[str, Any]) -> None:
 
 def read_ir(text: str, path: str) -> "Module":
     """Parses and verifies IR of any stage."""
-    from tilery.compiler.passes import STAGES, stage_of
+    from tilery.compiler.pass_manager import STAGES, stage_of
     from tilery.dialect import verify
     from tilery.dialect.parsing import parse_module
 
@@ -180,8 +180,8 @@ def set_target(module: "Module", arch: str) -> None:
     """Tile IR remembers its target, for `tilery opt`, but only later stages are tied to it."""
     from mlir.ir import StringAttr
 
-    from tilery.compiler.passes import arch_of, stage_of
-    from tilery.compiler.targets import target
+    from tilery.compiler.pass_manager import arch_of, stage_of
+    from tilery.compiler.target import target
 
     target(arch)
     if stage_of(module) not in (None, "tile") and arch_of(module) not in (None, arch):

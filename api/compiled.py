@@ -6,10 +6,10 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from tilery.compilation import IR_PATH, Job, cubin_of
-from tilery.dialect import records
-from tilery.dialect.errors import ArgumentError, CompileError, Diagnostic
-from tilery.dialect.manifest import Manifest, TensorMap
-from tilery.dialect.signature import Signature
+from tilery.dialect.contract import records
+from tilery.dialect.contract.errors import ArgumentError, CompileError, Diagnostic
+from tilery.dialect.contract.manifest import Manifest, TensorMap
+from tilery.dialect.contract.signature import Signature
 from tilery.files import FilePath, opened
 from tilery.launcher import Launcher
 from tilery.runtime import driver
@@ -52,7 +52,7 @@ class CompiledKernel(Launcher):
         return self._restore, (self.launch_manifest, self.ptx, self.cubin, self.job)
 
     def __repr__(self) -> str:
-        from tilery.dialect.wording import instance_text
+        from tilery.dialect.contract.wording import instance_text
 
         return f"<CompiledKernel {instance_text(self.signature)} for {self.arch}>"
 
@@ -149,7 +149,7 @@ class CompiledKernel(Launcher):
 
 def compile_ir(module_or_text: Any, arch: str | None = None) -> CompiledKernel:
     """Compiles one kernel in tile IR, or in IR of a later stage. A module is left as it is."""
-    from tilery.compiler.passes import arch_of
+    from tilery.compiler.pass_manager import arch_of
     from tilery.dialect import session
     from tilery.dialect.parsing import parse_module
     from tilery.dialect.printer import print_generic

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, BinaryIO, Literal, TypeAlias
 
-from tilery.dialect.errors import ArgumentError, FileError, MissingFileError
+from tilery.dialect.contract.errors import ArgumentError, FileError, MissingFileError
 
 FilePath: TypeAlias = str | os.PathLike[str]
 

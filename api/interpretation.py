@@ -5,7 +5,7 @@ from collections.abc import Callable
 from tilery.compilation import Job
 from tilery.compiler.interpreter import Interpreter
 from tilery.dialect.context import session
-from tilery.dialect.errors import LaunchError
+from tilery.dialect.contract.errors import LaunchError
 from tilery.dialect.kernel import kernels_in
 from tilery.runtime.binding import Bound
 from tilery.runtime.request import Request

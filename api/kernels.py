@@ -13,8 +13,8 @@ from tilery.compilation import (
     show_requested_ir,
 )
 from tilery.compiled import CompiledKernel
-from tilery.dialect.declaration import Declaration
-from tilery.dialect.errors import ArgumentError, CompileError, Diagnostic
+from tilery.dialect.contract.declaration import Declaration
+from tilery.dialect.contract.errors import ArgumentError, CompileError, Diagnostic
 from tilery.files import FilePath, path_text
 from tilery.launcher import Launcher
 from tilery.runtime import driver

@@ -9,7 +9,7 @@ from tilery.runtime.dispatch import Dispatcher, Shortcut
 from tilery.runtime.streams import Launch
 
 if TYPE_CHECKING:
-    from tilery.native.engine import NativeLauncher
+    from tilery.fast_launch.engine import NativeLauncher
 
 HOT_REPEATS = 1000
 """Making the native launcher pauses the process once, so a kernel has to earn it."""
@@ -47,7 +47,7 @@ class Launcher:
             self._native.learn(key, shortcut, values)
             return
         try:
-            from tilery.native.engine import NativeLauncher
+            from tilery.fast_launch.engine import NativeLauncher
 
             self._native = NativeLauncher()
         except (ImportError, RuntimeError):  # a host that forbids generating code, say

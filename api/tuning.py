@@ -9,7 +9,13 @@ from dataclasses import replace
 from typing import Any
 
 from tilery import cache
-from tilery.dialect.errors import ArgumentError, CompileError, KernelError, LaunchError, TileryError
+from tilery.dialect.contract.errors import (
+    ArgumentError,
+    CompileError,
+    KernelError,
+    LaunchError,
+    TileryError,
+)
 from tilery.kernels import Kernel
 from tilery.launcher import Launcher
 from tilery.runtime.arguments import CPU

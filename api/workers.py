@@ -16,7 +16,7 @@ from contextlib import contextmanager, suppress
 
 from tilery.compilation import Job
 from tilery.compiled import CompiledKernel
-from tilery.dialect.errors import CompileError
+from tilery.dialect.contract.errors import CompileError
 
 Outcome = CompiledKernel | CompileError
 

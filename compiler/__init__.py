@@ -2,7 +2,7 @@
 
 from tilery.compiler.assembler import Assembly, assemble
 from tilery.compiler.lowering.results import manifests_of, ptx_of
-from tilery.compiler.passes import STAGES, Pass, kernel_pass, run_passes
+from tilery.compiler.pass_manager import STAGES, Pass, kernel_pass, run_passes
 from tilery.compiler.pipeline import OPTIONS, lower, pipeline
 
 __all__ = [

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-from tilery.dialect.errors import CompileError, Diagnostic
+from tilery.dialect.contract.errors import CompileError, Diagnostic
 
 _REPORT = re.compile(
     r"Function properties for (?P<symbol>\S+)\s+(?P<stack>\d+) bytes stack frame,"

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from mlir import ir
 
 from tilery.dialect.builder import span_of
-from tilery.dialect.errors import Span
+from tilery.dialect.contract.errors import Span
 
 
 @dataclass(frozen=True)

@@ -5,9 +5,9 @@ from functools import partial
 
 from mlir import ir
 
-from tilery.compiler import tile
-from tilery.compiler.passes import STAGES, Observer, Pass, kernel_pass, run_passes, stage_of
-from tilery.compiler.targets import Target, target
+from tilery.compiler.pass_manager import STAGES, Observer, Pass, kernel_pass, run_passes, stage_of
+from tilery.compiler.passes import simplify
+from tilery.compiler.target import Target, target
 from tilery.dialect.kernel import Kernel
 
 OPTIONS = {
@@ -23,32 +23,32 @@ OPTIONS = {
 
 def pipeline(arch: str) -> list[Pass]:
     """Every pass from the front end's output to PTX, as a new list that is yours to edit."""
-    return [*tile.PASSES, *_block_passes(target(arch)), *_lowering_passes(target(arch))]
+    return [*simplify.PASSES, *_block_passes(target(arch)), *_lowering_passes(target(arch))]
 
 
 def _block_passes(gpu: Target) -> list[Pass]:
     # Imported here, so that running on the CPU does not pay for them.
-    from tilery.compiler.block.across_warps import combine_across_warps
-    from tilery.compiler.block.allocate_shared import allocate_shared
-    from tilery.compiler.block.assign_layouts import assign_layouts
-    from tilery.compiler.block.choose_warps import choose_warps
-    from tilery.compiler.block.hints import follow_hints
-    from tilery.compiler.block.insert_barriers import insert_barriers
-    from tilery.compiler.block.legalize import reduce_extracts, widen_multiplies
-    from tilery.compiler.block.map_blocks import map_blocks
-    from tilery.compiler.block.overlap import overlap_multiplies
-    from tilery.compiler.block.pipeline_loads import pipeline_loads
-    from tilery.compiler.block.prefetch import prefetch_next_block, prefetch_next_trip
-    from tilery.compiler.block.privatize_atomics import plan_counters, privatize_atomics
-    from tilery.compiler.block.shorten_multiplies import shorten_multiplies
-    from tilery.compiler.block.specialize_warps import choose_residency, specialize_warps
-    from tilery.compiler.block.start_multiplies import start_multiplies
-    from tilery.compiler.block.store_async import store_async
-    from tilery.compiler.block.through_shared import convert_through_shared
-    from tilery.compiler.tile.pack import pack_blocks
-    from tilery.compiler.tile.sink_reductions import sink_reductions
-    from tilery.compiler.tile.split_loops import split_loops
-    from tilery.compiler.tile.strip import strip_large_tiles
+    from tilery.compiler.passes.distribute.across_warps import combine_across_warps
+    from tilery.compiler.passes.distribute.allocate_shared import allocate_shared
+    from tilery.compiler.passes.distribute.assign_layouts import assign_layouts
+    from tilery.compiler.passes.distribute.insert_barriers import insert_barriers
+    from tilery.compiler.passes.distribute.through_shared import convert_through_shared
+    from tilery.compiler.passes.resize.pack import pack_blocks
+    from tilery.compiler.passes.resize.privatize_atomics import plan_counters, privatize_atomics
+    from tilery.compiler.passes.resize.shorten_multiplies import shorten_multiplies
+    from tilery.compiler.passes.resize.strip import strip_large_tiles
+    from tilery.compiler.passes.schedule.choose_warps import choose_warps
+    from tilery.compiler.passes.schedule.hints import follow_hints
+    from tilery.compiler.passes.schedule.legalize import reduce_extracts, widen_multiplies
+    from tilery.compiler.passes.schedule.map_blocks import map_blocks
+    from tilery.compiler.passes.schedule.overlap import overlap_multiplies
+    from tilery.compiler.passes.schedule.pipeline_loads import pipeline_loads
+    from tilery.compiler.passes.schedule.prefetch import prefetch_next_block, prefetch_next_trip
+    from tilery.compiler.passes.schedule.sink_reductions import sink_reductions
+    from tilery.compiler.passes.schedule.specialize_warps import choose_residency, specialize_warps
+    from tilery.compiler.passes.schedule.split_loops import split_loops
+    from tilery.compiler.passes.schedule.start_multiplies import start_multiplies
+    from tilery.compiler.passes.schedule.store_async import store_async
 
     rewrites: dict[str, Callable[[Kernel], None]] = {
         # Before `strip-large-tiles`, which can shrink an operand only by shrinking the product.
@@ -118,7 +118,7 @@ def lower(
     wanted = STAGES[STAGES.index(reached) + 1 if reached else 0 : STAGES.index(stage) + 1]
     if wanted:
         if passes is None:
-            passes = tile.PASSES if wanted == ("tile",) else pipeline(arch)
+            passes = simplify.PASSES if wanted == ("tile",) else pipeline(arch)
         run_passes(module, [step for step in passes if step.stage in wanted], after)
         if stage != "tile":
             module.operation.attributes["tile.arch"] = ir.StringAttr.get(arch)

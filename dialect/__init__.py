@@ -1,7 +1,7 @@
 """The tile dialect, and the plain data that every layer shares.
 
-`elements`, `errors`, `expressions`, `declaration`, `signature` and `manifest` never import MLIR,
-so the runtime can use them. Everything is exported lazily to keep it that way.
+`contract`, and the `elements` that it speaks of, never import MLIR, so the runtime can use them.
+Everything is exported lazily to keep it that way.
 """
 
 from importlib import import_module
@@ -9,18 +9,18 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from tilery.dialect.context import session as session
+    from tilery.dialect.contract.signature import Parameter as Parameter
+    from tilery.dialect.contract.signature import Signature as Signature
     from tilery.dialect.kernel import Kernel as Kernel
     from tilery.dialect.kernel import build_kernel as build_kernel
-    from tilery.dialect.signature import Parameter as Parameter
-    from tilery.dialect.signature import Signature as Signature
     from tilery.dialect.types import TileType as TileType
     from tilery.dialect.types import type_of as type_of
     from tilery.dialect.verifier import verify as verify
 
 _HOMES = {
     "Kernel": "kernel",
-    "Parameter": "signature",
-    "Signature": "signature",
+    "Parameter": "contract.signature",
+    "Signature": "contract.signature",
     "TileType": "types",
     "build_kernel": "kernel",
     "session": "context",

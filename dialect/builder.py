@@ -8,8 +8,8 @@ from collections.abc import Callable, Sequence
 from mlir import ir
 
 from tilery.dialect import tile
+from tilery.dialect.contract.errors import Span
 from tilery.dialect.elements import BOOL, I32
-from tilery.dialect.errors import Span
 from tilery.dialect.types import TileType, scalar, type_of
 
 Values = Sequence[ir.Value]

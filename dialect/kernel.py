@@ -9,11 +9,12 @@ from typing import Any
 
 from mlir import ir
 
-from tilery.dialect import builder, records, tile
+from tilery.dialect import builder, tile
+from tilery.dialect.contract import records
+from tilery.dialect.contract.expressions import Input
+from tilery.dialect.contract.signature import Parameter, Signature
 from tilery.dialect.definition import decode, encode
 from tilery.dialect.elements import POINTER
-from tilery.dialect.expressions import Input
-from tilery.dialect.signature import Parameter, Signature
 from tilery.dialect.traversal import ops_in
 from tilery.dialect.types import TileType, scalar, to_mlir, type_of
 

@@ -6,7 +6,7 @@ from typing import NoReturn
 
 from mlir import ir
 
-from tilery.dialect.errors import CompileError, Diagnostic, Label, Span
+from tilery.dialect.contract.errors import CompileError, Diagnostic, Label, Span
 from tilery.dialect.traversal import walk_op
 
 MAX_CHARACTERS = 1 << 25

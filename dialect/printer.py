@@ -16,10 +16,11 @@ from typing import Any
 
 from mlir import ir
 
-from tilery.dialect import builder, wording
+from tilery.dialect import builder
+from tilery.dialect.contract import wording
+from tilery.dialect.contract.errors import Span
+from tilery.dialect.contract.expressions import Input, from_json
 from tilery.dialect.definition import OpDef, decode, definition
-from tilery.dialect.errors import Span
-from tilery.dialect.expressions import Input, from_json
 from tilery.dialect.kernel import Kernel
 from tilery.dialect.traversal import blocks_of, ops_in
 from tilery.dialect.types import Layout, RuleError, SharedLayout, TileType, from_mlir

@@ -5,9 +5,9 @@ from functools import reduce
 from mlir import ir
 
 from tilery.dialect import builder, rules, tile
+from tilery.dialect.contract.errors import CompileError, Diagnostic, Label
 from tilery.dialect.definition import OpDef, decode, definition
 from tilery.dialect.elements import I32, PRINTED, VIEW
-from tilery.dialect.errors import CompileError, Diagnostic, Label
 from tilery.dialect.kernel import Kernel, kernels_in
 from tilery.dialect.traversal import constant_value, ops_in, view_parts, walk
 from tilery.dialect.types import Layout, RuleError, SharedLayout, scalar, type_of

@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from tilery.dialect.contract.errors import CompileError
+from tilery.dialect.contract.expressions import OPERATORS
 from tilery.dialect.elements import I32, Element
-from tilery.dialect.errors import CompileError
-from tilery.dialect.expressions import OPERATORS
 from tilery.frontend import folding, limits, terms
 from tilery.frontend import syntax as ast
 from tilery.frontend.markers import MARKERS

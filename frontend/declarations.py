@@ -5,11 +5,11 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from tilery.dialect.declaration import Declaration, DeclaredParameter, Generic, Pattern
+from tilery.dialect.contract.declaration import Declaration, DeclaredParameter, Generic, Pattern
+from tilery.dialect.contract.errors import CompileError
+from tilery.dialect.contract.expressions import Expr
+from tilery.dialect.contract.signature import GenericValue, LaunchCheck
 from tilery.dialect.elements import BOOL, ELEMENTS, I32, Element
-from tilery.dialect.errors import CompileError
-from tilery.dialect.expressions import Expr
-from tilery.dialect.signature import GenericValue, LaunchCheck
 from tilery.frontend import limits, terms
 from tilery.frontend import syntax as ast
 from tilery.frontend.annotations import Annotations, checked_index, not_constant

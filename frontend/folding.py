@@ -6,8 +6,8 @@ import struct
 from collections.abc import Callable
 from typing import Any
 
+from tilery.dialect.contract.expressions import OPERATORS
 from tilery.dialect.elements import BOOL, F64, Element
-from tilery.dialect.expressions import OPERATORS
 
 COMPARISONS: dict[str, Callable[[Any, Any], bool]] = {
     "==": operator.eq,

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from tilery.dialect.errors import CompileError
+from tilery.dialect.contract.errors import CompileError
 from tilery.frontend.source import Place
 
 

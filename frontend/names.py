@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from tilery.dialect.errors import CompileError
+from tilery.dialect.contract.errors import CompileError
 from tilery.frontend import limits
 from tilery.frontend import syntax as ast
 from tilery.frontend.terms import Term

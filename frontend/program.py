@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from tilery.dialect.declaration import Declaration
-from tilery.dialect.errors import CompileError, Diagnostic, Label
-from tilery.dialect.signature import Signature
+from tilery.dialect.contract.declaration import Declaration
+from tilery.dialect.contract.errors import CompileError, Diagnostic, Label
+from tilery.dialect.contract.signature import Signature
 from tilery.frontend import limits
 from tilery.frontend import syntax as ast
 from tilery.frontend.declarations import Entry

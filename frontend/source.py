@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from functools import cached_property
 from typing import NamedTuple
 
-from tilery.dialect.errors import CompileError, Diagnostic, Label, Span
+from tilery.dialect.contract.errors import CompileError, Diagnostic, Label, Span
 
 
 class Source:

@@ -1,4 +1,4 @@
-"""Run these with `lit lit_tests`, or through pytest (tests/cli/test_lit.py)."""
+"""Run these with `lit lit_tests`, or through pytest (tests/api/cli/test_lit.py)."""
 
 import os
 import sysconfig
@@ -20,6 +20,7 @@ config.test_exec_root = lit_config.params.get("scratch") or str(
     Path(tempfile.gettempdir(), f"tilery-lit-{os.getuid()}")
 )
 config.substitutions.append(("%{examples}", str(Path(__file__).parent.parent / "examples")))
+config.substitutions.append(("%{inputs}", str(Path(__file__).with_name("Inputs"))))
 
 # `tilery` is this Python's; FileCheck, `not`, `count` and `split-file` come with the LLVM wheel.
 llvm = Path(find_spec("llvm").submodule_search_locations[0], "bin")

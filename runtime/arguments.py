@@ -8,8 +8,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, SupportsIndex, TypeAlias
 
+from tilery.dialect.contract.errors import ArgumentError
 from tilery.dialect.elements import Element
-from tilery.dialect.errors import ArgumentError
 from tilery.runtime.dtypes import element_of
 
 CPU = -1

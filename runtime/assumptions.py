@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from tilery.dialect.signature import Parameter, Signature
+from tilery.dialect.contract.signature import Parameter, Signature
 from tilery.runtime.arguments import Strided
 from tilery.runtime.request import MAX_INDEX, Request
 

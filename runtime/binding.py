@@ -4,9 +4,9 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from tilery.dialect.errors import LaunchError
-from tilery.dialect.expressions import Input, evaluate, inputs
-from tilery.dialect.signature import LaunchCheck, Parameter, Signature
+from tilery.dialect.contract.errors import LaunchError
+from tilery.dialect.contract.expressions import Input, evaluate, inputs
+from tilery.dialect.contract.signature import LaunchCheck, Parameter, Signature
 from tilery.runtime.arguments import Spec, Strided, exposed_regions
 from tilery.runtime.assumptions import broken_assumptions, strides_seen
 from tilery.runtime.dtypes import fit_number, stored_alike

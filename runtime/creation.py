@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from tilery.dialect.errors import DeviceError
+from tilery.dialect.contract.errors import DeviceError
 from tilery.runtime.arguments import CPU, Shape, argument_errors, as_extents, as_integer
 from tilery.runtime.devices import ordinal_of
 from tilery.runtime.dtypes import element_of, fit_number, natural_element, numpy_dtype, plain_number

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from functools import cache, cached_property
 from typing import Any
 
-from tilery.dialect.errors import ArgumentError, DeviceError
+from tilery.dialect.contract.errors import ArgumentError, DeviceError
 from tilery.runtime import driver, faults
 from tilery.runtime.arguments import CPU
 from tilery.runtime.driver import Driver, NoDevice

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple, Protocol, TypeVar
 
-from tilery.dialect.errors import KernelError
+from tilery.dialect.contract.errors import KernelError
 from tilery.runtime import faults
 from tilery.runtime.arguments import CPU, Partition, Pointer
 from tilery.runtime.binding import Bound, passed_values

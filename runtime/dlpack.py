@@ -5,8 +5,8 @@ import sys
 from ctypes import POINTER, c_char_p, c_int32, c_int64, c_uint8, c_uint16, c_uint64, c_void_p
 from typing import Any
 
+from tilery.dialect.contract.errors import ArgumentError, SharingError
 from tilery.dialect.elements import ELEMENTS, I64, Element
-from tilery.dialect.errors import ArgumentError, SharingError
 from tilery.runtime.arguments import CPU, Strided, row_major_strides
 
 VERSION = (1, 1)

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any
 
-from tilery.dialect.errors import DeviceError
+from tilery.dialect.contract.errors import DeviceError
 
 OLDEST_VERSION = 13000
 DEFAULT_ARCH = "sm_90a"

@@ -6,8 +6,8 @@ from contextlib import suppress
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
+from tilery.dialect.contract.errors import ArgumentError
 from tilery.dialect.elements import BOOL, ELEMENTS, F4E2M1FNX2, F32, I32, I64, Element
-from tilery.dialect.errors import ArgumentError
 
 if TYPE_CHECKING:
     import numpy as np

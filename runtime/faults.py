@@ -9,8 +9,8 @@ from collections import deque
 from collections.abc import Callable
 from functools import cache
 
-from tilery.dialect.errors import KernelError, TileryError
-from tilery.dialect.manifest import Manifest
+from tilery.dialect.contract.errors import KernelError, TileryError
+from tilery.dialect.contract.manifest import Manifest
 
 _manifests: dict[int, Manifest] = {}
 _tags = itertools.count(1)

@@ -7,8 +7,8 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any
 
-from tilery.dialect.errors import DeviceError
-from tilery.dialect.manifest import TENSOR_MAP_ALIGNMENT, Manifest
+from tilery.dialect.contract.errors import DeviceError
+from tilery.dialect.contract.manifest import TENSOR_MAP_ALIGNMENT, Manifest
 from tilery.runtime import faults
 from tilery.runtime.devices import Device
 from tilery.runtime.driver import Driver, DriverError

@@ -4,9 +4,9 @@ import operator
 from collections.abc import Mapping
 from typing import Any
 
-from tilery.dialect.declaration import Declaration, Generic, Pattern
+from tilery.dialect.contract.declaration import Declaration, Generic, Pattern
+from tilery.dialect.contract.signature import GenericValue
 from tilery.dialect.elements import I32
-from tilery.dialect.signature import GenericValue
 from tilery.runtime.arguments import as_integers
 from tilery.runtime.dtypes import element_of, fit_number, natural_element
 from tilery.runtime.request import Request, launch_error

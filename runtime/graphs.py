@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any
 
-from tilery.dialect.errors import DeviceError, LaunchError
+from tilery.dialect.contract.errors import DeviceError, LaunchError
 from tilery.runtime import faults
 from tilery.runtime.streams import Launch, Stream, default_stream
 

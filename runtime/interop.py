@@ -4,7 +4,7 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from tilery.dialect.errors import ArgumentError, SharingError
+from tilery.dialect.contract.errors import ArgumentError, SharingError
 from tilery.runtime import dlpack
 from tilery.runtime.arguments import Strided, row_major_strides
 from tilery.runtime.devices import load_driver, ordinal_of

@@ -4,9 +4,9 @@ import ctypes
 import struct
 from typing import Any, NamedTuple
 
+from tilery.dialect.contract.expressions import evaluate
+from tilery.dialect.contract.manifest import TENSOR_MAP_BYTES, Argument, Manifest, TensorMap
 from tilery.dialect.elements import by_name
-from tilery.dialect.expressions import evaluate
-from tilery.dialect.manifest import TENSOR_MAP_BYTES, Argument, Manifest, TensorMap
 from tilery.runtime.binding import Reader
 from tilery.runtime.driver import Driver
 from tilery.runtime.dtypes import numpy_dtype

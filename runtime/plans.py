@@ -8,8 +8,8 @@ import struct
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from tilery.dialect.expressions import Expr, Input, inputs
-from tilery.dialect.manifest import Argument, TensorMap
+from tilery.dialect.contract.expressions import Expr, Input, inputs
+from tilery.dialect.contract.manifest import Argument, TensorMap
 from tilery.runtime import binding
 from tilery.runtime.arguments import Strided
 from tilery.runtime.binding import Bound

@@ -4,10 +4,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
-from tilery.dialect.declaration import DeclaredParameter
+from tilery.dialect.contract.declaration import DeclaredParameter
+from tilery.dialect.contract.errors import LaunchError
+from tilery.dialect.contract.signature import Parameter
 from tilery.dialect.elements import Element
-from tilery.dialect.errors import LaunchError
-from tilery.dialect.signature import Parameter
 from tilery.runtime.arguments import (
     CPU,
     Partition,

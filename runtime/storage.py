@@ -4,7 +4,7 @@ import sys
 from contextlib import suppress
 from typing import Any
 
-from tilery.dialect.errors import DeviceError
+from tilery.dialect.contract.errors import DeviceError
 from tilery.runtime.driver import DriverError
 from tilery.runtime.graphs import active_capture
 from tilery.runtime.streams import HOST_STREAM, Event, Stream

@@ -7,7 +7,7 @@ from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
-from tilery.dialect.errors import ArgumentError, DeviceError, LaunchError
+from tilery.dialect.contract.errors import ArgumentError, DeviceError, LaunchError
 from tilery.runtime import faults
 from tilery.runtime.arguments import CPU, device_name
 from tilery.runtime.devices import Device, get_device, ordinal_of

@@ -4,8 +4,8 @@ import sys
 from types import EllipsisType, NoneType, SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
+from tilery.dialect.contract.errors import ArgumentError, LaunchError, SharingError
 from tilery.dialect.elements import Element
-from tilery.dialect.errors import ArgumentError, LaunchError, SharingError
 from tilery.runtime import dlpack, faults
 from tilery.runtime.arguments import (
     CPU,

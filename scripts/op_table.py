@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from tilery.dialect import cta, tile
+from tilery.dialect import block_ops, tile
 from tilery.dialect.definition import OPS, Attr, OpDef
 
 PAGE = Path(__file__).parents[1] / "docs" / "dialect.md"
@@ -40,7 +40,7 @@ def current_page() -> str:
         return [op for op in OPS.values() if op in vars(module).values()]
 
     prose = PAGE.read_text(encoding="utf-8").partition(MARK)[0]
-    added = [op for op in of_stage(cta) if op not in of_stage(tile)]
+    added = [op for op in of_stage(block_ops) if op not in of_stage(tile)]
     tables = table("Ops of the tile stage", of_stage(tile))
     return prose + MARK + tables + table("Ops that the block stage adds", added)
 

@@ -8,7 +8,7 @@ from importlib import import_module
 from tilery.cli import process
 from tilery.cli.arguments import UsageError, build_parser
 from tilery.cli.streams import report
-from tilery.dialect.errors import TileryError
+from tilery.dialect.contract.errors import TileryError
 
 _INTERRUPTED, _PIPE_CLOSED = 130, 141
 """What a shell reports for a command that SIGINT or SIGPIPE ended."""

@@ -11,8 +11,8 @@ from tilery.cli.arguments import UsageError
 from tilery.cli.streams import report, show
 from tilery.compilation import Job
 from tilery.dialect import session
-from tilery.dialect.errors import CompileError, Diagnostic
-from tilery.dialect.rendering import to_json
+from tilery.dialect.contract.errors import CompileError, Diagnostic
+from tilery.dialect.contract.rendering import to_json
 from tilery.frontend import parse
 from tilery.kernels import Kernel, Kernels
 from tilery.runtime.driver import DEFAULT_ARCH

@@ -15,8 +15,8 @@ from tilery.cli.arguments import UsageError
 from tilery.cli.streams import report, show, write_output
 from tilery.compilation import read_ir, set_options, set_target
 from tilery.compiled import compile_ir
-from tilery.compiler.passes import arch_of, set_stage, stage_of
-from tilery.dialect.errors import CompileError, Diagnostic, TileryError
+from tilery.compiler.pass_manager import arch_of, set_stage, stage_of
+from tilery.dialect.contract.errors import CompileError, Diagnostic, TileryError
 from tilery.dialect.kernel import kernels_in
 from tilery.dialect.parsing import quote_source
 from tilery.runtime.driver import local_arch

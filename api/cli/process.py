@@ -5,7 +5,7 @@ import gc
 import os
 import sys
 
-from tilery.dialect.errors import CompileError, Diagnostic
+from tilery.dialect.contract.errors import CompileError, Diagnostic
 
 
 def tune_for_a_short_life() -> None:

@@ -8,10 +8,10 @@ import numpy as np
 from tilery.cli import selection, values
 from tilery.cli.arguments import UsageError, by_name
 from tilery.cli.streams import show
-from tilery.dialect.declaration import Declaration, DeclaredParameter, resolve
+from tilery.dialect.contract.declaration import Declaration, DeclaredParameter, resolve
+from tilery.dialect.contract.errors import TileryError
+from tilery.dialect.contract.signature import GenericValue
 from tilery.dialect.elements import ELEMENTS
-from tilery.dialect.errors import TileryError
-from tilery.dialect.signature import GenericValue
 from tilery.runtime.arguments import device_name
 from tilery.runtime.creation import asarray
 from tilery.runtime.devices import ordinal_of

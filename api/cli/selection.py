@@ -10,9 +10,9 @@ from typing import Any
 
 from tilery.cli.arguments import UsageError, by_name, integers
 from tilery.compilation import Instance, Job, Source, read_source, source_from
-from tilery.dialect.declaration import Generic
-from tilery.dialect.errors import TileryError
-from tilery.dialect.signature import GenericValue
+from tilery.dialect.contract.declaration import Generic
+from tilery.dialect.contract.errors import TileryError
+from tilery.dialect.contract.signature import GenericValue
 from tilery.kernels import Kernel, Kernels
 from tilery.runtime.driver import local_arch
 from tilery.runtime.generics import canonical

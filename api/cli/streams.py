@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TextIO
 
 from tilery.cli.arguments import UsageError
-from tilery.dialect.errors import CompileError
+from tilery.dialect.contract.errors import CompileError
 from tilery.explain.highlighting import for_terminal
 
 
@@ -33,7 +33,7 @@ def write_output(path: str, content: str | bytes, stage: str | None = None) -> N
 
 def report(error: Exception | str) -> None:
     if isinstance(error, CompileError):
-        from tilery.dialect.rendering import render
+        from tilery.dialect.contract.rendering import render
 
         colour = _takes_colour(sys.stderr)
         text = "".join(f"{render(diagnostic, colour)}\n\n" for diagnostic in error.diagnostics)

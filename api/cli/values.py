@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilery.cli.arguments import UsageError
+from tilery.dialect.contract.errors import TileryError
 from tilery.dialect.elements import BOOL, Element
-from tilery.dialect.errors import TileryError
 from tilery.runtime.dtypes import fit_number, numpy_dtype
 
 _PATTERN = re.compile(r"(zeros|ones|arange|random):(\d+(?:x\d+)*|)")

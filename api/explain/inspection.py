@@ -7,9 +7,10 @@ from functools import cached_property
 from tilery import compiler
 from tilery.compilation import IR_PATH, Job, Source
 from tilery.compiler.notes import Note, collecting
-from tilery.compiler.targets import target
-from tilery.dialect import session, wording
-from tilery.dialect.manifest import Manifest
+from tilery.compiler.target import target
+from tilery.dialect import session
+from tilery.dialect.contract import wording
+from tilery.dialect.contract.manifest import Manifest
 from tilery.dialect.printer import Listing, listing_of
 from tilery.explain.occupancy import occupancy
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from tilery.compiler.targets import REGISTER_FILE, Target
+from tilery.compiler.target import REGISTER_FILE, Target
 
 _PARTITIONS = 4
 """A warp takes its registers from one quarter of the register file."""

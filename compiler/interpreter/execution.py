@@ -11,7 +11,7 @@ from tilery.compiler.interpreter import accesses, elementwise, printing, tiles
 from tilery.compiler.interpreter.arrays import Array, array_of, dtype_of, stretched
 from tilery.compiler.interpreter.memory import Fault, Memory, Region
 from tilery.compiler.interpreter.program import Body, Reader, Step
-from tilery.dialect.errors import KernelError
+from tilery.dialect.contract.errors import KernelError
 from tilery.dialect.kernel import Kernel
 from tilery.dialect.types import TileType
 

@@ -8,8 +8,8 @@ from mlir import ir
 from tilery.compiler.interpreter.arrays import Array, array_of
 from tilery.compiler.interpreter.elementwise import Instance
 from tilery.dialect import builder, tile
+from tilery.dialect.contract.errors import Span
 from tilery.dialect.definition import OPS, Effect, attributes_of
-from tilery.dialect.errors import Span
 from tilery.dialect.kernel import Kernel
 from tilery.dialect.traversal import blocks_of, ops_in
 from tilery.dialect.types import TileType, type_of

@@ -4,11 +4,11 @@ from typing import Any
 
 from mlir import ir
 
-from tilery.compiler.block.accesses import describe, view_of
+from tilery.compiler.analysis.accesses import describe, view_of
+from tilery.compiler.ir.addressing import indices_of
 from tilery.compiler.layouts.algebra import coordinate, span
 from tilery.compiler.lowering.integers import Int, conjunction
 from tilery.compiler.lowering.state import Lowering
-from tilery.compiler.tile.addressing import indices_of
 from tilery.dialect.traversal import view_parts
 from tilery.dialect.types import Layout
 

@@ -10,7 +10,7 @@ from tilery.compiler.lowering.integers import Int, conjunction
 from tilery.compiler.lowering.memory import ATOMIC_MODES, SCOPES
 from tilery.compiler.lowering.shared import lower_barrier
 from tilery.compiler.lowering.state import Lowering, Registers, rule
-from tilery.dialect import cta
+from tilery.dialect import block_ops
 from tilery.dialect.definition import attributes_of
 from tilery.dialect.types import type_of
 
@@ -47,7 +47,7 @@ def _for_each(low: Lowering, count: Int, visit: Callable[[Int], None]) -> None:
     low.emit.loop(low.number(0).value, rows.value, low.number(1).value, [], trip)
 
 
-@rule(cta.CLEAR_COUNTERS)
+@rule(block_ops.CLEAR_COUNTERS)
 def lower_clear_counters(low: Lowering, op: ir.Operation) -> None:
     counters = _Counters(low, op)
 
@@ -60,7 +60,7 @@ def lower_clear_counters(low: Lowering, op: ir.Operation) -> None:
     lower_barrier(low, op)
 
 
-@rule(cta.UPDATE_COUNTERS)
+@rule(block_ops.UPDATE_COUNTERS)
 def lower_update_counters(low: Lowering, op: ir.Operation) -> None:
     counters, owner = _Counters(low, op), low.is_owner(low.layout(op.operands[1]))
     for index, mask, value in zip(*(low.values[operand] for operand in list(op.operands)[1:])):
@@ -73,7 +73,7 @@ def lower_update_counters(low: Lowering, op: ir.Operation) -> None:
         )
 
 
-@rule(cta.FLUSH_COUNTERS)
+@rule(block_ops.FLUSH_COUNTERS)
 def lower_flush_counters(low: Lowering, op: ir.Operation) -> None:
     counters, emit = _Counters(low, op), low.emit
 

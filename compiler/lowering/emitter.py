@@ -13,7 +13,7 @@ from typing import Any
 from mlir import ir
 
 from tilery.compiler.lowering.instructions import Instruction
-from tilery.compiler.targets import Target
+from tilery.compiler.target import Target
 from tilery.dialect import builder
 from tilery.dialect import elements as el
 from tilery.dialect.elements import Element

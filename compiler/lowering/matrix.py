@@ -12,8 +12,8 @@ from tilery.compiler.lowering.integers import Int
 from tilery.compiler.lowering.registers import llvm, paired, unpaired
 from tilery.compiler.lowering.shared import Buffer, Items, Window, read
 from tilery.compiler.lowering.state import Lowering, Registers, rule
-from tilery.compiler.targets import registers_at_launch
-from tilery.dialect import cta
+from tilery.compiler.target import registers_at_launch
+from tilery.dialect import block_ops
 from tilery.dialect.definition import attributes_of
 from tilery.dialect.elements import F8E4M3FN, F8E5M2, F64, I8, I32
 from tilery.dialect.traversal import constant_value
@@ -104,7 +104,7 @@ class Operand:
         return (start.wide(unsigned=True) | high).value
 
 
-@rule(cta.MMA_START)
+@rule(block_ops.MMA_START)
 def lower_mma_start(low: Lowering, op: ir.Operation) -> Registers:
     lowerings = {"wgmma": _by_warpgroup, "mma_sync": _by_warp, "fma": _by_thread}
     operands = Operand(low, op, 0), Operand(low, op, 1)
@@ -220,10 +220,12 @@ def _by_thread(low: Lowering, op: ir.Operation, lhs: Operand, rhs: Operand, acc:
 
 def _uses_wgmma(acc: ir.Value) -> bool:
     """A multiply still in flight across a loop's edge can only be a `wgmma`."""
-    return not cta.MMA_START.defines(acc) or attributes_of(acc.owner)["instruction"] == "wgmma"
+    return (
+        not block_ops.MMA_START.defines(acc) or attributes_of(acc.owner)["instruction"] == "wgmma"
+    )
 
 
-@rule(cta.MMA_WAIT)
+@rule(block_ops.MMA_WAIT)
 def lower_mma_wait(low: Lowering, op: ir.Operation) -> Registers:
     registers = low.values[op.operands[0]]
     if not _uses_wgmma(op.operands[0]):
@@ -235,6 +237,6 @@ def lower_mma_wait(low: Lowering, op: ir.Operation) -> Registers:
     )
 
 
-@rule(cta.MMA_DRAIN)
+@rule(block_ops.MMA_DRAIN)
 def lower_mma_drain(low: Lowering, op: ir.Operation) -> None:
     low.emit.ptx(ptx.WGMMA_WAIT, pending=attributes_of(op)["pending"])

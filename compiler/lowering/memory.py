@@ -8,7 +8,8 @@ from typing import Any
 from mlir import ir
 
 from tilery.compiler import notes
-from tilery.compiler.block.accesses import Access, describe
+from tilery.compiler.analysis.accesses import Access, describe
+from tilery.compiler.ir.addressing import PADDINGS, accessed
 from tilery.compiler.layouts.blocked import LINE_BYTES, blocked
 from tilery.compiler.lowering import instructions as ptx
 from tilery.compiler.lowering import words
@@ -16,8 +17,7 @@ from tilery.compiler.lowering.addresses import ViewAddresses, vector_groups
 from tilery.compiler.lowering.emitter import mlir_type
 from tilery.compiler.lowering.integers import conjunction
 from tilery.compiler.lowering.state import Lowering, Registers, rule
-from tilery.compiler.tile.addressing import PADDINGS, accessed
-from tilery.dialect import cta, tile
+from tilery.dialect import block_ops, tile
 from tilery.dialect.definition import attributes_of
 from tilery.dialect.elements import BF16
 from tilery.dialect.traversal import is_unused
@@ -156,7 +156,7 @@ def lower_store_view(low: Lowering, op: ir.Operation) -> None:
         whole()
 
 
-@rule(cta.PREFETCH)
+@rule(block_ops.PREFETCH)
 def lower_prefetch(low: Lowering, op: ir.Operation) -> None:
     access = describe(op, low.facts)
     length = min(LINE_BYTES // access.element.bytes, access.shape[access.axis])

@@ -8,13 +8,13 @@ from dataclasses import dataclass
 
 from mlir import ir
 
+from tilery.compiler.ir.combining import BOOLEAN_COMBINERS, neutral
 from tilery.compiler.layouts.algebra import Bases, axis_bits, span
 from tilery.compiler.lowering import words
 from tilery.compiler.lowering.arithmetic import lower_elementwise
 from tilery.compiler.lowering.registers import select
 from tilery.compiler.lowering.state import Lowering, Registers, rule
-from tilery.compiler.tile.combining import BOOLEAN_COMBINERS, neutral
-from tilery.dialect import cta, tile
+from tilery.dialect import block_ops, tile
 from tilery.dialect.definition import OPS, attributes_of
 from tilery.dialect.elements import BOOL, I32
 from tilery.dialect.types import scalar, type_of
@@ -157,13 +157,13 @@ def lower_reduce(low: Lowering, op: ir.Operation) -> Registers:
     return [low.emit.op("nvvm.redux.sync", "i32", v, everyone, kind=kind) for v in items.values()]
 
 
-@rule(tile.SCAN, cta.SCAN_BEFORE)
+@rule(tile.SCAN, block_ops.SCAN_BEFORE)
 def lower_scan(low: Lowering, op: ir.Operation) -> Registers:
     combiner, items = Combiner(low, op), low.by_index(op.operands[0])
     prefixes = combiner.scan(items, combiner.bits, inclusive=op.name == "tile.scan")
     return [prefix.value if (prefix := prefixes[i]) else item for i, item in items.items()]
 
 
-@rule(cta.COMBINE)
+@rule(block_ops.COMBINE)
 def lower_combine(low: Lowering, op: ir.Operation) -> Registers:
     return list(map(Combiner(low, op), *(low.values[operand] for operand in op.operands)))

@@ -12,9 +12,9 @@ from tilery.compiler.lowering.registers import llvm
 from tilery.compiler.lowering.state import Lowering, rule
 from tilery.dialect import tile
 from tilery.dialect.builder import span_of
+from tilery.dialect.contract.manifest import Fault
 from tilery.dialect.definition import attributes_of
 from tilery.dialect.elements import POINTER, U32
-from tilery.dialect.manifest import Fault
 from tilery.dialect.types import type_of
 
 

@@ -5,9 +5,9 @@ from functools import lru_cache
 
 from mlir import ir
 
-from tilery.dialect import records
-from tilery.dialect.errors import CompileError, Diagnostic
-from tilery.dialect.manifest import Manifest
+from tilery.dialect.contract import records
+from tilery.dialect.contract.errors import CompileError, Diagnostic
+from tilery.dialect.contract.manifest import Manifest
 
 
 def _text(module: ir.Module, name: str) -> str:

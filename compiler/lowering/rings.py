@@ -8,9 +8,9 @@ from dataclasses import dataclass, replace
 
 from mlir import ir
 
-from tilery.compiler.block import boxes as tma
-from tilery.compiler.block.accesses import describe, view_of
-from tilery.compiler.block.allocate_shared import BARRIER_BYTES, slot_bytes
+from tilery.compiler.analysis import boxes as tma
+from tilery.compiler.analysis.accesses import describe, view_of
+from tilery.compiler.ir.addressing import indices_of
 from tilery.compiler.layouts.algebra import coordinate, span
 from tilery.compiler.layouts.blocked import blocked
 from tilery.compiler.lowering import instructions as ptx
@@ -18,8 +18,8 @@ from tilery.compiler.lowering.addresses import ViewAddresses, index_in_range
 from tilery.compiler.lowering.integers import Int, conjunction
 from tilery.compiler.lowering.shared import Buffer, Exchange, warp_barrier, write
 from tilery.compiler.lowering.state import Lowering, Registers, rule
-from tilery.compiler.tile.addressing import indices_of
-from tilery.dialect import cta
+from tilery.compiler.passes.distribute.allocate_shared import BARRIER_BYTES, slot_bytes
+from tilery.dialect import block_ops
 from tilery.dialect.definition import OPS, attributes_of
 from tilery.dialect.traversal import users
 from tilery.dialect.types import Layout, type_of
@@ -68,7 +68,7 @@ def _load_boxes(low: Lowering, fill: ir.Operation) -> tma.Boxes:
     return boxes
 
 
-@rule(cta.RING_INIT)
+@rule(block_ops.RING_INIT)
 def lower_ring_init(low: Lowering, op: ir.Operation) -> None:
     ring = op.operands[0]
     attributes, lane = attributes_of(ring.owner), low.thread - 32 * low.warps
@@ -82,12 +82,12 @@ def lower_ring_init(low: Lowering, op: ir.Operation) -> None:
         low.emit.ptx(ptx.PREFETCH_TENSOR_MAP, mask=lane.compare("eq", 0), map=tensor_map)
 
 
-@rule(cta.RING_DEPTH)
+@rule(block_ops.RING_DEPTH)
 def lower_ring_depth(low: Lowering, op: ir.Operation) -> Registers:
     return [low.number(attributes_of(op.operands[0].owner)["slots"]).value]
 
 
-@rule(cta.RING_FILL)
+@rule(block_ops.RING_FILL)
 def lower_ring_fill(low: Lowering, op: ir.Operation) -> None:
     slot = _advance(low, op.operands[0], "fill")
     (_fill_by_tma if _is_tma(op.operands[0]) else _fill_by_threads)(low, op, slot)
@@ -144,7 +144,7 @@ def _fill_by_threads(low: Lowering, op: ir.Operation, slot: Slot) -> None:
         )
 
 
-@rule(cta.RING_ACQUIRE)
+@rule(block_ops.RING_ACQUIRE)
 def lower_ring_acquire(low: Lowering, op: ir.Operation) -> Registers:
     slot = _advance(low, op.operands[0], "acquire")
     if _is_tma(op.operands[0]):
@@ -155,16 +155,18 @@ def lower_ring_acquire(low: Lowering, op: ir.Operation) -> Registers:
 def _is_read_by_threads(buffer: ir.Value) -> bool:
     for user in users(buffer):
         row = OPS.get(user.name)
-        if row in (cta.RING_ACQUIRE, cta.VIEW_SHARED) and _is_read_by_threads(user.result):
+        if row in (block_ops.RING_ACQUIRE, block_ops.VIEW_SHARED) and _is_read_by_threads(
+            user.result
+        ):
             return True
-        if row is cta.LOAD_SHARED or (
-            row is cta.MMA_START and attributes_of(user)["instruction"] != "wgmma"
+        if row is block_ops.LOAD_SHARED or (
+            row is block_ops.MMA_START and attributes_of(user)["instruction"] != "wgmma"
         ):
             return True
     return False
 
 
-@rule(cta.RING_RELEASE)
+@rule(block_ops.RING_RELEASE)
 def lower_ring_release(low: Lowering, op: ir.Operation) -> None:
     slot = _advance(low, op.operands[0], "release")
     if _is_read_by_threads(op.operands[0]):
@@ -175,19 +177,19 @@ def lower_ring_release(low: Lowering, op: ir.Operation) -> None:
     low.emit.ptx(ptx.MBARRIER_ARRIVE, mask=first_lane, address=(slot.full + _EMPTY).value)
 
 
-@rule(cta.RING_COMMIT)
+@rule(block_ops.RING_COMMIT)
 def lower_ring_commit(low: Lowering, _: ir.Operation) -> None:
     low.emit.ptx(ptx.COPY_COMMIT)
 
 
-@rule(cta.RING_WAIT)
+@rule(block_ops.RING_WAIT)
 def lower_ring_wait(low: Lowering, op: ir.Operation) -> None:
     low.emit.ptx(ptx.COPY_WAIT, pending=attributes_of(op.operands[0].owner)["slots"] - 2)
     if attributes_of(op)["for_wgmma"]:
         low.emit.ptx(ptx.PROXY_FENCE)
 
 
-@rule(cta.STORE_ASYNC)
+@rule(block_ops.STORE_ASYNC)
 def lower_store_async(low: Lowering, op: ir.Operation) -> None:
     emit, ring, value = low.emit, op.operands[0], op.operands[2]
     layout, items = low.layout(value), low.by_index(value)
@@ -220,6 +222,6 @@ def lower_store_async(low: Lowering, op: ir.Operation) -> None:
         )
 
 
-@rule(cta.FINISH_STORES)
+@rule(block_ops.FINISH_STORES)
 def lower_finish_stores(low: Lowering, _: ir.Operation) -> None:
     low.emit.ptx(ptx.TMA_WAIT_READ, pending=0)

@@ -7,7 +7,7 @@ from tilery.compiler.lowering import instructions as ptx
 from tilery.compiler.lowering.integers import Int
 from tilery.compiler.lowering.shared import barrier
 from tilery.compiler.lowering.state import Lowering, Registers, rule
-from tilery.dialect import cta
+from tilery.dialect import block_ops
 from tilery.dialect.definition import attributes_of
 
 _START_BARRIER = 1
@@ -21,7 +21,7 @@ def await_previous_kernel(low: Lowering) -> None:
         low.emit.ptx(ptx.AWAIT_PREVIOUS_KERNEL)
 
 
-@rule(cta.IS_PRODUCER)
+@rule(block_ops.IS_PRODUCER)
 def lower_is_producer(low: Lowering, _: ir.Operation) -> Registers:
     low.emit.ptx(ptx.MBARRIER_FENCE)
     threads = 32 * (low.warps + low.kernel.get("producer_warps"))
@@ -30,13 +30,13 @@ def lower_is_producer(low: Lowering, _: ir.Operation) -> Registers:
     return [low.warp.compare("uge", low.warps)]
 
 
-@rule(cta.ELECT)
+@rule(block_ops.ELECT)
 def lower_elect(low: Lowering, _: ir.Operation) -> Registers:
     elected = low.emit.create("nvvm.elect.sync", ["i1"], []).result
     return [low.emit.op("llvm.and", "i1", elected, low.warp.compare("eq", low.warps))]
 
 
-@rule(cta.SET_REGISTERS)
+@rule(block_ops.SET_REGISTERS)
 def lower_set_registers(low: Lowering, op: ir.Operation) -> None:
     attributes = attributes_of(op)
     action = f"#nvvm<action {'increase' if attributes['grow'] else 'decrease'}>"
@@ -48,12 +48,12 @@ def _group(low: Lowering) -> Int:
     return low.warp >> 2
 
 
-@rule(cta.TAKE_TURN)
+@rule(block_ops.TAKE_TURN)
 def lower_take_turn(low: Lowering, _: ir.Operation) -> None:
     barrier(low, _group(low) + _FIRST_TURN_BARRIER, _TWO_GROUPS)
 
 
-@rule(cta.PASS_TURN)
+@rule(block_ops.PASS_TURN)
 def lower_pass_turn(low: Lowering, op: ir.Operation) -> None:
     last = low.warps // GROUP_WARPS - 1
     following = (_group(low) + 1 & last) + _FIRST_TURN_BARRIER

@@ -12,7 +12,7 @@ from tilery.compiler.lowering.emitter import register_type
 from tilery.compiler.lowering.integers import Int
 from tilery.compiler.lowering.registers import select
 from tilery.compiler.lowering.state import Lowering, Registers, rule
-from tilery.dialect import cta, tile
+from tilery.dialect import block_ops, tile
 from tilery.dialect.definition import attributes_of
 from tilery.dialect.elements import I4
 from tilery.dialect.types import type_of
@@ -112,7 +112,7 @@ def lower_unpack(low: Lowering, op: ir.Operation) -> Registers:
     return results
 
 
-@rule(cta.CONVERT_LAYOUT)
+@rule(block_ops.CONVERT_LAYOUT)
 def lower_convert_layout(low: Lowering, op: ir.Operation) -> Registers:
     source, target = low.layout(op.operands[0]), low.layout(op.result)
     plan = movement(source, target)

@@ -17,7 +17,7 @@ from tilery.compiler.lowering import instructions as ptx
 from tilery.compiler.lowering import words
 from tilery.compiler.lowering.integers import Int
 from tilery.compiler.lowering.state import Lowering, Registers, rule
-from tilery.dialect import cta
+from tilery.dialect import block_ops
 from tilery.dialect.definition import attributes_of
 from tilery.dialect.elements import Element
 from tilery.dialect.types import Layout, SharedLayout, type_of
@@ -156,12 +156,12 @@ def write(
             low.emit.ptx(ptx.STORE_SHARED, mask=mask, form=form, **fields)
 
 
-@rule(cta.ALLOCATE)
+@rule(block_ops.ALLOCATE)
 def lower_allocate(low: Lowering, op: ir.Operation) -> Registers:
     return [low.shared_address(attributes_of(op)["offset"]).value]
 
 
-@rule(cta.STORE_SHARED)
+@rule(block_ops.STORE_SHARED)
 def lower_store_shared(low: Lowering, op: ir.Operation) -> None:
     buffer, value = op.operands
     layout = low.layout(value)
@@ -170,7 +170,7 @@ def lower_store_shared(low: Lowering, op: ir.Operation) -> None:
         low.emit.ptx(ptx.PROXY_FENCE)
 
 
-@rule(cta.LOAD_SHARED)
+@rule(block_ops.LOAD_SHARED)
 def lower_load_shared(low: Lowering, op: ir.Operation) -> Registers:
     items = read(low, Buffer.of(low, op.operands[0]), low.layout(op.result))
     return [items[index] for index in low.indices(op.result)]
@@ -185,7 +185,7 @@ def warp_barrier(low: Lowering) -> None:
     low.emit.create("nvvm.bar.warp.sync", [], [low.number(-1).value])
 
 
-@rule(cta.BARRIER)
+@rule(block_ops.BARRIER)
 def lower_barrier(low: Lowering, _: ir.Operation) -> None:
     if low.warps == 1:
         warp_barrier(low)

@@ -13,11 +13,11 @@ from tilery.compiler.lowering.conversions import constant_register
 from tilery.compiler.lowering.emitter import Emitter, mlir_type, register_type
 from tilery.compiler.lowering.integers import Int
 from tilery.compiler.lowering.registers import paired, unpaired
+from tilery.dialect.contract.expressions import Expr
+from tilery.dialect.contract.manifest import Fault, TensorMap
 from tilery.dialect.definition import OPS, OpDef
 from tilery.dialect.elements import BOOL, I32, Element
-from tilery.dialect.expressions import Expr
 from tilery.dialect.kernel import Kernel
-from tilery.dialect.manifest import Fault, TensorMap
 from tilery.dialect.tile import MULHII, MULI
 from tilery.dialect.traversal import find_all, ops_in
 from tilery.dialect.types import Layout, SharedLayout, type_of

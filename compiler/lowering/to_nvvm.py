@@ -2,7 +2,6 @@
 
 from mlir import ir
 
-from tilery.compiler.block.allocate_shared import shared_bytes
 from tilery.compiler.lowering import (  # noqa: F401  (importing them registers their rules)
     control,
     counters,
@@ -19,12 +18,18 @@ from tilery.compiler.lowering import (  # noqa: F401  (importing them registers 
 from tilery.compiler.lowering.emitter import Emitter, attribute, type_name
 from tilery.compiler.lowering.results import set_manifests
 from tilery.compiler.lowering.state import Lowering
-from tilery.compiler.targets import Target
+from tilery.compiler.passes.distribute.allocate_shared import shared_bytes
+from tilery.compiler.target import Target
 from tilery.dialect import builder
+from tilery.dialect.contract.expressions import from_json
+from tilery.dialect.contract.manifest import (
+    TENSOR_MAP_ALIGNMENT,
+    TENSOR_MAP_BYTES,
+    Argument,
+    Manifest,
+)
 from tilery.dialect.elements import by_name
-from tilery.dialect.expressions import from_json
 from tilery.dialect.kernel import Kernel, kernels_in
-from tilery.dialect.manifest import TENSOR_MAP_ALIGNMENT, TENSOR_MAP_BYTES, Argument, Manifest
 from tilery.dialect.traversal import is_unused, ops_in
 from tilery.dialect.verifier import error_at
 

@@ -7,10 +7,11 @@ from mlir import ir
 from mlir.passmanager import PassManager
 
 from tilery.compiler.lowering.results import manifests_of, set_ptx
-from tilery.compiler.targets import Target
-from tilery.dialect import builder, wording
-from tilery.dialect.errors import CompileError, Diagnostic
-from tilery.dialect.manifest import Manifest
+from tilery.compiler.target import Target
+from tilery.dialect import builder
+from tilery.dialect.contract import wording
+from tilery.dialect.contract.errors import CompileError, Diagnostic
+from tilery.dialect.contract.manifest import Manifest
 from tilery.dialect.traversal import ops_in
 
 _FILE_NAME = re.compile(r'(\t\.file\t\d+ ")(.*)(?=")')

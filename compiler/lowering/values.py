@@ -9,10 +9,10 @@ from tilery.compiler.lowering.emitter import register_type
 from tilery.compiler.lowering.instructions import MUL_WIDE_U32
 from tilery.compiler.lowering.registers import cast, llvm
 from tilery.compiler.lowering.state import Lowering, Registers, rule
-from tilery.dialect import cta, tile
+from tilery.dialect import block_ops, tile
+from tilery.dialect.contract.expressions import from_json
 from tilery.dialect.definition import OPS, attributes_of
 from tilery.dialect.elements import I32
-from tilery.dialect.expressions import from_json
 from tilery.dialect.types import type_of
 
 
@@ -22,7 +22,13 @@ def ptx_name(name: str) -> str:
     return f"{spelled}$" if spelled in ("_", "WARP_SZ", "vprintf") else spelled
 
 
-@rule(*(row for row in OPS.values() if row.elementwise and row not in (cta.COMBINE, tile.ASSUME)))
+@rule(
+    *(
+        row
+        for row in OPS.values()
+        if row.elementwise and row not in (block_ops.COMBINE, tile.ASSUME)
+    )
+)
 def lower_map(low: Lowering, op: ir.Operation) -> Registers:
     types = [type_of(operand) for operand in op.operands]
     columns = [low.values[operand] for operand in op.operands]
@@ -42,7 +48,7 @@ def lower_product(low: Lowering, op: ir.Operation) -> Registers:
     return [cast(emit, "trunc", llvm(emit, "lshr", wide, shift), "i32") for wide in products]
 
 
-@rule(tile.ASSUME, tile.RESHAPE, cta.VIEW_SHARED)
+@rule(tile.ASSUME, tile.RESHAPE, block_ops.VIEW_SHARED)
 def lower_identity(low: Lowering, op: ir.Operation) -> Registers:
     return low.values[op.operands[0]]
 
@@ -69,12 +75,12 @@ def lower_iota(low: Lowering, op: ir.Operation) -> Registers:
     return [low.emit.op(resize, register_type(element), index) for index in indices]
 
 
-@rule(cta.CTA_ID)
+@rule(block_ops.CTA_ID)
 def lower_cta_id(low: Lowering, _: ir.Operation) -> Registers:
     return [low.emit.op("nvvm.read.ptx.sreg.ctaid.x", "i32")]
 
 
-@rule(cta.LAUNCH_VALUE)
+@rule(block_ops.LAUNCH_VALUE)
 def lower_launch_value(low: Lowering, op: ir.Operation) -> Registers:
     return [low.argument(from_json(attributes_of(op)["expression"]), I32)]
 

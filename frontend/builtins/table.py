@@ -13,8 +13,8 @@ from typing import Any, TypeVar
 from mlir import ir
 
 from tilery.dialect import rules
+from tilery.dialect.contract.errors import CompileError, Label
 from tilery.dialect.elements import Element
-from tilery.dialect.errors import CompileError, Label
 from tilery.dialect.types import RuleError
 from tilery.frontend import syntax as ast
 from tilery.frontend import terms

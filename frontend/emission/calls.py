@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from tilery.dialect.errors import CompileError
+from tilery.dialect.contract.errors import CompileError
 from tilery.dialect.types import RuleError
 from tilery.frontend import limits
 from tilery.frontend import syntax as ast

@@ -7,7 +7,7 @@ from typing import Any
 from mlir import ir
 
 from tilery.dialect import builder
-from tilery.dialect.errors import CompileError, Diagnostic
+from tilery.dialect.contract.errors import CompileError, Diagnostic
 from tilery.dialect.types import RuleError
 from tilery.frontend import limits, terms
 from tilery.frontend import syntax as ast

@@ -7,11 +7,11 @@ from typing import Any
 from mlir import ir
 
 from tilery.dialect import builder
+from tilery.dialect.contract.errors import CompileError
+from tilery.dialect.contract.signature import Parameter, Signature
 from tilery.dialect.elements import I32, POINTER
-from tilery.dialect.errors import CompileError
 from tilery.dialect.kernel import Kernel, build_kernel
 from tilery.dialect.rules import check_shape
-from tilery.dialect.signature import Parameter, Signature
 from tilery.dialect.traversal import constant_value, ops_in
 from tilery.dialect.types import RuleError
 from tilery.frontend import limits

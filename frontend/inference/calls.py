@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from tilery.dialect.contract.errors import CompileError
 from tilery.dialect.elements import I32, Element
-from tilery.dialect.errors import CompileError
 from tilery.frontend import folding, terms
 from tilery.frontend import syntax as ast
 from tilery.frontend.annotations import Annotations, check_count, no_member, unknown_name

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from tilery.dialect.errors import Diagnostic
+from tilery.dialect.contract.errors import Diagnostic
 from tilery.frontend import syntax as ast
 from tilery.frontend import terms
 from tilery.frontend.names import Definition

@@ -4,7 +4,7 @@ As in rustc, a caller sees only its callee's signature. The callee's body is che
 once the whole caller has decided the generics.
 """
 
-from tilery.dialect.errors import CompileError, Diagnostic
+from tilery.dialect.contract.errors import CompileError, Diagnostic
 from tilery.frontend import limits, terms
 from tilery.frontend import syntax as ast
 from tilery.frontend.annotations import refers_to_itself

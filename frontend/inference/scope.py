@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
-from tilery.dialect.errors import CompileError
+from tilery.dialect.contract.errors import CompileError
 from tilery.frontend import limits, terms
 from tilery.frontend import syntax as ast
 from tilery.frontend.annotations import Annotations, not_constant

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from pathlib import PurePath
 
-from tilery.dialect.errors import CompileError, Diagnostic
+from tilery.dialect.contract.errors import CompileError, Diagnostic
 from tilery.frontend import limits
 from tilery.frontend import syntax as ast
 from tilery.frontend.parser.driver import parse_as

@@ -3,7 +3,7 @@
 from functools import cache
 from typing import Any
 
-from tilery.dialect.errors import CompileError
+from tilery.dialect.contract.errors import CompileError
 from tilery.frontend import limits
 from tilery.frontend.parser import building
 from tilery.frontend.parser.lexer import tokens

@@ -10,7 +10,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from tilery.dialect.storage import cache_folder, publish
+from tilery.dialect.contract.storage import cache_folder, publish
 
 STARTS = ("items", "block", "expressions", "signature")
 END = "$END"

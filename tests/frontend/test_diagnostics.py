@@ -7,8 +7,8 @@ import re
 from pathlib import Path
 
 import pytest
-from language.sources import errors_in
 
+from end_to_end.language.sources import errors_in
 from tilery import CompileError
 
 ROOT = Path(__file__).parents[2]

@@ -3,8 +3,8 @@
 import sys
 
 import pytest
-from language.sources import emit_all, entry, errors_in
 
+from end_to_end.language.sources import emit_all, entry, errors_in
 from tilery.frontend import limits
 
 

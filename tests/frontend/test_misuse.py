@@ -5,8 +5,8 @@ import random
 import re
 
 import pytest
-from language.sources import errors_in
 
+from end_to_end.language.sources import errors_in
 from tilery.dialect.elements import ELEMENTS
 from tilery.frontend.builtins import TOPICS
 from tilery.frontend.markers import MARKERS

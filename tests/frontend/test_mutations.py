@@ -11,16 +11,16 @@ from functools import cache
 from pathlib import Path
 
 import pytest
-from language.sources import errors_in
 
+from end_to_end.language.sources import errors_in
+from tilery.dialect.contract.rendering import render
 from tilery.dialect.elements import ELEMENTS
-from tilery.dialect.rendering import render
 from tilery.frontend.builtins import FUNCTIONS, METHODS
 
 TESTS = Path(__file__).parents[1]
 FILES = [
     TESTS.parent / "examples" / "yardstick.rs",
-    *sorted(TESTS.glob("language/*.rs")),
+    *sorted(TESTS.glob("end_to_end/language/*.rs")),
     *sorted(TESTS.glob("frontend/diagnostics/*.rs")),
 ]
 COUNT = int(os.environ.get("TILERY_MUTATIONS", 1000))

@@ -4,8 +4,8 @@ import sys
 from pathlib import Path
 
 import pytest
-from language.sources import emit_all, entry, errors_in
 
+from end_to_end.language.sources import emit_all, entry, errors_in
 from tilery import CompileError
 from tilery.frontend import Program, parse, syntax
 from tilery.frontend.parser import tables

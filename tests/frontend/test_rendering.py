@@ -1,8 +1,8 @@
 import json
 import re
 
-from tilery.dialect.errors import Diagnostic, Label, Span
-from tilery.dialect.rendering import render, to_json
+from tilery.dialect.contract.errors import Diagnostic, Label, Span
+from tilery.dialect.contract.rendering import render, to_json
 
 
 def label(line, word, text="", number=1, file="a.rs"):

@@ -7,9 +7,9 @@ import pytest
 from fuzz.comparison import compare
 from fuzz.generation import generate
 from fuzz.test_random_kernels import SEEDS
-from tilery.compiler.block import insert_barriers
 from tilery.compiler.layouts import shared
 from tilery.compiler.lowering import addresses, instructions, state
+from tilery.compiler.passes.distribute import insert_barriers
 
 
 def remove_barriers(monkeypatch, in_shared):

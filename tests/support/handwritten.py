@@ -4,8 +4,8 @@ import re
 
 import tilery
 from tilery.compiled import CompiledKernel
-from tilery.dialect.manifest import TENSOR_MAP_BYTES, Argument, Manifest
-from tilery.dialect.signature import Parameter, Signature
+from tilery.dialect.contract.manifest import TENSOR_MAP_BYTES, Argument, Manifest
+from tilery.dialect.contract.signature import Parameter, Signature
 
 _PROLOGUE = """
 .version 8.4

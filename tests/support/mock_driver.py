@@ -16,8 +16,8 @@ import numpy as np
 from cuda.bindings import driver as real
 
 from support.simulator import Program
-from tilery.dialect.manifest import TENSOR_MAP_BYTES, Argument, Manifest, TensorMap
-from tilery.dialect.signature import Signature
+from tilery.dialect.contract.manifest import TENSOR_MAP_BYTES, Argument, Manifest, TensorMap
+from tilery.dialect.contract.signature import Signature
 
 DEVICES = 2
 MEMORY_BYTES = 1 << 26

@@ -11,9 +11,9 @@ from support.simulator.errors import require
 from support.simulator.memory import WINDOWS
 from support.simulator.parsing import Function, Module, round_up
 from support.simulator.tensor_maps import EncodedMap
+from tilery.dialect.contract.expressions import evaluate
+from tilery.dialect.contract.manifest import TENSOR_MAP_BYTES, TensorMap
 from tilery.dialect.elements import by_name
-from tilery.dialect.expressions import evaluate
-from tilery.dialect.manifest import TENSOR_MAP_BYTES, TensorMap
 from tilery.runtime.parameters import encode
 
 _FAULT_TAG = 0x51A7

@@ -1,0 +1,1 @@
+"""What is known of integers, masks and pointers. Ask `Facts`."""

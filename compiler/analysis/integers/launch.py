@@ -1,0 +1,85 @@
+"""Translates between terms and the expressions that the host evaluates at launch."""
+
+from functools import reduce
+
+from tilery.compiler.analysis.integers.symbols import Symbols
+from tilery.compiler.analysis.integers.terms import Atom, Sum, negation, number
+from tilery.dialect.contract.expressions import OPERATORS, Expr
+
+
+def known_at_launch(term: Sum) -> bool:
+    return all(variable.kind == "input" for variable in term.variables)
+
+
+def to_expression(term: Sum) -> Expr:
+    """For a term that is known at launch."""
+    added, taken = _sides(term)
+    return added if taken == 0 else ("sub", added, taken)
+
+
+def to_condition(inequality: Sum) -> Expr:
+    """That the term is not negative."""
+    if inequality.constant == -1 and any(factor < 0 for _, factor in inequality.terms):
+        return ("lt", *_sides(inequality + 1)[::-1])
+    return ("le", *_sides(inequality)[::-1])
+
+
+def _sides(term: Sum) -> tuple[Expr, Expr]:
+    """What the sum adds, and what it takes away."""
+    sides: tuple[list[Expr], list[Expr]] = [], []
+    for atom, factor in term.terms:
+        part = _atom_expression(atom)
+        sides[factor < 0].append(part if abs(factor) == 1 else ("mul", part, abs(factor)))
+    if term.constant:
+        sides[term.constant < 0].append(abs(term.constant))
+    added, taken = (reduce(lambda a, b: ("add", a, b), side) if side else 0 for side in sides)
+    return added, taken
+
+
+def _atom_expression(atom: Atom) -> Expr:
+    match atom.kind, atom.operands:
+        case "input", _:
+            name: Expr = atom.data
+            return name
+        case "floor", (x,):
+            if x.low >= 0 and x.constant != atom.data - 1:
+                return ("div", to_expression(x), atom.data)
+            return ("ceil_div", to_expression(x - (atom.data - 1)), atom.data)
+        case "wrap", (x,):
+            low, high = atom.data
+            return ("signed" if low else "unsigned", to_expression(x), (high - low).bit_length())
+        case "assumed", (x,):
+            return to_expression(x)
+        case "not_negative", (x,):
+            return to_condition(x)
+        case "is_zero", (x,):
+            return ("eq", *_sides(x))
+    return (atom.kind, *map(to_expression, atom.operands))
+
+
+def from_expression(symbols: Symbols, expression: Expr) -> Sum | None:
+    """None if it uses an operator that terms lack."""
+    if isinstance(expression, int):
+        return number(expression)
+    name, algebra = expression[0], symbols.algebra
+    if name not in OPERATORS:
+        return symbols.input(expression)
+    found = [from_expression(symbols, operand) for operand in expression[1:]]
+    operands = [operand for operand in found if operand is not None]
+    if len(operands) < len(found):
+        return None
+    x, y = operands[0], operands[-1]
+    match name:
+        case "add" | "sub":
+            return x + y if name == "add" else x - y
+        case "le" | "lt":
+            return algebra.not_negative(y - x - (name == "lt"))
+        case "eq" | "ne":
+            return algebra.is_zero(x - y) if name == "eq" else negation(algebra.is_zero(x - y))
+        case "signed" | "unsigned" if not y.terms:
+            return algebra.as_integer(x, y.constant, name == "unsigned")
+        case "and" | "or" if x.within((0, 1)) and y.within((0, 1)):
+            return algebra.min(x, y) if name == "and" else algebra.max(x, y)
+        case "mul" | "div" | "rem" | "ceil_div" | "min" | "max" | "and" | "or" | "xor":
+            return algebra.apply(name, x, y)
+    return None

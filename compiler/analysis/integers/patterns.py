@@ -1,0 +1,303 @@
+"""How the elements of a tile differ from each other: divisibility, contiguity and constancy.
+
+Extents are powers of two, so an element's row-major position is a string of bits. For each bit,
+a pattern gives the step by which setting it changes the element, modulo the type's width, or None
+if that varies. A step of 0 is constancy, and steps of 1, 2, 4 are contiguity. Reshapes keep the
+bits as they are; permutes and broadcasts relabel them.
+
+For a 2x4 tile of `row * stride + column`, where the stride is some multiple of 16:
+
+    Pattern(divisor=16, steps=(1, 2, None))
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from typing import NamedTuple
+
+from mlir import ir
+
+from tilery.compiler.analysis.integers.intervals import Interval
+from tilery.compiler.analysis.integers.premises import Premises
+from tilery.compiler.analysis.integers.ranges import Ranges, ordering_of
+from tilery.compiler.analysis.solver import Plan, Solver, given, loop_of_index, same_as, sources
+from tilery.dialect import block_ops, tile
+from tilery.dialect.definition import OPS, OpDef, attributes_of
+from tilery.dialect.elements import POINTER
+from tilery.dialect.rules import is_any_integer
+from tilery.dialect.types import TileType, type_of
+
+_ANY_POWER = 1 << 64
+"""Stands for the divisor of zero."""
+
+Steps = tuple[int | None, ...]
+
+
+def power_dividing(*numbers: int) -> int:
+    """The largest power of two that divides them all."""
+    bits = _ANY_POWER
+    for number in numbers:
+        bits |= number
+    return bits & -bits
+
+
+class Pattern(NamedTuple):
+    divisor: int
+    """Divides the elements at whose position every bit with a known step is clear."""
+    steps: Steps
+    """From the lowest bit of the position up."""
+
+    @property
+    def common_divisor(self) -> int:
+        return power_dividing(self.divisor, *filter(None, self.steps))
+
+    def keeping(self, keep: Iterable[object]) -> "Pattern":
+        """Forgets the steps for which `keep` is false."""
+        pairs = list(zip(self.steps, keep))
+        forgotten = (step for step, kept in pairs if step and not kept)
+        steps = tuple(step if kept else None for step, kept in pairs)
+        return Pattern(power_dividing(self.divisor, *forgotten), steps)
+
+    def mapped(self, divisor: int, change: Callable[[int], int]) -> "Pattern":
+        return Pattern(divisor, tuple(step and change(step) for step in self.steps))
+
+    def scaled(self, factor: int) -> "Pattern":
+        return self.mapped(power_dividing(self.divisor * factor), lambda step: step * factor)
+
+    def small_bits(self, block: int) -> set[int]:
+        """Bits that never move an element out of its aligned run of `block` numbers."""
+        block = min(block, self.divisor, 2 << sum(map(abs, filter(None, self.steps))).bit_length())
+        while block > 1:
+            small = {bit: step for bit, step in enumerate(self.steps) if step and step % block}
+            if all(step > 0 for step in small.values()) and sum(small.values()) < block:
+                return set(small)
+            block //= 2
+        return set()
+
+
+def bits_by_axis(shape: Sequence[int]) -> list[range]:
+    """Which bits of the position each axis takes up."""
+    found, low = [], 0
+    for extent in reversed(shape):
+        found.append(range(low, low + extent.bit_length() - 1))
+        low = found[-1].stop
+    return found[::-1]
+
+
+def _constancy(*operands: Pattern) -> Pattern:
+    """What holds of any elementwise function."""
+    columns = zip(*(operand.steps for operand in operands))
+    return Pattern(1, tuple(0 if all(step == 0 for step in steps) else None for steps in columns))
+
+
+def _uniformly(divisor: Callable[[int, int], int], a: Pattern, b: Pattern) -> Pattern:
+    found = power_dividing(divisor(a.common_divisor, b.common_divisor))
+    return Pattern(found, _constancy(a, b).steps)
+
+
+def _add(a: Pattern, b: Pattern) -> Pattern:
+    sums = tuple(None if s is None or t is None else s + t for s, t in zip(a.steps, b.steps))
+    known = [step is not None for step in sums]
+    return Pattern(min(a.keeping(known).divisor, b.keeping(known).divisor), sums)
+
+
+def _join(a: Pattern, b: Pattern) -> Pattern:
+    agreed = [s == t for s, t in zip(a.steps, b.steps)]
+    a, b = a.keeping(agreed), b.keeping(agreed)
+    return Pattern(min(a.divisor, b.divisor), a.steps)
+
+
+def _broadcast(source: TileType, result: TileType, a: Pattern) -> Pattern:
+    steps: list[int | None] = []
+    shape = source.shape or (1,) * len(result.shape)
+    for have, need in zip(bits_by_axis(shape)[::-1], bits_by_axis(result.shape)[::-1]):
+        steps += a.steps[have.start : have.stop] or [0] * len(need)
+    return Pattern(a.divisor, tuple(steps))
+
+
+def _permute(source: TileType, order: Sequence[int], a: Pattern) -> Pattern:
+    bits = bits_by_axis(source.shape)
+    return Pattern(a.divisor, tuple(a.steps[bit] for axis in order[::-1] for bit in bits[axis]))
+
+
+def _compare(predicate: str, a: Pattern, b: Pattern) -> Pattern:
+    """`a < b` does not change while `a` stays between two multiples of what divides `b`."""
+    steps = _constancy(a, b).steps
+    if predicate in ("equal", "not_equal"):
+        return Pattern(1, steps)
+    swap, strict = ordering_of(predicate)
+    # `a <= b` changes exactly where `b < a` does.
+    a, b = (a, b) if swap != strict else (b, a)
+    small = a.small_bits(b.common_divisor)
+    return Pattern(
+        1, tuple(0 if k in small and b.steps[k] == 0 else s for k, s in enumerate(steps))
+    )
+
+
+def _divide(divisor: int, a: Pattern) -> Pattern:
+    """Division that rounds down, of a pattern whose steps do not wrap."""
+    small = a.small_bits(power_dividing(divisor))
+    a = a.keeping(k in small or not (step or 0) % divisor for k, step in enumerate(a.steps))
+    whole = a.divisor // divisor if a.divisor % divisor == 0 else 1
+    return a.mapped(whole, lambda step: step // divisor)
+
+
+def _remainder(divisor: int, a: Pattern) -> Pattern:
+    """What `_divide` leaves."""
+    small = a.small_bits(power_dividing(divisor))
+    a = a.keeping(k in small or not (step or 0) % divisor for k, step in enumerate(a.steps))
+    return a.mapped(power_dividing(a.divisor, divisor), lambda step: step % divisor)
+
+
+def _fitted(bits: int, compute: Callable[..., Pattern], *operands: Pattern) -> Pattern:
+    """Keeps each step as the signed number that stands for it in the type."""
+    found, half = compute(*operands), 1 << bits - 1
+    return found.mapped(found.divisor, lambda step: (step + half) % (2 * half) - half)
+
+
+class Patterns(Solver[Pattern]):
+    """With `sound` false, it pretends that integers never wrap, which is good only for hints."""
+
+    def __init__(self, premises: Premises, ranges: Ranges, sound: bool = True) -> None:
+        super().__init__()
+        self._premises, self._ranges, self._sound = premises, ranges, sound
+
+    def join(self, first: Pattern, second: Pattern) -> Pattern:
+        return _join(first, second)
+
+    def plan(self, value: ir.Value) -> Plan[Pattern]:
+        result = type_of(value)
+        count = result.size.bit_length() - 1
+        if is_any_integer(result.element) and (number := self._ranges.constant(value)) is not None:
+            return given(Pattern(power_dividing(number), (0,) * count))
+        if name := self._premises.inputs.get(value):
+            return given(Pattern(power_dividing(self._premises.bounds(name).divisor), ()))
+        if isinstance(value, ir.OpResult) and (row := OPS.get(value.owner.name)):
+            op = value.owner
+            if row.elementwise:
+                rule = self._elementwise(op, row)
+                return list(op.operands), partial(_fitted, result.element.bits, rule)
+            if plan := self._structural(op, row, result, count):
+                return plan
+        elif loop := loop_of_index(value):
+            return (loop.operands[0], loop.operands[2]), _join
+        elif merged := sources(value):
+            return merged, None
+        return given(Pattern(1, (None,) * count))
+
+    def _structural(
+        self, op: ir.Operation, row: OpDef, result: TileType, count: int
+    ) -> Plan[Pattern] | None:
+        if row is tile.CONSTANT:
+            return given(Pattern(1, (0,) * count))
+        if row is tile.IOTA:
+            ramp = Pattern(_ANY_POWER, tuple(1 << bit for bit in range(count)))
+            return given(_fitted(result.element.bits, lambda: ramp))
+        if row in (tile.RESHAPE, tile.MAPPED_INDEX, block_ops.CONVERT_LAYOUT):
+            return same_as(op.operands[0])
+        if row is tile.GET_GLOBAL:
+            return given(Pattern(8, ()))
+        if row not in (tile.BROADCAST, tile.PERMUTE, tile.EXTRACT, tile.CAT):
+            return None
+        source = op.operands[0]
+        if row is tile.BROADCAST:
+            return (source,), partial(_broadcast, type_of(source), result)
+        if row is tile.PERMUTE:
+            return (source,), partial(_permute, type_of(source), attributes_of(op)["permutation"])
+        if row is tile.CAT:
+            seam = bits_by_axis(result.shape)[op.attributes["axis"].value][-1]
+            return list(op.operands), lambda a, b: _with_unknown_bit(_join(a, b), seam)
+        within = zip(bits_by_axis(type_of(source).shape)[::-1], bits_by_axis(result.shape)[::-1])
+        kept = [bit for have, need in within for bit in have[: len(need)]]
+        return (source,), partial(_only_bits, kept)
+
+    def _elementwise(self, op: ir.Operation, row: OpDef) -> Callable[..., Pattern]:
+        element = type_of(op.result).element
+        if row is tile.SELECT:
+            return lambda mask, a, b: _join(a, b).keeping(step == 0 for step in mask.steps)
+        if not is_any_integer(element) and element is not POINTER:
+            return _constancy
+        attributes = attributes_of(op)
+        unsigned = attributes.get("unsigned", False)
+        match row:
+            case tile.ADDI:
+                return _add
+            case tile.SUBI:
+                return lambda a, b: _add(a, b.scaled(-1))
+            case tile.NEGI:
+                return lambda a: a.scaled(-1)
+            case tile.TRUNCI | tile.INT_TO_PTR | tile.PTR_TO_INT:
+                return lambda a: a
+            case tile.ASSUME:
+                return partial(_assume, power_dividing(attributes["divisible_by"]))
+            case tile.CMPI:
+                return partial(_compare, attributes["predicate"])
+            case tile.EXTI:
+                return self._unwrapping(op.operands[0], unsigned)
+            case tile.OFFSET:
+                widen, scale = self._unwrapping(op.operands[1], unsigned), attributes["scale"]
+                if type_of(op.operands[1]).element.bits == POINTER.bits:
+                    return lambda a, b: _add(a, b.scaled(scale))
+                return lambda a, b: _add(a, widen(b).scaled(scale))
+            case tile.MINI | tile.MAXI | tile.ORI | tile.XORI:
+                return partial(_uniformly, min)
+            case tile.MULI | tile.ANDI:
+                return self._commutative(row, *op.operands)
+            case tile.SHLI | tile.SHRI | tile.DIVI | tile.REMI:
+                rounding = attributes.get("rounding", "zero")
+                return self._by_constant(row, op.operands[0], op.operands[1], unsigned, rounding)
+        return _constancy
+
+    def _commutative(self, row: OpDef, lhs: ir.Value, rhs: ir.Value) -> Callable[..., Pattern]:
+        numbers = self._ranges.constant(lhs), self._ranges.constant(rhs)
+        varying = 0 if numbers[0] is None else 1
+        number = numbers[1 - varying]
+        if number is not None and row is tile.MULI:
+            return lambda *both: both[varying].scaled(number)
+        if number is not None and number > 0 and number & number + 1 == 0:
+            return lambda *both: _remainder(number + 1, both[varying])
+        return partial(_uniformly, int.__mul__ if row is tile.MULI else max)
+
+    def _by_constant(
+        self, row: OpDef, lhs: ir.Value, rhs: ir.Value, unsigned: bool, rounding: str
+    ) -> Callable[..., Pattern]:
+        number = self._ranges.constant(rhs)
+        if number is None:
+            return partial(_uniformly, min) if row is tile.REMI else _constancy
+        if row in (tile.SHLI, tile.SHRI):
+            number, rounding = 1 << number % type_of(lhs).element.bits, "negative_inf"
+        if row is tile.SHLI:
+            return lambda a, _: a.scaled(number)
+        never_negative = unsigned or not self._sound or self._ranges[lhs][0] >= 0
+        if number <= 0 or not (
+            rounding == "negative_inf" or (rounding == "zero" and never_negative)
+        ):
+            return partial(_uniformly, min) if row is tile.REMI else _constancy
+        rule, widen = _remainder if row is tile.REMI else _divide, self._unwrapping(lhs, unsigned)
+        return lambda a, _: rule(number, widen(a))
+
+    def _unwrapping(self, value: ir.Value, unsigned: bool) -> Callable[[Pattern], Pattern]:
+        """Turns steps modulo the value's width into steps between the numbers themselves."""
+        bits = type_of(value).element.bits
+        if not self._sound:
+            return lambda a: a
+        return partial(_without_wrapping, bits, self._ranges.read_as(value, unsigned))
+
+
+def _without_wrapping(bits: int, interval: Interval, a: Pattern) -> Pattern:
+    # Numbers wrap at a multiple of half their span, which an aligned run never crosses. Nor can
+    # a step wrap if the interval is too narrow to hold what it would wrap to.
+    small, room = a.small_bits(1 << bits - 1), (1 << bits) - (interval[1] - interval[0])
+    return a.keeping(bit in small or abs(step or 0) < room for bit, step in enumerate(a.steps))
+
+
+def _assume(divisor: int, a: Pattern) -> Pattern:
+    return Pattern(max(a.divisor, divisor), a.steps)
+
+
+def _with_unknown_bit(a: Pattern, bit: int) -> Pattern:
+    return Pattern(a.divisor, (*a.steps[:bit], None, *a.steps[bit:]))
+
+
+def _only_bits(kept: Sequence[int], a: Pattern) -> Pattern:
+    divisor = a.keeping(bit in kept for bit in range(len(a.steps))).divisor
+    return Pattern(divisor, tuple(a.steps[bit] for bit in kept))

@@ -1,0 +1,160 @@
+"""The term that each integer, mask or pointer value equals, read as signed.
+
+For a tile, the term speaks of any one element. The kinds of variable are:
+
+    input     something that the host knows at launch; its data is the `Input`
+    block     the block id along the axis that is its data
+    index     the index of an `scf.for`; its data, here and below, is the value
+    mapped    the result of a `mapped_index`
+    opaque    any other value
+"""
+
+from functools import partial
+
+from mlir import ir
+
+from tilery.compiler.analysis.integers.premises import Premises
+from tilery.compiler.analysis.integers.ranges import Ranges, ordering_of
+from tilery.compiler.analysis.integers.terms import Algebra, Sum, negation, number
+from tilery.compiler.analysis.solver import Plan, Solver, given, loop_of_index, same_as
+from tilery.dialect import block_ops, tile
+from tilery.dialect.contract.expressions import Input
+from tilery.dialect.definition import OPS, Attributes, OpDef, attributes_of
+from tilery.dialect.elements import POINTER
+from tilery.dialect.rules import is_any_integer
+from tilery.dialect.types import type_of
+
+LARGEST_TERM = 64
+"""A value whose term would have more atoms is opaque, which keeps work and recursion bounded."""
+
+_BITWISE = {tile.ANDI: "and", tile.ORI: "or", tile.XORI: "xor"}
+_SYMBOLIC = {
+    *_BITWISE,
+    *(tile.ADDI, tile.SUBI, tile.NEGI, tile.ABSI, tile.MULI, tile.DIVI, tile.REMI, tile.SHLI),
+    *(tile.SHRI, tile.MINI, tile.MAXI, tile.CMPI, tile.SELECT, tile.ASSUME, tile.OFFSET),
+    *(tile.EXTI, tile.TRUNCI, tile.INT_TO_PTR, tile.PTR_TO_INT),
+}
+
+
+class Symbols(Solver[Sum]):
+    def __init__(self, premises: Premises, ranges: Ranges) -> None:
+        super().__init__()
+        self.algebra = Algebra()
+        self.premises, self._ranges = premises, ranges
+
+    def input(self, name: Input) -> Sum:
+        name = self.premises.representative(name)
+        low, high, divisor = self.premises.bounds(name)
+        return self.algebra.variable("input", name, (low, high), divisor)
+
+    def block_count(self, axis: int) -> Sum:
+        """How many ids the function runs for along the axis."""
+        return self.algebra.ceil_div(self.input(("grid", axis)), number(self.premises.pack[axis]))
+
+    def plan(self, value: ir.Value) -> Plan[Sum]:
+        element = type_of(value).element
+        if not is_any_integer(element) and element is not POINTER:
+            return given(self._opaque(value))
+        if name := self.premises.inputs.get(value):
+            return given(self.algebra.as_integer(self.input(name), element.bits))
+        if loop := loop_of_index(value):
+            bounds = loop.operands[0], loop.operands[1]
+            return bounds, partial(self.algebra.counter, "index", value)
+        row = OPS.get(value.owner.name) if isinstance(value, ir.OpResult) else None
+        if row is None:
+            return given(self._opaque(value))
+        op = value.owner.operation
+        if row in _SYMBOLIC:
+            return list(op.operands), partial(self._compute, op, row)
+        if row is tile.MAPPED_INDEX:
+            return (op.operands[1], op.operands[2]), partial(self.algebra.counter, "mapped", value)
+        if row is tile.GET_NUM_TILE_BLOCKS:
+            return given(self.input(("grid", op.attributes["axis"].value)))
+        if row is tile.GET_TILE_BLOCK_ID:
+            axis = op.attributes["axis"].value
+            return given(self.algebra.counter("block", axis, number(0), self.block_count(axis)))
+        splat = row in (tile.BROADCAST, tile.RESHAPE) and type_of(op.operands[0]).size == 1
+        if splat or row is block_ops.CONVERT_LAYOUT:
+            return same_as(op.operands[0])
+        return given(self._opaque(value))
+
+    def _opaque(self, value: ir.Value) -> Sum:
+        return self.algebra.variable("opaque", value, self._ranges[value])
+
+    def _compute(self, op: ir.Operation, row: OpDef, *operands: Sum) -> Sum:
+        attributes, bits = attributes_of(op), type_of(op.operands[-1]).element.bits
+        if row is tile.CMPI:
+            exact = self._compare(attributes, bits, *operands)
+        else:
+            if attributes.get("unsigned"):
+                first = 1 if row is tile.OFFSET else 0
+                widened = (self.algebra.as_integer(x, bits, True) for x in operands[first:])
+                operands = (*operands[:first], *widened)
+            exact = self._exact(row, attributes, bits, *operands)
+        if exact is None or exact.size > LARGEST_TERM:
+            return self._opaque(op.result)
+        return self.algebra.as_integer(exact, type_of(op.result).element.bits)
+
+    def _compare(self, attributes: Attributes, bits: int, x: Sum, y: Sum) -> Sum | None:
+        algebra, predicate = self.algebra, attributes["predicate"]
+        if predicate in ("equal", "not_equal"):
+            equal = algebra.is_zero(x - y)
+            return equal if predicate == "equal" else negation(equal)
+        swap, strict = ordering_of(predicate)
+        x, y = (y, x) if swap else (x, y)
+        if attributes["unsigned"]:
+            if y.low >= 0:
+                return algebra.min(algebra.not_negative(x), algebra.not_negative(y - x - strict))
+            x, y = algebra.as_integer(x, bits, True), algebra.as_integer(y, bits, True)
+        return algebra.not_negative(y - x - strict)
+
+    def _exact(self, row: OpDef, attributes: Attributes, bits: int, *operands: Sum) -> Sum | None:
+        """The result before it wraps."""
+        algebra, x, y = self.algebra, operands[0], operands[-1]
+        match row:
+            case tile.ADDI:
+                return x + y
+            case tile.SUBI:
+                return x - y
+            case tile.NEGI:
+                return -x
+            case tile.ABSI:
+                return algebra.max(x, -x)
+            case tile.OFFSET:
+                scale: int = attributes["scale"]
+                return x + y * scale
+            case tile.MULI | tile.REMI | tile.MINI | tile.MAXI:
+                return algebra.apply(row.name.removesuffix("i"), x, y)
+            case tile.DIVI if attributes["rounding"] == "negative_inf":
+                positive = y.low == y.high > 0
+                return algebra.floor(x, y.low) if positive else -algebra.ceil_div(-x, y)
+            case tile.DIVI:
+                return algebra.apply(
+                    "div" if attributes["rounding"] == "zero" else "ceil_div", x, y
+                )
+            case tile.SHLI | tile.SHRI:
+                if y.terms:
+                    return None
+                power = 1 << y.constant % bits
+                return x * power if row is tile.SHLI else algebra.floor(x, power)
+            case tile.SELECT:
+                return algebra.select(*operands)
+            case tile.ASSUME:
+                lower, upper = attributes["lower"], attributes["upper"]
+                promised = x.low if lower is None else lower, x.high if upper is None else upper
+                return algebra.assumed(x, promised)
+            case tile.ANDI | tile.ORI | tile.XORI:
+                return self._bitwise(_BITWISE[row], *sorted((x, y), key=lambda z: not z.terms))
+        return x
+
+    def _bitwise(self, name: str, x: Sum, y: Sum) -> Sum:
+        """If either operand is a constant, `y` is."""
+        algebra = self.algebra
+        if x.within((0, 1)) and y.within((0, 1)):
+            if name == "xor":
+                return algebra.select(y, negation(x), x)
+            return algebra.min(x, y) if name == "and" else algebra.max(x, y)
+        is_low_mask = not y.terms and y.low >= 0 and y.low & y.low + 1 == 0
+        if name == "and" and is_low_mask and x.low >= 0:
+            return algebra.rem(x, y + 1)
+        return algebra.apply(name, x, y)

@@ -1,0 +1,1 @@
+"""Reading and editing IR: typed views, cloning, slicing and rebuilding."""

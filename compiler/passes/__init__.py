@@ -1,0 +1,1 @@
+"""The passes, in four groups. `tilery.compiler.pipeline` orders them."""

@@ -1,0 +1,1 @@
+"""Passes that place each tile in registers and shared memory, and order the threads."""

@@ -1,0 +1,161 @@
+"""`assign-layouts`: give every tile a layout, once.
+
+`layout_classes` chooses one for each class of tiles. Where an op then wants something other than
+its operand's class has, a `convert_layout` goes in. Since layouts flow from big tiles to small
+ones, that is where the data is smallest.
+
+Tiles computed from scalars alone join no class. They are computed again in each layout asked for.
+"""
+
+from collections import defaultdict
+
+from mlir import ir
+
+from tilery.compiler.analysis.accesses import Access
+from tilery.compiler.analysis.recompute import cheap_values
+from tilery.compiler.ir.editing import (
+    after,
+    before,
+    clone,
+    convert,
+    in_registers,
+    with_layout,
+)
+from tilery.compiler.ir.rebuild import receivers
+from tilery.compiler.layouts import algebra
+from tilery.compiler.layouts.blocked import (
+    LINE_BYTES,
+    blocked,
+    contiguous_per_warp,
+)
+from tilery.compiler.layouts.shared import VECTOR_BYTES
+from tilery.compiler.passes.distribute.layout_classes import (
+    Classes,
+    bits_along,
+    narrowing,
+    permuted,
+    tiles_of,
+)
+from tilery.dialect import block_ops, tile
+from tilery.dialect.definition import OPS, attributes_of
+from tilery.dialect.kernel import Kernel
+from tilery.dialect.traversal import blocks_of, is_unused
+from tilery.dialect.types import Layout, type_of
+
+_SECTOR_BYTES = 32
+_SCAN_STRETCH = 16
+
+
+def _serves(layout: Layout, access: Access, warps: int) -> bool:
+    """Whether an access in this layout wastes so little that a conversion would not pay."""
+    size = algebra.size_of(layout)
+    if not access.contiguous or size <= 64 * warps or algebra.has_replicas(layout):
+        return True
+    vector, element_bytes = access.vector(layout), access.element.bytes
+    is_wide = vector == access.width or vector * element_bytes >= VECTOR_BYTES // 2
+    wanted = (_SECTOR_BYTES if is_wide else LINE_BYTES // 2) // element_bytes
+    length = contiguous_per_warp(layout, access.run, vector)
+    return length >= min(wanted, access.shape[access.axis])
+
+
+def _for_scan(op: ir.Operation, layout: Layout, warps: int) -> Layout:
+    """Every stretch of a thread's registers costs five shuffles, so make the stretches long."""
+    run = bits_along(op)
+    if run[:1] != layout.lanes[:1] or len(set(run) & set(layout.registers)) < 2:
+        return layout
+    return blocked(type_of(op.result).shape, attributes_of(op)["axis"], _SCAN_STRETCH, warps)
+
+
+class _Assigner:
+    def __init__(self, kernel: Kernel) -> None:
+        self.cheap = cheap_values(kernel)
+        self.classes = Classes(kernel, self.cheap)
+        self.wanted: dict[ir.Value, dict[Layout, list[tuple[ir.Operation, int]]]]
+        self.wanted = defaultdict(lambda: defaultdict(list))
+
+    def run(self) -> None:
+        ops = self.classes.ops
+        for op in ops:
+            arguments = (value for block in blocks_of(op) for value in block.arguments)
+            for value in filter(in_registers, (*op.results, *arguments)):
+                if layout := self.classes[value]:
+                    with_layout(value, layout)
+        # Backward, so that every use of a cheap tile is known before it is recomputed.
+        for op in reversed(ops):
+            if op.name in OPS and op.results and op.result in self.cheap:
+                self._recompute(op)
+            elif op.name not in OPS:
+                for i, flow in enumerate(receivers(op) if op.operands else ()):
+                    if flow and in_registers(flow[0]):
+                        self._demand(op, i, self.classes[flow[0]])
+            elif tiles_of(op):
+                self._settle(op, self._plan(op))
+
+    def _recompute(self, op: ir.Operation) -> None:
+        for layout, uses in self.wanted.pop(op.result, {}).items():
+            with before(op):
+                copy = clone(op, {})
+            with_layout(copy.result, layout)
+            for user, position in uses:
+                user.operands[position] = copy.result
+            self._settle(copy, self._plan(copy, layout))
+        assert is_unused(op.result)
+        self.cheap.remove(op.result)
+        op.erase()
+
+    def _plan(self, op: ir.Operation, fixed: Layout | None = None) -> dict[ir.Value, Layout]:
+        """The layout that the op wants for each of its tiles. `fixed` is that of its result."""
+        row, classes = OPS[op.name], self.classes
+        if row is tile.PERMUTE:
+            source = permuted(op, fixed, backward=True) if fixed else self._own(op.operands[0])
+            return {op.operands[0]: source, op.result: permuted(op, source)}
+        if found := narrowing(op):
+            big = fixed or self._own(found.big)
+            big = algebra.in_registers(big, found.dropped) if found.needs_registers else big
+            return dict.fromkeys(found.small, algebra.without(big, found.dropped)) | {
+                found.big: big
+            }
+        if row is block_ops.MMA_WAIT:
+            return dict.fromkeys(tiles_of(op), classes.for_multiply(op.operands[0].owner.operation))
+        if row is block_ops.MMA_START:
+            left, acc = classes.for_left_operand(op), classes.for_multiply(op)
+            with_layout(op.result, acc)
+            return {op.operands[0]: left, op.operands[2]: acc, op.result: acc}
+        layout = fixed or next(filter(None, (classes[value] for value in tiles_of(op))), None)
+        if row is tile.SCAN and layout:
+            layout = _for_scan(op, layout, classes.warps)
+        access = classes.accesses.get(id(op))
+        if access and not (layout and _serves(layout, access, classes.warps)):
+            # Keeping the other side's vectors in registers makes both trips through shared wide.
+            line = access.run[: algebra.log2(LINE_BYTES // access.element.bytes)]
+            held = layout.registers[: algebra.log2(access.width)] if layout else ()
+            keep = tuple(bit for bit in held if bit not in line)
+            layout = blocked(access.shape, access.axis, access.width, classes.warps, keep)
+        return dict.fromkeys(tiles_of(op), layout or classes.default(type_of(tiles_of(op)[0])))
+
+    def _own(self, value: ir.Value) -> Layout:
+        return self.classes[value] or self.classes.default(type_of(value))
+
+    def _settle(self, op: ir.Operation, plan: dict[ir.Value, Layout]) -> None:
+        for position, operand in enumerate(op.operands):
+            if in_registers(operand):
+                self._demand(op, position, plan[operand])
+        for result in filter(in_registers, op.results):
+            expected = type_of(result).layout
+            if isinstance(expected, Layout) and expected != plan[result]:
+                with after(op):
+                    converted = convert(with_layout(result, plan[result]), expected)
+                result.replace_all_uses_except(converted, converted.owner.operation)
+
+    def _demand(self, op: ir.Operation, position: int, layout: Layout | None) -> None:
+        operand = op.operands[position]
+        assert layout is not None
+        if operand in self.cheap:
+            self.wanted[operand][layout].append((op, position))
+        elif OPS.get(op.name) is not block_ops.MMA_WAIT:
+            with before(op):
+                op.operands[position] = convert(operand, layout)
+
+
+def assign_layouts(kernel: Kernel) -> None:
+    _Assigner(kernel).run()

@@ -1,0 +1,248 @@
+"""Groups the tiles that should share a layout, and chooses it.
+
+Tiles tied by elementwise ops, reshapes and loop carries form a class. Classes are seeded by the
+multiplies, then by the memory accesses from the largest down. Each seed floods through transposes,
+and from big tiles to their reductions and broadcast sources.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property, partial
+
+from mlir import ir
+
+from tilery.compiler.analysis import Facts, accesses
+from tilery.compiler.analysis.accesses import Access
+from tilery.compiler.ir.addressing import ACCESSES
+from tilery.compiler.ir.editing import (
+    in_registers,
+    loops_around,
+)
+from tilery.compiler.ir.rebuild import receivers
+from tilery.compiler.layouts import algebra, matrix
+from tilery.compiler.layouts.blocked import (
+    blocked,
+    for_reduction,
+    memory_order,
+)
+from tilery.compiler.layouts.relations import dropped_bits
+from tilery.compiler.layouts.shared import VECTOR_BYTES
+from tilery.dialect import block_ops, tile
+from tilery.dialect.definition import OPS, attributes_of
+from tilery.dialect.kernel import Kernel
+from tilery.dialect.traversal import blocks_of, walk
+from tilery.dialect.types import Layout, SharedLayout, TileType, type_of
+
+
+@dataclass(frozen=True)
+class Narrowing:
+    """An op between a big tile and small ones that lack some of its index's bits."""
+
+    big: ir.Value
+    small: tuple[ir.Value, ...]
+    dropped: int
+    needs_registers: bool = False
+
+
+def bits_along(op: ir.Operation) -> algebra.Bases:
+    return algebra.axis_bits(type_of(op.operands[0]).shape, attributes_of(op)["axis"])
+
+
+def narrowing(op: ir.Operation) -> Narrowing | None:
+    row = OPS[op.name]
+    if row not in (tile.REDUCE, tile.BROADCAST, tile.CAT, tile.EXTRACT, tile.PACK, tile.UNPACK):
+        return None
+    source, result = type_of(op.operands[0]), type_of(op.result)
+    if row is tile.REDUCE:
+        return Narrowing(op.operands[0], (op.result,), sum(bits_along(op)))
+    if row is tile.EXTRACT:
+        return Narrowing(
+            op.operands[0], (op.result,), dropped_bits(source.shape, result.shape), True
+        )
+    if row in (tile.BROADCAST, tile.CAT):
+        return Narrowing(op.result, tuple(op.operands), dropped_bits(result.shape, source.shape))
+    small, big = sorted((op.operands[0], op.result), key=lambda value: type_of(value).size)
+    return Narrowing(big, (small,), type_of(big).size // type_of(small).size - 1, True)
+
+
+def permuted(op: ir.Operation, layout: Layout, backward: bool = False) -> Layout:
+    shape, order = type_of(op.operands[0]).shape, attributes_of(op)["permutation"]
+    images = algebra.permutation_images(shape, order)
+    return algebra.relabel(layout, algebra.invert(images) if backward else images)
+
+
+def _nearest_bits(buffer: ir.Value) -> algebra.Bases:
+    """The bits of the index that make up the buffer's first 16 bytes."""
+    kind = type_of(buffer)
+    assert isinstance(kind.layout, SharedLayout)
+    return kind.layout.offsets[: algebra.log2(VECTOR_BYTES // kind.element.bytes)]
+
+
+def tiles_of(op: ir.Operation) -> list[ir.Value]:
+    return [value for value in (*op.results, *op.operands) if in_registers(value)]
+
+
+class Classes:
+    """Decides each class's layout. It changes no IR."""
+
+    def __init__(self, kernel: Kernel, cheap: set[ir.Value]) -> None:
+        self._kernel, self._cheap, self.warps = kernel, cheap, kernel.get("warps")
+        self.ops = list(walk(kernel.body))
+        self._parents: dict[ir.Value, ir.Value] = {}
+        self._layouts: dict[ir.Value, Layout] = {}
+        self._edges: dict[ir.Value, list[tuple[ir.Value, Callable[[Layout], Layout]]]]
+        self._edges = defaultdict(list)
+        self._kept: dict[ir.Value, algebra.Bases] = defaultdict(tuple)
+        self._reduced: dict[ir.Value, int] = defaultdict(int)
+        self._staged: dict[ir.Value, algebra.Bases] = {}
+        self._reduced_in_loop: set[ir.Value] = set()
+        for op in self.ops:
+            for group in self._ties(op):
+                self._join([value for value in group if value not in cheap])
+        for op in self.ops:
+            if op.name in OPS:
+                self._connect(op)
+        facts = Facts(kernel)
+        # By `id`, because an op's hash changes with its types.
+        self.accesses = {
+            id(op): accesses.describe(op, facts)
+            for op in self.ops
+            if OPS.get(op.name) in ACCESSES and tiles_of(op)
+        }
+        self._seed()
+
+    def __getitem__(self, value: ir.Value) -> Layout | None:
+        return None if value in self._cheap else self._layouts[self._find(value)]
+
+    def default(self, kind: TileType, keep: algebra.Bases = ()) -> Layout:
+        vector = VECTOR_BYTES // max(4, kind.element.bytes)
+        return blocked(kind.shape, len(kind.shape) - 1, vector, self.warps, keep)
+
+    def for_multiply(self, op: ir.Operation) -> Layout:
+        instruction = attributes_of(op)["instruction"]
+        return matrix.accumulator(type_of(op.result).shape, self.warps, instruction, self._chained)
+
+    def for_left_operand(self, op: ir.Operation) -> Layout:
+        lhs, acc = type_of(op.operands[0]), type_of(op.result)
+        return matrix.left_operand(lhs.shape, lhs.element.bytes, acc.shape, self.for_multiply(op))
+
+    @cached_property
+    def _chained(self) -> bool:
+        return any(op.name == "tile.mma_start" and in_registers(op.operands[0]) for op in self.ops)
+
+    def _find(self, value: ir.Value) -> ir.Value:
+        while (parent := self._parents.get(value)) is not None:
+            grandparent = self._parents.get(parent, parent)
+            self._parents[value] = grandparent
+            value = grandparent
+        return value
+
+    def _join(self, values: list[ir.Value]) -> None:
+        roots = list(dict.fromkeys(map(self._find, values)))
+        self._parents.update((root, roots[-1]) for root in roots[:-1])
+
+    @staticmethod
+    def _ties(op: ir.Operation) -> Iterator[list[ir.Value]]:
+        row = OPS.get(op.name)
+        if row is None:
+            for operand, flow in zip(op.operands, receivers(op) if op.operands else ()):
+                if in_registers(operand):
+                    yield [operand, *flow]
+        elif row is block_ops.MMA_START:
+            yield [op.result, op.operands[2]]
+        elif row is not tile.PERMUTE and narrowing(op) is None:
+            yield tiles_of(op)
+
+    def _connect(self, op: ir.Operation) -> None:
+        def edge(source: ir.Value, to: ir.Value, follow: Callable[[Layout], Layout]) -> None:
+            if in_registers(to) and not {source, to} & self._cheap:
+                self._edges[self._find(source)].append((to, follow))
+
+        if OPS[op.name] in (tile.REDUCE, tile.SCAN):
+            source = self._find(op.operands[0])
+            self._reduced[source] |= sum(bits_along(op))
+            if loops_around(op):
+                self._reduced_in_loop.add(source)
+        if OPS[op.name] is block_ops.STORE_SHARED:
+            self._staged[self._find(op.operands[1])] = _nearest_bits(op.operands[0])
+        if OPS[op.name] is tile.PERMUTE:
+            edge(op.operands[0], op.result, partial(permuted, op))
+            edge(op.result, op.operands[0], partial(permuted, op, backward=True))
+        elif found := narrowing(op):
+            for small in found.small:
+                edge(found.big, small, partial(algebra.without, removed=found.dropped))
+            if found.needs_registers:
+                self._kept[self._find(found.big)] += algebra.bits_of(found.dropped)
+            elif OPS[op.name] is tile.CAT and found.big not in self._cheap:
+                # With the seam across threads, each would compute both halves and drop one.
+                inner = (bit for half in found.small for bit in self._kept[self._find(half)])
+                lifted = tuple(bit if bit < found.dropped else 2 * bit for bit in inner)
+                self._kept[self._find(found.big)] += (found.dropped, *lifted)
+
+    def _flood(self, seed: ir.Value, layout: Layout) -> None:
+        pending = [(seed, layout)]
+        for value, found in pending:
+            root = self._find(value)
+            if value not in self._cheap and root not in self._layouts:
+                self._layouts[root] = found
+                pending += [(to, follow(found)) for to, follow in self._edges[root]]
+
+    def _seed(self) -> None:
+        multiplies = [op for op in self.ops if OPS.get(op.name) is block_ops.MMA_START]
+        for op in multiplies:
+            self._flood(op.result, self.for_multiply(op))
+        for op in (op for op in multiplies if in_registers(op.operands[0])):
+            self._flood(op.operands[0], self.for_left_operand(op))
+        seeds: list[tuple[tuple[int, ...], ir.Value, Callable[[], Layout]]] = []
+        by_class: dict[ir.Value, list[Access]] = defaultdict(list)
+        for op in (op for op in self.ops if id(op) in self.accesses):
+            access = self.accesses[id(op)]
+            for value in [value for value in tiles_of(op) if value not in self._cheap][:1]:
+                peers = by_class[self._find(value)]
+                peers.append(access)
+                along_reduction = bool(sum(access.run) & self._reduced[self._find(value)])
+                size, width = type_of(value).size, access.element.bytes
+                rank = (size, 2 + access.contiguous, along_reduction, width)
+                seeds.append((rank, value, partial(self._for_class, value, access, peers)))
+        for op in self.ops:
+            arguments = (value for block in blocks_of(op) for value in block.arguments)
+            for value in filter(in_registers, (*op.results, *arguments)):
+                kind, keep = type_of(value), self._kept[self._find(value)]
+                if OPS.get(op.name) is block_ops.LOAD_SHARED:
+                    seeds.append(
+                        ((kind.size, 1), value, partial(self._for_buffer, value, op.operands[0]))
+                    )
+                seeds.append(((kind.size, 0), value, partial(self.default, kind, keep)))
+        for _, value, choose in sorted(seeds, key=lambda seed: seed[0], reverse=True):
+            if value not in self._cheap and self._find(value) not in self._layouts:
+                self._flood(value, choose())
+
+    def _for_class(self, value: ir.Value, access: Access, peers: list[Access]) -> Layout:
+        """A vector that is too wide for one access scatters that access's lanes."""
+        vector = min(peer.width for peer in peers if peer.run[:1] == access.run[:1])
+        root, element_bytes = self._find(value), access.element.bytes
+        reduced, kept = self._reduced[root], self._kept[root]
+        if root in self._reduced_in_loop and not reduced & sum(access.run):
+            # Lanes across the results need no shuffles, and each has fewer results to work on.
+            vector = min(vector, max(1, 4 // element_bytes, access.shape[access.axis] // 32))
+        if across := self._across_buffer(value, access.axis, vector):
+            return across
+        layout = blocked(access.shape, access.axis, vector, self.warps, kept)
+        order = memory_order(access.shape, access.axis)
+        return layout if kept else for_reduction(layout, order, reduced, element_bytes)
+
+    def _for_buffer(self, value: ir.Value, buffer: ir.Value) -> Layout:
+        shape, nearest = type_of(buffer).shape, _nearest_bits(buffer)
+        axis = next(k for k in range(len(shape)) if nearest[0] in algebra.axis_bits(shape, k))
+        vector = 1 << len(nearest)
+        return self._across_buffer(value, axis, vector) or blocked(shape, axis, vector, self.warps)
+
+    def _across_buffer(self, value: ir.Value, axis: int, vector: int) -> Layout | None:
+        """For a tile that is read along one axis and staged along another: read words, so that
+        the lanes spread over the buffer's swizzle, and write whole vectors."""
+        kind, staged = type_of(value), self._staged.get(self._find(value))
+        if not staged or staged[0] in algebra.axis_bits(kind.shape, axis):
+            return None
+        word = min(vector, max(1, 4 // kind.element.bytes))
+        return blocked(kind.shape, axis, word, self.warps, staged)

@@ -1,0 +1,84 @@
+"""`convert-through-shared`: route through shared memory whatever has to cross warps.
+
+That is a layout conversion that shuffles cannot do; the result of an atomic access, which only one
+of each set of replicas performs; and a tile to be printed.
+"""
+
+from mlir import ir
+
+from tilery.compiler import notes
+from tilery.compiler.ir.addressing import ACCESSES, LOADS, is_ordered
+from tilery.compiler.ir.editing import after, before, layout_of, replace, reshaped, with_layout
+from tilery.compiler.layouts import algebra, shared
+from tilery.compiler.layouts.relations import movement
+from tilery.dialect import block_ops, builder, tile
+from tilery.dialect.definition import OPS
+from tilery.dialect.kernel import Kernel
+from tilery.dialect.traversal import find_all, is_unused
+from tilery.dialect.types import Layout, TileType, type_of
+
+_MOST_BYTES = 32768
+"""A larger tile goes in several rounds, if it can, to leave room for rings and other blocks."""
+
+
+def convert_through_shared(kernel: Kernel) -> None:
+    most = _MOST_BYTES // 2 if kernel.get("producer_warps") else _MOST_BYTES
+    for op in find_all(kernel.body, block_ops.CONVERT_LAYOUT):
+        source, target = op.operands[0], layout_of(op.result)
+        plan = movement(layout_of(source), target)
+        way = "shared memory" if plan is None else "shuffles" if plan.shuffles else "registers"
+        notes.record(op, "conversion", f"{type_of(source)} changes layout through {way}")
+        if plan is None:
+            with before(op):
+                result = _in_rounds(source, target, most)
+            replace(op, result)
+    for op in find_all(kernel.body, *ACCESSES):
+        if (
+            op.results
+            and not is_unused(op.result)
+            and (OPS[op.name] not in LOADS or is_ordered(op))
+        ):
+            _share_with_replicas(op, kernel.get("warps"))
+    for op in find_all(kernel.body, tile.FORMAT):
+        kind = type_of(op.operands[0])
+        if kind.shape:
+            with before(op):
+                buffer = block_ops.ALLOCATE(result=kind.with_layout(shared.row_major(kind.size)))
+                block_ops.STORE_SHARED(buffer, op.operands[0])
+            op.operands[0] = buffer
+
+
+def _round_trip(value: ir.Value, target: Layout) -> ir.Value:
+    kind = type_of(value)
+    swizzle = shared.for_conversion(layout_of(value), target, kind.element.bytes)
+    buffer = block_ops.ALLOCATE(result=kind.with_layout(swizzle))
+    block_ops.STORE_SHARED(buffer, value)
+    return block_ops.LOAD_SHARED(buffer, result=kind.with_layout(target))
+
+
+def _in_rounds(value: ir.Value, target: Layout, most: int) -> ir.Value:
+    """Halves the tile along a bit that both layouts keep in registers, until it is small."""
+    kind, source = type_of(value), layout_of(value)
+    common = [bit for bit in source.registers if bit in target.registers]
+    if kind.bytes <= most or not common:
+        return _round_trip(value, target)
+    bit = common[-1]
+    whole = reshaped(value, (kind.size // bit // 2, 2, bit), source)
+    half = TileType((kind.size // bit // 2, 1, bit), kind.element, algebra.without(source, bit))
+    zero = builder.i32(0)
+    halves = (tile.EXTRACT(whole, zero, builder.i32(i), zero, result=half) for i in (0, 1))
+    moved = [_in_rounds(part, algebra.without(target, bit), most) for part in halves]
+    return reshaped(with_layout(tile.CAT(*moved, axis=1), target), kind.shape, target)
+
+
+def _share_with_replicas(op: ir.Operation, warps: int) -> None:
+    kind = type_of(op.result)
+    layout = kind.layout if isinstance(kind.layout, Layout) else algebra.replicated(1, warps)
+    if not algebra.has_replicas(layout):
+        return
+    uses = [(use.owner.operation, use.operand_number) for use in op.result.uses]
+    with after(op):
+        everywhere = _round_trip(reshaped(op.result, kind.shape or (1,), layout), layout)
+        everywhere = reshaped(everywhere, kind.shape, layout)
+    for user, position in uses:
+        user.operands[position] = everywhere

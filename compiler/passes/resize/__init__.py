@@ -1,0 +1,1 @@
+"""Passes that cut and join logical blocks until they suit the hardware."""

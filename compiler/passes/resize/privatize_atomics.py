@@ -1,0 +1,297 @@
+"""`privatize-atomics`: gather scattered atomic updates in shared memory, as a histogram wants.
+
+Before:  atomic_rmw (offset %counts, %index), %mask, %value add
+After:   clear_counters %buffer, %window
+         update_counters %buffer, %index, (%mask and %index < %window), %value
+         if %window < %bound { atomic_rmw (offset %counts, %index), the rest of %mask, %value }
+         flush_counters %buffer, %window, %counts
+
+`map-blocks` then loops each thread block over many logical ones, between the clear and the flush.
+Delaying an update is allowed because it is relaxed and its result unused. Only its own block could
+tell, by a later access to the same memory; the launch closes the window if one might overlap.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import reduce
+
+from mlir import ir
+
+from tilery.compiler import notes
+from tilery.compiler.analysis import Aliases, Facts
+from tilery.compiler.ir.addressing import (
+    ACCESSES,
+    VIEW_ACCESSES,
+    accessed,
+    both,
+    is_mere_update,
+    is_ordered,
+    less,
+    splat,
+)
+from tilery.compiler.ir.dead_code import remove_dead_code
+from tilery.compiler.ir.editing import before, is_multiply, loops_around
+from tilery.compiler.layouts.shared import row_major
+from tilery.compiler.passes.schedule.map_blocks import at_launch
+from tilery.dialect import block_ops, builder, tile
+from tilery.dialect.contract.expressions import Expr
+from tilery.dialect.definition import OPS, attributes_of
+from tilery.dialect.elements import I32
+from tilery.dialect.kernel import Kernel
+from tilery.dialect.traversal import find_all, ops_in, terminator, view_parts, walk
+from tilery.dialect.types import TileType, type_of
+
+_SLOT = 1024
+"""The buffer grows in steps of this many counters, into whatever shared memory is left."""
+_MOST_SLOTS = 64
+_MOST_BUFFERS = 4
+_FEWEST_UPDATES = 1024
+"""A multiprocessor runs one thread block, whose every thread must have an update to make."""
+_PACK_BYTES = 16384
+_COUNTERS_PER_SECTOR = 8
+_USEFUL_RANGE = 1 << 20
+_UNBOUNDED = (1 << 31) - 1
+_MIRRORED = {"greater_than": "less_than", "greater_than_or_equal": "less_than_or_equal"}
+
+
+@dataclass(frozen=True)
+class _Update:
+    op: ir.Operation
+    base: ir.Value
+    index: ir.Value
+    unsigned: bool
+    bound: Expr
+    """Every unmasked index is below it, unless it is `_UNBOUNDED`."""
+    most: int
+    """How many counters are worth having."""
+    not_negative: Expr
+    """True if no unmasked index is below zero."""
+    unobserved: Expr
+    """True if no later access of the block can touch the counters."""
+
+
+def plan_counters(kernel: Kernel) -> None:
+    """`plan-counters`: ask `pack-blocks` for tiles that keep a whole multiprocessor busy."""
+    updates = _find_updates(kernel, explain=False)
+    if any(not loops_around(each.op) for each in updates) and not kernel.get("pack_bytes"):
+        kernel.set("pack_bytes", _PACK_BYTES)
+
+
+def privatize_atomics(kernel: Kernel) -> None:
+    updates = []
+    for update in _find_updates(kernel, explain=True):
+        if type_of(update.index).size >= _FEWEST_UPDATES:
+            updates.append(update)
+        else:
+            _decline(update.op, f"a block makes fewer than {_FEWEST_UPDATES} updates at a time")
+    for update in updates[:_MOST_BUFFERS]:
+        notes.record(update.op, "atomics", "gathered in shared memory, and applied once at the end")
+        _rewrite(kernel, update)
+    if updates:
+        remove_dead_code(kernel)
+
+
+def _decline(op: ir.Operation, reason: str) -> None:
+    notes.record(op, "atomics", f"not gathered in shared memory: {reason}")
+
+
+def _find_updates(kernel: Kernel, explain: bool) -> list[_Update]:
+    atomics = list(filter(is_mere_update, find_all(kernel.body, tile.ATOMIC_RMW)))
+    if (
+        not atomics
+        or not kernel.get("privatize", 1)
+        or find_all(kernel.body, block_ops.CLEAR_COUNTERS)
+    ):
+        return []
+    obstacle, finder = _obstacle(kernel), _Finder(kernel)
+    updates = []
+    for op in atomics:
+        found = obstacle or finder.describe(op)
+        if isinstance(found, _Update):
+            updates.append(found)
+        elif explain:
+            _decline(op, found)
+    return updates
+
+
+def _obstacle(kernel: Kernel) -> str | None:
+    for op in walk(kernel.body):
+        row = OPS.get(op.name)
+        if is_multiply(op):
+            return "a matrix product needs that memory"
+        if row is tile.PRINT or (row in ACCESSES and is_ordered(op) and not is_mere_update(op)):
+            return "the kernel prints, or may communicate with other blocks"
+    return None
+
+
+class _Finder:
+    def __init__(self, kernel: Kernel) -> None:
+        self.kernel, self.facts, self.aliases = kernel, Facts(kernel), Aliases(kernel)
+        self.accesses = find_all(kernel.body, *ACCESSES)
+
+    def describe(self, op: ir.Operation) -> _Update | str:
+        """The update, or why it has to go straight to global memory."""
+        pointers, mask, value = op.operands
+        size = type_of(value).element.bytes
+        if attributes_of(op)["mode"] not in block_ops.COUNTER_MODES:
+            return "the order of the updates matters"
+        if not tile.OFFSET.defines(pointers) or attributes_of(pointers.owner)["scale"] != size:
+            return "the addresses are not a parameter plus an index"
+        base, index = _scalar_behind(pointers.owner.operands[0]), pointers.owner.operands[1]
+        if base not in self.kernel.inputs() or not type_of(index).shape:
+            return "the addresses are not a parameter plus an index"
+        if max(self.facts.likely_contiguity(pointers, size)) > 1:
+            return "the addresses are already contiguous"
+        unsigned = attributes_of(pointers.owner)["unsigned"]
+        bounds, most, not_negative = self._bounds(index, unsigned, mask)
+        if not bounds:
+            return "neither the mask nor the index's type bounds the index"
+        bound = reduce(lambda a, b: ("min", a, b), bounds)
+        unobserved = self._unobserved(op, base, ("mul", bound, size))
+        if unobserved is None:
+            return "a later access may touch the same memory"
+        return _Update(op, base, index, unsigned, bound, most, not_negative, unobserved)
+
+    def _bounds(
+        self, index: ir.Value, unsigned: bool, mask: ir.Value
+    ) -> tuple[list[Expr], int, Expr]:
+        """Candidates for an update's `bound`, then its `most` and `not_negative`."""
+        least, greatest = self.facts.range(index)
+        if unsigned and least < 0:
+            least, greatest = 0, (1 << type_of(index).element.bits) - 1
+        most = max(0, greatest + 1) if greatest < _USEFUL_RANGE else _UNBOUNDED
+        bounds: list[Expr] = [] if most == _UNBOUNDED else [most]
+        not_negative: Expr = int(least >= 0)
+        for low, high, is_strict, is_unsigned in _comparisons(mask):
+            # An index that is read as unsigned is bounded only by an unsigned comparison.
+            if low == index and (is_unsigned or not unsigned) and (found := self._limit(high)):
+                # Read as unsigned, a negative limit is huge, and bounds nothing.
+                is_usable = ("le", 0, found)
+                end = ("min", found if is_strict else ("add", found, 1), _UNBOUNDED)
+                bounds.append(("select", is_usable, end, _UNBOUNDED))
+                most = min(most, self.facts.range(high)[1] + 1)
+                not_negative = ("or", not_negative, is_usable) if is_unsigned else not_negative
+            elif high == index and not is_unsigned and self.facts.range(low)[0] + is_strict >= 0:
+                not_negative = 1
+        return bounds, most, not_negative
+
+    def _limit(self, value: ir.Value) -> Expr | None:
+        """How the host computes a tile whose elements are all alike."""
+        least, greatest = self.facts.range(value)
+        if least == greatest:
+            return least
+        scalar = _scalar_behind(value)
+        return None if type_of(scalar).shape else self.facts.launch_expression(scalar)
+
+    def _unobserved(self, update: ir.Operation, base: ir.Value, length: Expr) -> Expr | None:
+        start, loops = self.kernel.inputs()[base], set(loops_around(update))
+        position = self.accesses.index(update)
+        condition: Expr = 1
+        for i, op in enumerate(self.accesses):
+            is_later = i > position or loops & set(loops_around(op))
+            if (
+                is_later
+                and not _commute(op, update)
+                and self.aliases.may_alias(base, op.operands[0])
+            ):
+                if (span := self._span(op)) is None:
+                    return None
+                apart = ("or", ("le", span[1], start), ("le", ("add", start, length), span[0]))
+                condition = ("and", condition, apart)
+        return condition
+
+    def _span(self, op: ir.Operation) -> tuple[Expr, Expr] | None:
+        """The first address of a view access's tensor, and the one after its last."""
+        if OPS[op.name] not in VIEW_ACCESSES:
+            return None
+        base, extents, strides = view_parts(op.operands[0])
+        parts = [self.facts.launch_expression(part) for part in (*extents, *strides)]
+        if base not in self.kernel.inputs() or None in parts:
+            return None
+        size = type_of(accessed(op)).element.bytes
+        first: Expr = self.kernel.inputs()[base]
+        end: Expr = ("add", first, size)
+        for extent, stride in zip(parts, parts[len(extents) :]):
+            reach = ("mul", ("sub", extent, 1), ("mul", stride, size))
+            first, end = ("add", first, ("min", reach, 0)), ("add", end, ("max", reach, 0))
+        return first, end
+
+
+def _scalar_behind(value: ir.Value) -> ir.Value:
+    while any(row.defines(value) for row in (tile.BROADCAST, tile.RESHAPE, tile.ASSUME)):
+        value = value.owner.operands[0]
+    return value
+
+
+def _comparisons(mask: ir.Value) -> Iterator[tuple[ir.Value, ir.Value, bool, bool]]:
+    """What the mask implies: a lesser and a greater value, whether strictly, whether unsigned."""
+    pending = [mask]
+    for value in pending:
+        if tile.ANDI.defines(value):
+            pending += [operand for operand in value.owner.operands if operand not in pending]
+        elif tile.CMPI.defines(value):
+            how, (low, high) = attributes_of(value.owner), value.owner.operands
+            if how["predicate"] in _MIRRORED:
+                low, high = high, low
+            predicate = _MIRRORED.get(how["predicate"], how["predicate"])
+            if predicate in _MIRRORED.values():
+                yield low, high, predicate == "less_than", how["unsigned"]
+
+
+def _commute(first: ir.Operation, second: ir.Operation) -> bool:
+    def kind(op: ir.Operation) -> tuple[object, ...]:
+        return attributes_of(op)["mode"], type_of(op.result).element
+
+    return is_mere_update(first) and kind(first) == kind(second)
+
+
+def _pays(kernel: Kernel, update: _Update) -> Expr:
+    """Whether a thread block makes as many updates as its flush would write sectors."""
+    if loops_around(update.op):
+        return 1
+    blocks = (
+        "mul",
+        ("mul", ("grid", 0), ("grid", 1)),
+        ("mul", ("grid", 2), kernel.get("split", 1)),
+    )
+    trips = ("ceil_div", blocks, ("mul", ("processors",), math.prod(kernel.get("packed", (1,)))))
+    return ("le", update.bound, ("mul", trips, type_of(update.index).size * _COUNTERS_PER_SECTOR))
+
+
+def _rewrite(kernel: Kernel, update: _Update) -> None:
+    op, index = update.op, update.index
+    _, mask, value = op.operands
+    mode, scope = attributes_of(op)["mode"], attributes_of(op)["scope"]
+    with ir.InsertionPoint(ops_in(kernel.body)[0]), op.location:
+        slots = min(max(1, -(-update.most // _SLOT)), _MOST_SLOTS)
+        kind = TileType((_SLOT,), type_of(value).element, row_major(_SLOT))
+        buffer = block_ops.ALLOCATE(result=kind, slots=1, most_slots=slots)
+        is_open = ("and", _pays(kernel, update), update.unobserved)
+        room = tile.MULI(block_ops.RING_DEPTH(buffer), builder.i32(_SLOT))
+        window = tile.MINI(at_launch(("select", is_open, update.bound, 0)), room)
+        block_ops.CLEAR_COUNTERS(buffer, window, mode=mode)
+    with ir.InsertionPoint(terminator(kernel.body)), op.location:
+        block_ops.FLUSH_COUNTERS(buffer, window, update.base, mode=mode, scope=scope)
+
+    with before(op):
+        place = wide = index
+        if type_of(index).element.bits < I32.bits:
+            extended = type_of(index).with_element(I32)
+            place = wide = tile.EXTI(index, result=extended, unsigned=update.unsigned)
+        limit = window
+        if type_of(wide).element is not I32:
+            place = tile.TRUNCI(wide, result=type_of(wide).with_element(I32))
+            limit = tile.EXTI(window, result=type_of(wide).with_shape(()))
+        inside = less(wide, limit, unsigned=True)
+        block_ops.UPDATE_COUNTERS(buffer, place, both(mask, inside), value, mode=mode)
+
+        def update_the_rest() -> None:
+            outside = both(mask, tile.XORI(inside, splat(1, inside)))
+            pointers = op.operands[0].owner.operation.clone().result
+            tile.ATOMIC_RMW(pointers, outside, value, **attributes_of(op))
+            block_ops.BARRIER()  # here, or every trip would need one before its first access
+
+        end = at_launch(("select", update.not_negative, update.bound, _UNBOUNDED))
+        builder.if_else(less(window, end), [], update_the_rest)
+    op.erase()

@@ -1,0 +1,147 @@
+"""`strip-large-tiles`: make tiles that are larger than the registers fit them.
+
+Work that is independent within a block is first split among several thread blocks. Whatever is
+still too large then runs as loops over chunks. A kernel that allows neither is left as it is.
+"""
+
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from mlir import ir
+
+from tilery.compiler.analysis import Facts
+from tilery.compiler.analysis.matrix_loops import matrix_loops
+from tilery.compiler.ir.addressing import LOADS, STORES, accessed
+from tilery.compiler.ir.rebuild import register_words
+from tilery.compiler.notes import record
+from tilery.compiler.passes.simplify import hoist_invariants, simplify
+from tilery.compiler.target import LARGEST_TILE, MAX_WARPS, TILE_WORDS
+from tilery.dialect import tile
+from tilery.dialect.kernel import Kernel
+from tilery.dialect.traversal import find_all, walk
+from tilery.dialect.types import is_power_of_two, type_of
+from tilery.dialect.verifier import error_at
+
+if TYPE_CHECKING:
+    from tilery.compiler.passes.resize.strip.order import Hazards
+
+_PART_WORDS = 4096
+_SPLIT_ROWS_ABOVE = 16384
+_CHUNK_ELEMENTS = 8192
+_REREAD_BYTES = 65536
+
+
+def strip_large_tiles(kernel: Kernel) -> None:
+    chunk = kernel.get("chunk")
+    if chunk is not None and not (is_power_of_two(chunk) and 2 <= chunk <= TILE_WORDS):
+        message = f"`chunk` is {chunk!r}, not a power of two from 2 to {TILE_WORDS}"
+        raise error_at(kernel.op, "E0811", message)
+    # Only a kernel that would otherwise not compile may have launches refused for its sake.
+    may_check = _holds_more_than(kernel, LARGEST_TILE)
+    threshold, target = (chunk, chunk) if chunk else _split_sizes(kernel)
+    is_whole = kernel.get("split") is None and kernel.get("packed") is None
+    if is_whole and any(register_words(value) > threshold for value in _tiles(kernel)):
+        _split(kernel, target, may_check)
+    too_large = [type_of(value).size for value in _tiles(kernel) if _is_too_large(value)]
+    # One limit in elements for all types, so that an op's operands and result agree.
+    limit = min([chunk or TILE_WORDS, *(size // 2 for size in too_large)])
+    if _holds_more_than(kernel, limit):
+        _loop_over_chunks(kernel, limit, chunk, may_check)
+
+
+def _split_sizes(kernel: Kernel) -> tuple[int, int]:
+    """From how many registers a tile is worth splitting, and how many its parts should take."""
+    if find_all(kernel.body, tile.MMAF, tile.MMAI):
+        # A product loads its operands the fewer times, the larger its tile stays.
+        accumulators = (type_of(op.result).element for op in find_all(kernel.body, tile.MMAF))
+        words = TILE_WORDS * (2 if {element.bits for element in accumulators} == {16} else 1)
+        # Two accumulators that are live together, as in attention, must share the registers.
+        sizes = (type_of(op.result).size for op in find_all(kernel.body, tile.MMAF, tile.MMAI))
+        if len(matrix_loops(kernel)) == 1 and sum(sorted(sizes)[-2:]) >= 2 * words:
+            words //= 2
+        return words, words
+    has_rows = bool(find_all(kernel.body, tile.REDUCE, tile.SCAN))
+    return _SPLIT_ROWS_ABOVE if has_rows else _PART_WORDS, _PART_WORDS
+
+
+def _is_too_large(value: ir.Value) -> bool:
+    """A load that just fits would leave no room to overlap with, unless its elements pack."""
+    kind = type_of(value)
+    fills = tile.LOAD_VIEW.defines(value) and kind.bytes >= 4 * TILE_WORDS
+    return fills or register_words(value) > TILE_WORDS
+
+
+def _tiles(kernel: Kernel) -> list[ir.Value]:
+    return [result for op in walk(kernel.body) for result in op.results]
+
+
+def _holds_more_than(kernel: Kernel, elements: int) -> bool:
+    return any(type_of(value).size > elements for value in _tiles(kernel))
+
+
+def _split(kernel: Kernel, target: int, may_check: bool) -> None:
+    # Imported here, so that kernels with tiles of ordinary size do not pay for them.
+    from tilery.compiler.analysis.index_bits import BitClasses
+    from tilery.compiler.passes.resize.strip.order import Hazards
+    from tilery.compiler.passes.resize.strip.parts import Splitter, choose_split
+
+    facts, classes = Facts(kernel), BitClasses(kernel)
+    hazards = Hazards(kernel, facts, may_check)
+    fixed = choose_split(kernel, classes, hazards, target)
+    if not fixed:
+        record(kernel.op, "strip", "not split: a block's work has no independent parts")
+        return
+    Splitter(kernel, facts, classes, fixed).rebuild()
+    kernel.set("split", 1 << len(fixed))
+    record(kernel.op, "strip", f"each block is split among {1 << len(fixed)} thread blocks")
+    _finish(kernel, hazards)
+
+
+def _loop_over_chunks(kernel: Kernel, limit: int, asked: int | None, may_check: bool) -> None:
+    from tilery.compiler.ir.pieces import CannotStrip
+    from tilery.compiler.passes.resize.strip.order import Hazards
+    from tilery.compiler.passes.resize.strip.sinks import Stripper
+
+    reduced = [op.operands[0] for op in find_all(kernel.body, tile.REDUCE)]
+    stored = [accessed(op) for op in find_all(kernel.body, *STORES)]
+    rereads = all(any(type_of(v).size > limit for v in values) for values in (reduced, stored))
+    facts = Facts(kernel)
+    chunk, warps = _for_rereading(kernel, facts, limit) if rereads else (_CHUNK_ELEMENTS, 1)
+    chunk = min(limit, asked or chunk)
+    hazards = Hazards(kernel, facts, may_check)
+    try:
+        Stripper(kernel, facts, hazards, limit, chunk).rebuild()
+    except CannotStrip as obstacle:
+        if _holds_more_than(kernel, LARGEST_TILE):
+            message = f"a tile is too large for the registers, and cannot be cut up: {obstacle}"
+            advice = f"use tiles of at most {TILE_WORDS} elements"
+            raise error_at(obstacle.op, "E0810", message, advice) from None
+        record(obstacle.op, "strip", f"large tiles stay whole: {obstacle}")
+        return
+    if rereads and not asked:
+        kernel.set("least_warps", warps)
+        kernel.set("evict_stores", True)
+    _finish(kernel, hazards)
+    hoist_invariants(kernel)
+
+
+def _for_rereading(kernel: Kernel, facts: Facts, limit: int) -> tuple[int, int]:
+    """The chunk and the warps for several passes over a row. With one large thread block on a
+    multiprocessor, few rows are in flight, so each is still in the cache when it is read again."""
+    from tilery.compiler.analysis.accesses import describe
+
+    loads = (op for op in find_all(kernel.body, *LOADS) if type_of(op.result).size > limit)
+    accesses = [describe(op, facts) for op in loads]
+    if any(access.width * access.element.bytes < 4 for access in accesses):
+        # Such narrow loads need a second block to hide their latency.
+        return _CHUNK_ELEMENTS, MAX_WARPS // 2
+    widest = max((access.element.bytes for access in accesses), default=4)
+    return _REREAD_BYTES // max(2, widest), MAX_WARPS
+
+
+def _finish(kernel: Kernel, hazards: "Hazards") -> None:
+    for check in hazards.checks:
+        if check not in kernel.signature.checks:
+            record(kernel.op, "strip", f"checked at launch, for {check.location}: {check.message}")
+            kernel.signature = replace(kernel.signature, checks=(*kernel.signature.checks, check))
+    simplify(kernel)

@@ -1,0 +1,125 @@
+"""Splits a block with large tiles into parts that run as separate thread blocks.
+
+A class of index bits along which nothing is reduced, scanned or joined, and which every store
+spans, divides all of the block's work into independent halves. Fixing such bits to those of
+`get_part` shrinks every tile that has them, through loops, branches and products alike.
+
+    Before:  %t = load_view %x, %id                     : tile<65536xf32>
+    After:   %t = load_view %x, %id * 16 + get_part     : tile<4096xf32>, with `split` = 16
+"""
+
+from collections import defaultdict
+
+from mlir import ir
+
+from tilery.compiler.analysis import Facts
+from tilery.compiler.analysis.index_bits import Bit, BitClasses, domain
+from tilery.compiler.ir.addressing import ACCESSES, is_mere_update, is_ordered
+from tilery.compiler.ir.pieces import Cut, Cutter, piece_shape
+from tilery.compiler.ir.rebuild import LOOPS, Shape, register_words
+from tilery.compiler.passes.resize.strip.order import Hazards
+from tilery.compiler.target import TILE_WORDS
+from tilery.dialect import tile
+from tilery.dialect.definition import OPS, attributes_of
+from tilery.dialect.kernel import Kernel
+from tilery.dialect.traversal import find_all, is_inside, walk, walk_op
+from tilery.dialect.types import type_of
+
+_SECTOR_BITS = 5
+"""Parts never share one of memory's 32-byte sectors by choice."""
+_LINE_BITS = 7
+"""They share a 128-byte line only to ease a tile that crowds the registers."""
+
+
+def choose_split(kernel: Kernel, classes: BitClasses, hazards: Hazards, target: int) -> list[Bit]:
+    """The classes to fix to shrink tiles towards `target` registers, nearest in memory first."""
+    independent = _independent(kernel, classes, hazards, target)
+    sizes = {
+        holder: register_words(holder if isinstance(holder, ir.Value) else domain(holder))
+        for holder in classes.tied
+    }
+    spans = {
+        holder: [bit for bit in classes.of(holder) if bit in independent]
+        for holder, size in sizes.items()
+        if size > target
+    }
+    chosen: list[Bit] = []
+    while spans := {h: span for h, span in spans.items() if span and sizes[h] > target}:
+        largest = max(spans, key=sizes.__getitem__)
+        bit = max(reversed(spans[largest]), key=classes.distance.__getitem__)
+        if classes.distance[bit] < _LINE_BITS and sizes[largest] <= TILE_WORDS // 2:
+            break
+        chosen.append(bit)
+        for holder, span in spans.items():
+            if bit in span:
+                span.remove(bit)
+                sizes[holder] //= 2
+    return chosen[::-1]
+
+
+def _independent(kernel: Kernel, classes: BitClasses, hazards: Hazards, target: int) -> set[Bit]:
+    accesses = find_all(kernel.body, *ACCESSES)
+    synchronizes = any(is_ordered(op) and not is_mere_update(op) for op in accesses)
+    if not hazards.writes or synchronizes or find_all(kernel.body, tile.PRINT):
+        return set()
+    # Every part would repeat a reduction that lacks the class.
+    costly = [
+        op.operands[0]
+        for op in find_all(kernel.body, tile.REDUCE, tile.SCAN)
+        if register_words(op.operands[0]) > target and op.operands[0] not in classes.loose
+    ]
+    bits = set.intersection(*(set(classes.of(holder)) for holder in [*hazards.writes, *costly]))
+    bits = {bit for bit in bits - classes.dependent if classes.distance[bit] >= _SECTOR_BITS}
+    loops = [op for op in walk(kernel.body) if op.name in LOOPS]
+    repeated = {op for loop in loops for op in walk_op(loop)}
+
+    def distinct(ops: list[ir.Operation]) -> list[ir.Operation]:
+        """Two of each kind of access, which keeps a long kernel's pairs few."""
+        kinds: dict[object, list[ir.Operation]] = defaultdict(list)
+        for op in ops:
+            data, mode = type_of(domain(op)), (attributes_of(op).get("mode"), is_mere_update(op))
+            kinds[op.name, op.operands[0], data, mode, op in repeated, *classes.of(op)].append(op)
+        return [op for alike in kinds.values() for op in alike[:2]]
+
+    accesses = distinct(accesses)
+    for write in distinct(hazards.writes):
+        moves = any(is_inside(write.operands[0], loop) for loop in loops)
+        for other in accesses:
+            if (other == write and write not in repeated) or not hazards.conflict(write, other):
+                continue
+            # Parts run in any order, so each must keep the elements that both touch to itself.
+            if moves or not hazards.same_places(write, other):
+                return set()
+            bits &= {a for a, b in zip(classes.of(write), classes.of(other)) if a == b}
+    return bits
+
+
+class Splitter(Cutter):
+    def __init__(self, kernel: Kernel, facts: Facts, classes: BitClasses, fixed: list[Bit]) -> None:
+        super().__init__(kernel, facts)
+        self.classes = classes
+        self.fixed = fixed
+        self.part: ir.Value | None = None
+
+    def cut(self, holder: ir.Value | ir.Operation) -> Cut:
+        return tuple(
+            (self.part, self.fixed.index(bit)) if bit in self.fixed else None
+            for bit in self.classes.of(holder)
+        )
+
+    def existing(self, value: ir.Value, cut: Cut) -> ir.Value | None:
+        return super().existing(value, cut) if value in self.classes.loose else self.values[value]
+
+    def new_shape(self, value: ir.Value) -> Shape:
+        return piece_shape(value, self.cut(value))
+
+    def passed(self, value: ir.Value, receiver: ir.Value) -> ir.Value:
+        return self.piece(value, self.cut(receiver))
+
+    def emit(self, op: ir.Operation) -> None:
+        if self.part is None:
+            self.part = tile.GET_PART()
+        if op.name in OPS and any(cut := self.cut(op)):
+            self.values.update(zip(op.results, [self.apply(op, cut)]))
+        else:
+            super().emit(op)

@@ -1,0 +1,1 @@
+"""Passes that decide what runs when, and on which warps."""

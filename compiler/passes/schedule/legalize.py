@@ -1,0 +1,86 @@
+"""Rewrites of what the hardware lacks, before any layout is chosen."""
+
+from mlir import ir
+
+from tilery.compiler import notes
+from tilery.compiler.ir.addressing import along, iota, together
+from tilery.compiler.ir.editing import before, replace
+from tilery.compiler.layouts.matrix import STEP_BYTES
+from tilery.compiler.target import Target
+from tilery.dialect import builder, tile
+from tilery.dialect import elements as el
+from tilery.dialect.kernel import Kernel
+from tilery.dialect.traversal import find_all
+from tilery.dialect.types import type_of
+
+_MOST_SLICES_IN_REGISTERS = 8
+
+
+def widen_multiplies(kernel: Kernel, target: Target) -> None:
+    """Widen fp8 operands and f16 accumulators wherever an instruction for them may be missing."""
+    for op in find_all(kernel.body, tile.MMAF):
+        lhs, rhs, acc = op.operands
+        element, result = type_of(lhs).element, type_of(acc).element
+        lacks_fp8 = element.bits == 8 and not target.has_fp8
+        is_native = element is el.F16 and type_of(lhs).shape[-1] * element.bytes >= STEP_BYTES
+        if not lacks_fp8 and (result is not el.F16 or is_native):
+            continue
+        with before(op):
+            if lacks_fp8:
+                notes.record(op, "multiply", f"{element} widened to f16: {target.arch} has no fp8")
+                lhs, rhs = to_float(lhs, el.F16), to_float(rhs, el.F16)
+            product = to_float(tile.MMAF(lhs, rhs, to_float(acc, el.F32)), result)
+        replace(op, product)
+
+
+def to_float(value: ir.Value, element: el.Element) -> ir.Value:
+    kind = type_of(value)
+    return value if kind.element is element else tile.FTOF(value, result=kind.with_element(element))
+
+
+def reduce_extracts(kernel: Kernel) -> None:
+    """Take one of many slices by zeroing the others and summing their bits.
+
+    A plain `extract` needs every slice in each thread's registers, which suits only a few.
+    """
+    for op in find_all(kernel.body, tile.EXTRACT):
+        source, *indices = op.operands
+        whole, part = type_of(source), type_of(op.result)
+        if whole.size <= part.size * _MOST_SLICES_IN_REGISTERS:
+            continue
+        counts = [big // small for big, small in zip(whole.shape, part.shape)]
+        shape = tuple(extent for pair in zip(counts, part.shape) for extent in pair)
+        with before(op):
+            bits = builder.reshape(_as_bits(source), shape)
+            for axis in reversed(range(len(counts))):
+                if counts[axis] > 1:
+                    bits = _pick(bits, 2 * axis, indices[axis])
+            result = _from_bits(builder.reshape(bits, part.shape), part.element)
+        replace(op, result)
+
+
+def _pick(bits: ir.Value, axis: int, index: ir.Value) -> ir.Value:
+    kind = type_of(bits)
+    wanted = tile.ANDI(index, builder.i32(kind.shape[axis] - 1))
+    places = along(iota(kind.shape[axis]), axis, len(kind.shape))
+    chosen = builder.broadcast(tile.CMPI(*together(places, wanted), predicate="equal"), kind.shape)
+    kept = tile.SELECT(chosen, bits, builder.constant(0, kind))
+    return tile.REDUCE(kept, axis=axis, combiner="addi")
+
+
+def _as_bits(value: ir.Value) -> ir.Value:
+    kind = type_of(value)
+    if kind.element is el.POINTER:
+        return tile.PTR_TO_INT(value, result=kind.with_element(el.I64))
+    if kind.element.is_float:
+        value = tile.BITCAST(value, result=kind.with_element(el.BY_MLIR[f"i{kind.element.bits}"]))
+    return tile.EXTI(value, result=kind.with_element(el.I8)) if kind.element.bits == 4 else value
+
+
+def _from_bits(value: ir.Value, element: el.Element) -> ir.Value:
+    kind = type_of(value).with_element(element)
+    if element is el.POINTER:
+        return tile.INT_TO_PTR(value, result=kind)
+    if element.bits == 4:
+        value = tile.TRUNCI(value, result=kind.with_element(el.I4))
+    return tile.BITCAST(value, result=kind) if element.is_float else value

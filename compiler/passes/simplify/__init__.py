@@ -1,0 +1,31 @@
+"""Passes over `tile` IR that know nothing of the target."""
+
+from tilery.compiler.ir.dead_code import remove_dead_code
+from tilery.compiler.pass_manager import Pass, kernel_pass
+from tilery.compiler.passes.simplify.checks import place_checks
+from tilery.compiler.passes.simplify.cse import merge_common_ops
+from tilery.compiler.passes.simplify.fold import fold_ops
+from tilery.compiler.passes.simplify.fuse import fuse_multiply_add
+from tilery.compiler.passes.simplify.hoist import hoist_invariants
+from tilery.dialect.kernel import Kernel
+
+__all__ = ["PASSES", "hoist_invariants", "merge_common_ops", "remove_dead_code", "simplify"]
+
+PASSES: list[Pass] = [
+    kernel_pass("fold", "tile", fold_ops),
+    # Before `cse`, which then merges what two loops shared.
+    kernel_pass("hoist", "tile", hoist_invariants),
+    kernel_pass("cse", "tile", merge_common_ops),
+    # After `hoist`, so that a condition that does not vary is already outside its loop.
+    kernel_pass("place-checks", "tile", place_checks),
+    kernel_pass("dce", "tile", remove_dead_code),
+    # After `dce`, since it counts the uses of each product.
+    kernel_pass("fuse-multiply-add", "tile", fuse_multiply_add),
+]
+
+
+def simplify(kernel: Kernel) -> None:
+    """Tidies up after a rewrite, in the `tile` or the `block` stage. It never changes rounding."""
+    fold_ops(kernel)
+    merge_common_ops(kernel)
+    remove_dead_code(kernel)

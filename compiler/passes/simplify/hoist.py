@@ -1,0 +1,82 @@
+"""Moves out of each loop what does not change from one trip to the next.
+
+Only ops directly in the body move: what an `if` guards may be rare. Tiles that cost nothing to
+make again (constants, broadcasts) move only with something that uses them, as they would otherwise
+hold registers for the whole loop.
+"""
+
+from collections import Counter
+
+from mlir import ir
+
+from tilery.compiler import notes
+from tilery.compiler.analysis import Aliases, Facts
+from tilery.compiler.analysis.memory_order import is_weak_load, synchronizes
+from tilery.dialect import tile
+from tilery.dialect.definition import OPS, Effect
+from tilery.dialect.kernel import Kernel
+from tilery.dialect.traversal import blocks_of, ops_in, view_parts, walk, walk_op
+from tilery.dialect.types import type_of
+
+_FREE = (tile.CONSTANT, tile.IOTA, tile.BROADCAST, tile.RESHAPE, tile.PERMUTE)
+_TIED_TO_THEIR_PLACE = (tile.MAPPED_INDEX, tile.FORMAT)
+
+
+def hoist_invariants(kernel: Kernel) -> None:
+    loops = [op for op in walk(kernel.body) if op.name in ("scf.for", "scf.while")]
+    if loops:
+        hoister = _Hoister(kernel)
+        for loop in reversed(loops):
+            hoister.hoist_from(loop)
+
+
+class _Hoister:
+    def __init__(self, kernel: Kernel) -> None:
+        self._kernel, self._facts, self._aliases = kernel, Facts(kernel), Aliases(kernel)
+
+    def hoist_from(self, loop: ir.Operation) -> None:
+        waits = any(op.name in OPS and synchronizes(op) for op in walk_op(loop))
+        for block in blocks_of(loop):
+            varying, invariant = set(block.arguments), []
+            for op in ops_in(block):
+                if varying.isdisjoint(op.operands) and self._may_move(op, loop, waits):
+                    invariant.append(op)
+                else:
+                    varying.update(op.results)
+            needed: set[ir.Value] = set()
+            for op in reversed(invariant):
+                if op.result in needed or OPS[op.name] not in _FREE or not type_of(op.result).shape:
+                    needed.update(op.operands, [op.result])
+            for op in invariant:
+                if op.result in needed:
+                    op.move_before(loop)
+                    if OPS[op.name] is tile.LOAD_VIEW:
+                        notes.record(op, "hoist", "loaded once, before the loop")
+
+    def _may_move(self, op: ir.Operation, loop: ir.Operation, waits: bool) -> bool:
+        row = OPS.get(op.name)
+        if row is not tile.LOAD_VIEW:
+            return row is not None and row.effect is Effect.NONE and row not in _TIED_TO_THEIR_PLACE
+        view = op.operands[0]
+        if waits or not is_weak_load(op) or self._aliases.may_be_written(view):
+            return False
+        # If the loop may be empty, the load is one that the kernel did not ask for.
+        return self._is_whole_parameter(view) or (
+            loop.name == "scf.for"
+            and self._facts.proves_less(loop.operands[0], loop.operands[1], at=loop)
+        )
+
+    def _is_whole_parameter(self, view: ir.Value) -> bool:
+        """Whether the view is a tensor parameter, its axes in any order, and so safe to read."""
+        symbols = self._facts.symbols
+        base, extents, strides = view_parts(view)
+        address = symbols[base].atom
+        if address is None or address.kind != "input" or address.data[0] != "address":
+            return False
+        parameter = self._kernel.signature.parameter(address.data[1])
+        axes = [
+            tuple(symbols.input((part, parameter.name, axis)) for part in ("extent", "stride"))
+            for axis in range(len(parameter.shape))
+        ]
+        found = Counter((symbols[e], symbols[s]) for e, s in zip(extents, strides))
+        return parameter.kind == "tensor" and found == Counter(axes)

@@ -1,0 +1,71 @@
+"""An entry as declared in source, before its generics are known. Plain data, so it caches."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Literal, TypeAlias
+
+from tilery.dialect.contract.expressions import Expr, Input, evaluate
+from tilery.dialect.contract.signature import GenericValue, Parameter, ParameterKind, Signature
+
+Pattern: TypeAlias = tuple[Expr, ...]
+"""A shape whose entries are numbers, or expressions over `("generic", name[, index])`."""
+
+
+@dataclass(frozen=True)
+class Generic:
+    name: str
+    kind: Literal["type", "int", "bool", "array"]
+    length: int = 0
+    """Of an array."""
+
+
+@dataclass(frozen=True)
+class DeclaredParameter:
+    """Like `Parameter`, but `element` may name a generic and shapes are patterns."""
+
+    name: str
+    kind: ParameterKind
+    element: str
+    shape: Pattern = ()
+    tile: Pattern | None = None
+    map: Pattern | None = None
+
+
+@dataclass(frozen=True)
+class Declaration:
+    module: str
+    name: str
+    generics: tuple[Generic, ...]
+    parameters: tuple[DeclaredParameter, ...]
+    text: str
+    """The signature as Rust, on one line."""
+    location: str
+    print_ir: bool = False
+    dump_mlir_dir: str | None = None
+
+    @property
+    def path(self) -> str:
+        return f"{self.module}::{self.name}"
+
+    def instantiate(self, generics: Mapping[str, GenericValue]) -> Signature:
+        """The signature for these generics, all of them given. It assumes nothing yet."""
+        parameters = tuple(
+            Parameter(
+                declared.name,
+                declared.kind,
+                str(generics.get(declared.element, declared.element)),
+                resolve(declared.shape, generics),
+                None if declared.tile is None else resolve(declared.tile, generics),
+                None if declared.map is None else resolve(declared.map, generics),
+            )
+            for declared in self.parameters
+        )
+        return Signature(self.name, parameters, {g.name: generics[g.name] for g in self.generics})
+
+
+def resolve(pattern: Pattern, generics: Mapping[str, GenericValue]) -> tuple[int, ...]:
+    def read(generic: Input) -> Any:
+        value: Any = generics[generic[1]]
+        return value[generic[2]] if len(generic) == 3 else value
+
+    return tuple(evaluate(entry, read) for entry in pattern)

@@ -1,0 +1,91 @@
+"""The errors that users see. A diagnostic is data; `rendering` turns it into text."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Span:
+    """A stretch of source. Lines and columns count from 1; the end is one past the last column."""
+
+    file: str
+    line: int
+    column: int
+    end_line: int
+    end_column: int
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}:{self.column}"
+
+
+@dataclass(frozen=True)
+class Label:
+    span: Span
+    text: str = ""
+    source_line: str | None = None
+    """The line that the span starts on, once someone who holds the source has filled it in."""
+
+
+@dataclass(frozen=True)
+class Diagnostic:
+    code: str
+    message: str
+    primary: Label | None = None
+    secondary: tuple[Label, ...] = ()
+    notes: tuple[str, ...] = ()
+    help: str | None = None
+
+
+class TileryError(Exception):
+    """The base of every error that Tilery raises."""
+
+
+class CompileError(TileryError):
+    """The source or IR is wrong, or the target cannot run it."""
+
+    def __init__(self, diagnostics: Diagnostic | Iterable[Diagnostic]) -> None:
+        found = [diagnostics] if isinstance(diagnostics, Diagnostic) else list(diagnostics)
+        super().__init__(found)
+        self.diagnostics = found
+
+    def __str__(self) -> str:
+        from tilery.dialect.contract.rendering import render
+
+        return "\n\n".join(render(diagnostic) for diagnostic in self.diagnostics)
+
+
+class LaunchError(TileryError):
+    """The arguments are wrong, or a check that moved to launch failed. Nothing ran."""
+
+
+class ArgumentError(LaunchError, TypeError, ValueError):
+    """A function other than a kernel got a wrong argument. Python's own names catch it too."""
+
+    @classmethod
+    def expected(cls, what: str, found: object) -> "ArgumentError":
+        is_plain = isinstance(found, int | float | str | list | tuple | None)
+        shown = f"{found!r:.40}" if is_plain else type(found).__name__
+        return cls(f"expected {what}, found {shown}")
+
+
+class SharingError(ArgumentError, BufferError):
+    """An array's memory cannot be shared, for which DLPack asks for a `BufferError`."""
+
+
+class FileError(TileryError, OSError):
+    """A file cannot be read or written."""
+
+    def __str__(self) -> str:
+        return f"`{self.filename}`: {self.strerror}"
+
+
+class MissingFileError(FileError, FileNotFoundError):
+    """A file, or the folder for one, does not exist."""
+
+
+class KernelError(TileryError):
+    """A check failed while the kernel ran."""
+
+
+class DeviceError(TileryError):
+    """The GPU or its driver is missing, too old or out of memory."""

@@ -1,0 +1,70 @@
+"""Plain data that tells any host how to launch a compiled kernel."""
+
+from dataclasses import dataclass
+
+from tilery.dialect.contract.expressions import Expr
+from tilery.dialect.contract.signature import Signature
+
+FORMAT_VERSION = 1
+
+TENSOR_MAP_BYTES = 128
+TENSOR_MAP_ALIGNMENT = 64
+
+
+@dataclass(frozen=True)
+class TensorMap:
+    """The arguments of `cuTensorMapEncodeTiled`, innermost axis first.
+
+    Elements are unsigned integers of the given size, element strides are 1, nothing is
+    interleaved, L2 promotion is 128 bytes, and whatever lies outside the tensor reads as zero.
+    """
+
+    element_bytes: int
+    address: Expr
+    extents: tuple[Expr, ...]
+    strides: tuple[Expr, ...]
+    """In bytes, for every axis but the innermost."""
+    box: tuple[int, ...]
+    swizzle_bytes: int
+    """0, 32, 64 or 128."""
+
+
+@dataclass(frozen=True)
+class Argument:
+    """One PTX parameter, `offset` bytes into the parameter buffer."""
+
+    type: str
+    """An element type's name, `ptr` or `tensor_map`. Integers wrap to their width."""
+    offset: int
+    value: Expr | TensorMap
+
+
+@dataclass(frozen=True)
+class Fault:
+    """A check that stayed in the kernel.
+
+    The first one to fail changes the fault record from 0 to `tag << 32 | index + 1`, where
+    `index` is its place in `Manifest.faults`.
+    """
+
+    message: str
+    location: str
+
+
+@dataclass(frozen=True)
+class Manifest:
+    symbol: str
+    arch: str
+    signature: Signature
+    arguments: tuple[Argument, ...]
+    parameter_bytes: int
+    threads: int
+    shared_bytes: int
+    """Dynamic shared memory."""
+    ctas: Expr
+    """How many thread blocks to launch, all along x. Launch nothing if the grid is empty."""
+    faults: tuple[Fault, ...] = ()
+    dependent_launch: bool = False
+    """The kernel waits for the one before it in the stream before it touches memory, so it may be
+    launched with programmatic stream serialization. That is optional, and saves time."""
+    version: int = FORMAT_VERSION

@@ -1,0 +1,87 @@
+"""One instantiation of a kernel, as its caller sees it: parameters, assumptions and checks."""
+
+from dataclasses import dataclass, field
+from typing import Literal, TypeAlias
+
+from tilery.dialect.contract.expressions import Expr, Input
+from tilery.dialect.elements import ELEMENTS, I32, POINTER, Element
+
+GenericValue: TypeAlias = bool | int | str | tuple[int, ...]
+"""A const generic's value, or the name of an element type."""
+
+ParameterKind: TypeAlias = Literal["tensor", "pointer", "scalar"]
+
+
+@dataclass(frozen=True)
+class Parameter:
+    name: str
+    kind: ParameterKind
+    element: str
+    shape: tuple[int, ...] = ()
+    """A tensor's extents, with -1 for each that is given at launch."""
+    tile: tuple[int, ...] | None = None
+    """Set on outputs (`&mut Tensor` and mapped partitions), which overlap no other tensor."""
+    map: tuple[int, ...] | None = None
+    """Set on mapped partitions."""
+
+    # What the code assumes of the argument. The defaults assume nothing.
+    divisor: int = 1
+    """Divides the address in bytes, or the value of an integer."""
+    extent_divisors: tuple[int, ...] = ()
+    stride_divisors: tuple[int, ...] = ()
+    """One for each axis, in elements, or empty."""
+    unit_axes: tuple[int, ...] = ()
+    """The axes whose stride is 1."""
+    regular: bool = False
+    """Every extent is positive, and every stride is positive and under 2^40 bytes."""
+
+    @property
+    def element_type(self) -> Element:
+        return ELEMENTS[self.element]
+
+    @property
+    def is_output(self) -> bool:
+        return self.tile is not None
+
+    def inputs(self) -> list[tuple[Input, Element]]:
+        """The run-time values that stand for this parameter, in order."""
+        if self.kind == "scalar":
+            return [(("value", self.name), self.element_type)]
+        axes = range(len(self.shape))
+        return [
+            (("address", self.name), POINTER),
+            *((("extent", self.name, k), I32) for k in axes if self.shape[k] < 0),
+            *((("stride", self.name, k), I32) for k in axes if k not in self.unit_axes),
+        ]
+
+
+@dataclass(frozen=True)
+class LaunchCheck:
+    """A condition that the host tests before launching a grid that is not empty."""
+
+    condition: Expr
+    message: str
+    location: str
+    """As `file:line:column`."""
+
+
+@dataclass(frozen=True)
+class Signature:
+    """The grid is `ceil(extent / tile)` of the outputs, or `(blocks, 1, 1)` of mapped ones.
+
+    A caller may ask for a smaller grid than the outputs' (a prefix), but never a larger one.
+    Axes beyond the outputs' rank are 1. Without outputs, the caller gives any grid.
+    """
+
+    name: str
+    parameters: tuple[Parameter, ...]
+    generics: dict[str, GenericValue] = field(default_factory=dict)
+    checks: tuple[LaunchCheck, ...] = ()
+    """Preconditions, and checks that moved to launch. The compiler assumes that they hold."""
+
+    def inputs(self) -> list[tuple[Input, Element]]:
+        """What each argument of the kernel's function in tile IR stands for."""
+        return [item for parameter in self.parameters for item in parameter.inputs()]
+
+    def parameter(self, name: str) -> Parameter:
+        return next(parameter for parameter in self.parameters if parameter.name == name)

@@ -1,0 +1,84 @@
+"""Signatures and launch expressions in words, for listings and reports. Free of MLIR."""
+
+import json
+
+from tilery.dialect.contract.expressions import OPERATORS, Expr
+from tilery.dialect.contract.signature import GenericValue, Parameter, Signature
+
+_INFIX = {
+    "add": "+",
+    "sub": "-",
+    "mul": "*",
+    "div": "/",
+    "rem": "%",
+    "shl": "<<",
+    "shr": ">>",
+    "and": "&",
+    "or": "|",
+    "xor": "^",
+    "eq": "==",
+    "ne": "!=",
+    "lt": "<",
+    "le": "<=",
+}
+
+
+def quoted(text: str) -> str:
+    """User text on one line, in quotes."""
+    return json.dumps(text, ensure_ascii=False)
+
+
+def expression_text(expression: Expr, nested: bool = False) -> str:
+    """For example `ceil_div(extent(a, 1), 64) <= grid(0)`."""
+    if isinstance(expression, int):
+        return str(expression)
+    head, *rest = expression
+    if head in _INFIX:
+        text = f" {_INFIX[head]} ".join(expression_text(part, nested=True) for part in rest)
+        return f"({text})" if nested else text
+    if head == "value":
+        return str(rest[0])
+    parts = map(expression_text if head in OPERATORS else str, rest)
+    return f"{head}({', '.join(parts)})"
+
+
+def instance_text(signature: Signature) -> str:
+    """For example `add<E = f32, B = 128>`."""
+    generics = [f"{name} = {_generic_text(value)}" for name, value in signature.generics.items()]
+    return f"{signature.name}<{', '.join(generics)}>" if generics else signature.name
+
+
+def parameter_text(parameter: Parameter) -> str:
+    """For example `z: &mut tensor<?x64xf32> in tiles of 32x64`."""
+    if parameter.kind != "tensor":
+        return f"{parameter.name}: {'*' * (parameter.kind == 'pointer')}{parameter.element}"
+    extents = "".join(f"{'?' if extent < 0 else extent}x" for extent in parameter.shape)
+    text = f"{parameter.name}: &{'mut ' * parameter.is_output}tensor<{extents}{parameter.element}>"
+    if parameter.tile is not None:
+        text += f" in tiles of {shape_text(parameter.tile)}"
+    if parameter.map is not None:
+        text += f", mapped by {shape_text(parameter.map)}"
+    return text
+
+
+def shape_text(shape: tuple[int, ...]) -> str:
+    return "x".join(map(str, shape))
+
+
+def assumptions(parameter: Parameter) -> list[str]:
+    """What the code takes for granted of the argument, such as `stride(x, 1) == 1`."""
+    name = parameter.name
+    divisors: list[tuple[Expr, int]] = [
+        (("value" if parameter.kind == "scalar" else "address", name), parameter.divisor),
+        *((("extent", name, k), n) for k, n in enumerate(parameter.extent_divisors)),
+        *((("stride", name, k), n) for k, n in enumerate(parameter.stride_divisors)),
+    ]
+    facts = [f"{expression_text(value)} % {n} == 0" for value, n in divisors if n > 1]
+    facts += [f"stride({name}, {axis}) == 1" for axis in parameter.unit_axes]
+    return facts + [f"{name} has positive extents and strides"] * parameter.regular
+
+
+def _generic_text(value: GenericValue) -> str:
+    if isinstance(value, tuple):
+        return str(list(value))
+    return str(value).lower() if isinstance(value, bool) else str(value)
