@@ -7,6 +7,7 @@ from typing import NoReturn
 from mlir import ir
 
 from tilery.dialect.contract.errors import CompileError, Diagnostic, Label, Span
+from tilery.dialect.migrations import migrate
 from tilery.dialect.traversal import walk_op
 
 MAX_CHARACTERS = 1 << 25
@@ -48,6 +49,7 @@ def parse_module(text: str, path: str = "<ir>") -> ir.Module:
         if not isinstance(module.operation.attributes[name], ir.StringAttr):
             raise CompileError(Diagnostic("E0901", f"the module's `{name}` must be a string"))
     for op in walk_op(module.operation):
+        migrate(op)
         if (place := op.location).is_a_file() and place.filename == _UNNAMED:
             op.location = ir.Location.file(path, place.start_line, place.start_col)
     return module

@@ -16,7 +16,6 @@ _AXIS = {"axis": Attr(int)}
 _SIGN = {"unsigned": FLAG}
 _FTZ = {"ftz": FLAG}
 _ROUNDED = {"rounding": choice(*_ROUNDINGS), "ftz": FLAG}
-_FUSIBLE = {**_ROUNDED, "fusible": FLAG}
 _APPROXIMATE = {"rounding": choice(*_ROUNDINGS, "approx", "full"), "ftz": FLAG}
 _NAN = {"propagate_nan": FLAG, "ftz": FLAG}
 _PREDICATE = choice(
@@ -115,9 +114,9 @@ UNPACK = OpDef("unpack", ("source",), rules.unpack, "The inverse of `pack`.")
 
 # Floats
 
-ADDF = _map("addf", 2, _FLOATS, "Sum. If `fusible`, it may absorb a fusible product.", _FUSIBLE)
-SUBF = _map("subf", 2, _FLOATS, "Difference.", _FUSIBLE)
-MULF = _map("mulf", 2, _FLOATS, "Product.", _FUSIBLE)
+ADDF = _map("addf", 2, _FLOATS, "Sum.", _ROUNDED)
+SUBF = _map("subf", 2, _FLOATS, "Difference.", _ROUNDED)
+MULF = _map("mulf", 2, _FLOATS, "Product. It is never fused with a sum.", _ROUNDED)
 DIVF = _map("divf", 2, _FLOATS, "Quotient; `approx` and `full` are within 2 ulp.", _APPROXIMATE)
 FMA = _map("fma", 3, _FLOATS, "`lhs * rhs + addend`, rounded once.", _ROUNDED)
 SQRT = _map("sqrt", 1, _FLOATS, "Square root.", _APPROXIMATE)

@@ -28,7 +28,7 @@ def _ops(
         return arithmetic.signed_apply(op, *values[:arity], element=call.element, **attributes)
 
 
-_ops("addf subf mulf divf", "Float", 2, "rounding ftz", "Rounded as told, and never fused.")
+_ops("addf subf mulf divf", "Float", 2, "rounding ftz", "Rounded as told.")
 _ops("fma", "Float", 3, "rounding ftz", "`a * b + c`, rounded once.")
 _ops("sqrt", "Float", 1, "rounding ftz", "The square root.")
 _ops("exp2 rsqrt", "Float", 1, "ftz", "Two to the power; one over the square root.")

@@ -119,7 +119,7 @@ def _combiner(call: Call, source: Tile, function: Any) -> dict[str, Any]:
         is_whole = (
             set(first.operands) == set(body.arguments) and rest[0].operands[0] == first.result
         )
-        if is_whole and settings <= {"fusible", "unsigned"}:
+        if is_whole and settings <= {"unsigned"}:
             owner.erase()
             return {"combiner": row.name, "unsigned": "unsigned" in settings}
     return {"function": symbol}

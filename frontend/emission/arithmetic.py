@@ -9,11 +9,10 @@ from tilery.dialect.types import TileType, type_of
 from tilery.frontend import folding
 from tilery.frontend.emission.values import Tile, apply, broadcast, constant
 
-_FUSIBLE = {"fusible": True}
 _ON_FLOATS: dict[str, tuple[OpDef, dict[str, Any]]] = {
-    "+": (tile.ADDF, _FUSIBLE),
-    "-": (tile.SUBF, _FUSIBLE),
-    "*": (tile.MULF, _FUSIBLE),
+    "+": (tile.ADDF, {}),
+    "-": (tile.SUBF, {}),
+    "*": (tile.MULF, {}),
     "/": (tile.DIVF, {}),
     "%": (tile.REMF, {}),
     "min": (tile.MINF, {}),

@@ -16,7 +16,6 @@ mod floats {
         z.store(minf(raised, high.broadcast(x.shape()), nan::Enabled, ftz::Enabled));
     }
 
-    // An op that names its rounding is never fused.
     // CHECK-LABEL: kernel @named
     // CHECK: %[[PRODUCT:[0-9]+]] = mulf %[[X:[0-9]+]], %[[Y:[0-9]+]] : tile<64xf32>
     // CHECK: %[[SUM:[0-9]+]] = addf %[[PRODUCT]], %[[Y]] : tile<64xf32>
@@ -31,11 +30,11 @@ mod floats {
         z.store(divf(less, y, rounding::Approx, ftz::Disabled));
     }
 
-    // CHECK-LABEL: kernel @fused
-    // CHECK-NOT: mulf
-    // CHECK: = fma {{.*}} : tile<64xf64>
+    // CHECK-LABEL: kernel @unfused
+    // CHECK: = mulf {{.*}} : tile<64xf64>
+    // CHECK: = addf {{.*}} : tile<64xf64>
     #[cutile::entry()]
-    fn fused(z: &mut Tensor<f64, { [64] }>, y: &Tensor<f64, { [-1] }>) {
+    fn unfused(z: &mut Tensor<f64, { [64] }>, y: &Tensor<f64, { [-1] }>) {
         let y = load_tile_like(y, z);
         z.store(z.load() * y + y);
     }

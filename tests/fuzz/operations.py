@@ -50,7 +50,7 @@ def float_arithmetic(b):
 
 
 def exact_product(b):
-    """An infix product may be fused with a sum, which changes nothing if it is exact."""
+    """A product and a sum of small values, whose result has a known bound."""
     first = tile(b, FLOATS)
     x, y, z = (b.small(value, first.element, 8) for value in _operands(b, first, "{}{}{}"))
     text = b.pick("{} * {} + {}", "{} * {} - {}", "{2} - {0} * {1}").format(x, y, z)

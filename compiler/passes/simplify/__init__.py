@@ -5,7 +5,6 @@ from tilery.compiler.pass_manager import Pass, kernel_pass
 from tilery.compiler.passes.simplify.checks import place_checks
 from tilery.compiler.passes.simplify.cse import merge_common_ops
 from tilery.compiler.passes.simplify.fold import fold_ops
-from tilery.compiler.passes.simplify.fuse import fuse_multiply_add
 from tilery.compiler.passes.simplify.hoist import hoist_invariants
 from tilery.dialect.kernel import Kernel
 
@@ -19,8 +18,6 @@ PASSES: list[Pass] = [
     # After `hoist`, so that a condition that does not vary is already outside its loop.
     kernel_pass("place-checks", "tile", place_checks),
     kernel_pass("dce", "tile", remove_dead_code),
-    # After `dce`, since it counts the uses of each product.
-    kernel_pass("fuse-multiply-add", "tile", fuse_multiply_add),
 ]
 
 
