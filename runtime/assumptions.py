@@ -1,11 +1,11 @@
-"""What code may assume of its arguments: found from examples, and checked at launch."""
+"""What code may assume of its arguments: found from examples, or by default."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 
+from tilery.dialect.contract.conditions import MAX_INDEX
 from tilery.dialect.contract.signature import Parameter, Signature
 from tilery.runtime.arguments import Strided
-from tilery.runtime.request import MAX_INDEX, Request
+from tilery.runtime.request import Request
 
 MAX_DIVISOR = 16
 
@@ -83,24 +83,3 @@ def _facts(parameter: Parameter, request: Request) -> Parameter:
 def _is_regular(array: Strided, strides: tuple[int, ...]) -> bool:
     # Strides fit in 32 bits, so none reaches 2^40 bytes.
     return all(size > 0 for size in (*array.shape, *strides))
-
-
-def broken_assumptions(parameter: Parameter, array: Strided) -> Iterator[str]:
-    """Each is the end of a sentence that starts "the code assumes that"."""
-    name, strides = f"`{parameter.name}`", strides_seen(array, parameter.unit_axes)
-    if array.address % parameter.divisor:
-        yield f"{name} is aligned to {parameter.divisor} bytes, not {divisor_of(array.address)}"
-    if parameter.kind == "pointer":
-        return
-    for axis in parameter.unit_axes:
-        if strides[axis] != 1:
-            yield f"{name} has stride 1 on axis {axis}, not {strides[axis]}"
-    for what, sizes, divisors in (
-        ("extent", array.shape, parameter.extent_divisors),
-        ("stride", strides, parameter.stride_divisors),
-    ):
-        for axis, (size, divisor) in enumerate(zip(sizes, divisors)):
-            if size % divisor:
-                yield f"the {what} of {name} on axis {axis} is a multiple of {divisor}, not {size}"
-    if parameter.regular and not _is_regular(array, strides):
-        yield f"{name} has positive extents and strides, not {array.shape} and {strides}"

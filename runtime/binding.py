@@ -1,17 +1,16 @@
 """Checks a request against a signature, and finds the grid. Every way to run goes through here."""
 
-import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from tilery.dialect.contract.errors import LaunchError
-from tilery.dialect.contract.expressions import Input, evaluate, inputs
+from tilery.dialect.contract import conditions
+from tilery.dialect.contract.expressions import Input, evaluate
 from tilery.dialect.contract.signature import LaunchCheck, Parameter, Signature
 from tilery.runtime.arguments import Spec, Strided, exposed_regions
-from tilery.runtime.assumptions import broken_assumptions, strides_seen
+from tilery.runtime.assumptions import strides_seen
 from tilery.runtime.dtypes import fit_number, stored_alike
 from tilery.runtime.overlap import TooIntricate, overlaps_itself, share_memory
-from tilery.runtime.request import MAX_INDEX, ArrayArgument, Request, launch_error
+from tilery.runtime.request import ArrayArgument, Request, launch_error
 
 Reader = Callable[[Input], Any]
 
@@ -21,8 +20,29 @@ def check_types(signature: Signature, request: Request) -> None:
     for parameter in signature.parameters:
         if parameter.kind == "scalar":
             scalar_value(signature.name, parameter, request.scalars[parameter.name].number)
-        elif problem := _array_problem(parameter, request.arrays[parameter.name]):
+            continue
+        argument = request.arrays[parameter.name]
+        if problem := _type_problem(parameter, argument):
             raise request.error(f"`{parameter.name}` {problem}")
+        read = _array_inputs(parameter, argument).__getitem__
+        require(request.kernel, conditions.requirements(parameter), read)
+        if problem := _output_problem(parameter, argument.array):
+            raise request.error(f"`{parameter.name}` {problem}")
+
+
+def require(kernel: str, wanted: Iterable[conditions.Condition], read: Reader) -> None:
+    """Refuses the launch at the first condition that does not hold."""
+    if message := conditions.first_failure(wanted, read):
+        raise launch_error(kernel, message)
+
+
+def _array_inputs(parameter: Parameter, argument: ArrayArgument) -> dict[Input, int]:
+    name, array = parameter.name, argument.array
+    found: dict[Input, int] = {("address", name): array.address, ("blocks", name): argument.blocks}
+    for axis, stride in enumerate(strides_seen(array, parameter.unit_axes)):
+        found["extent", name, axis] = array.shape[axis]
+        found["stride", name, axis] = stride
+    return found
 
 
 def scalar_value(kernel: str, parameter: Parameter, number: float) -> float:
@@ -32,13 +52,11 @@ def scalar_value(kernel: str, parameter: Parameter, number: float) -> float:
         raise launch_error(kernel, f"`{parameter.name}`: {error}") from None
 
 
-def _array_problem(parameter: Parameter, argument: ArrayArgument) -> str | None:
+def _type_problem(parameter: Parameter, argument: ArrayArgument) -> str | None:
     array, element = argument.array, parameter.element_type
     points_to_bytes = parameter.kind == "pointer" and element.name == "u8"
     if not (stored_alike(array.element, element) or points_to_bytes):
         return f"must have elements of {element.name}, but has {array.dtype}"
-    if array.address % element.bytes and array.size:
-        return f"is not aligned to its {element.bytes}-byte elements"
     if parameter.kind == "pointer":
         return None
     for what, wanted, found in (
@@ -49,11 +67,11 @@ def _array_problem(parameter: Parameter, argument: ArrayArgument) -> str | None:
         if wanted is None or found is None:
             continue
         if len(wanted) != len(found) or any(w not in (-1, f) for w, f in zip(wanted, found)):
-            shown = ", ".join("any" if size == -1 else str(size) for size in wanted)
-            return f"must have {what} [{shown}], but has {list(found)}"
-    for what, sizes in (("extents", array.shape), ("strides", strides_seen(array, ()))):
-        if any(abs(size) > MAX_INDEX for size in sizes):
-            return f"has {what} {list(sizes)}, but the limit for each is {MAX_INDEX}"
+            return f"must have {what} {conditions.pattern_text(wanted)}, but has {list(found)}"
+    return None
+
+
+def _output_problem(parameter: Parameter, array: Strided) -> str | None:
     if parameter.is_output and array.readonly:
         return "is an output, but is read-only"
     try:
@@ -87,8 +105,7 @@ def find_grid(signature: Signature, request: Request) -> tuple[int, int, int]:
                 raise request.error(f"{problem}`{other}` needs {outputs[other]}")
             hint = "; `.prefix()` on its partition allows a smaller one" if size > chosen else ""
             raise request.error(f"{problem}`grid` is {grid}{hint}")
-    if math.prod(grid) > MAX_INDEX:
-        raise request.error(f"grid {grid} has more than the limit of {MAX_INDEX} blocks")
+    require(request.kernel, [conditions.GRID_LIMIT], lambda name: grid[name[1]])
     return grid
 
 
@@ -103,13 +120,8 @@ def _output_grid(parameter: Parameter, request: Request) -> tuple[int, ...]:
         return (*counts, 1, 1, 1)[:3]
     if 0 in counts:
         return 0, 1, 1
-    streamed = math.prod(count for count, entry in zip(counts, argument.map) if entry)
-    if streamed > MAX_INDEX:
-        raise request.error(f"`{name}` has more than the limit of {MAX_INDEX} tiles")
-    if not 1 <= argument.blocks <= streamed:
-        raise request.error(
-            f"`{name}` is mapped to {argument.blocks} blocks, but must have 1 to {streamed}"
-        )
+    limits = conditions.mapping_limits(name, tile, argument.map)
+    require(request.kernel, limits, _array_inputs(parameter, argument).__getitem__)
     return argument.blocks, 1, 1
 
 
@@ -138,24 +150,7 @@ def exclusive_pairs(signature: Signature) -> list[tuple[int, int]]:
 def run_checks(kernel: str, checks: Iterable[LaunchCheck], read: Reader) -> None:
     for check in checks:
         if not evaluate(check.condition, read):
-            raise _failed_check(kernel, check, read)
-
-
-def _failed_check(kernel: str, check: LaunchCheck, read: Reader) -> LaunchError:
-    spellings = {
-        "extent": "`{}` has extent {value} on axis {}",
-        "stride": "`{}` has stride {value} on axis {}",
-        "value": "`{}` is {value}",
-        "blocks": "`{}` has {value} blocks",
-        "grid": "the grid has {value} blocks on axis {}",
-    }
-    facts = [
-        spellings[name[0]].format(*name[1:], value=read(name))
-        for name in dict.fromkeys(inputs(check.condition))
-        if name[0] in spellings
-    ]
-    detail = f" ({', '.join(facts)})" if facts else ""
-    return launch_error(kernel, f"check failed at {check.location}: {check.message}{detail}")
+            require(kernel, [conditions.from_check(check)], read)
 
 
 def passed_values(parameters: Sequence[Any], request: Request) -> list[Any]:
@@ -188,24 +183,14 @@ class Bound:
             run_checks(signature.name, signature.checks, self.inputs.__getitem__)
 
     def _add_inputs(self, parameter: Parameter) -> None:
-        name, request, broken = parameter.name, self.request, None
+        name, request = parameter.name, self.request
         if parameter.kind == "scalar":
-            value = scalar_value(request.kernel, parameter, request.scalars[name].number)
-            self.inputs["value", name] = value
-            if parameter.divisor > 1 and value % parameter.divisor:
-                broken = f"`{name}` is a multiple of {parameter.divisor}, not {value}"
+            number = request.scalars[name].number
+            self.inputs["value", name] = scalar_value(request.kernel, parameter, number)
         else:
-            array = request.arrays[name].array
-            self.inputs["address", name] = array.address
-            self.inputs["blocks", name] = request.arrays[name].blocks
-            for axis, stride in enumerate(strides_seen(array, parameter.unit_axes)):
-                self.inputs["extent", name, axis] = array.shape[axis]
-                self.inputs["stride", name, axis] = stride
-            broken = next(broken_assumptions(parameter, array), None)
-        if broken and not self.is_empty:
-            raise request.error(
-                f"the compiled code assumes that {broken}; compile it for arguments like these"
-            )
+            self.inputs |= _array_inputs(parameter, request.arrays[name])
+        if not self.is_empty:
+            require(request.kernel, conditions.assumptions(parameter), self.inputs.__getitem__)
 
     def reader(self, processors: int = 1, fault_record: int = 0, fault_tag: int = 0) -> Reader:
         """Gives `expressions.evaluate` its inputs."""

@@ -4,13 +4,13 @@ import ctypes
 import struct
 from typing import Any, NamedTuple
 
+from tilery.dialect.contract.conditions import cta_limit
 from tilery.dialect.contract.expressions import evaluate
 from tilery.dialect.contract.manifest import TENSOR_MAP_BYTES, Argument, Manifest, TensorMap
 from tilery.dialect.elements import by_name
-from tilery.runtime.binding import Reader
+from tilery.runtime.binding import Reader, require
 from tilery.runtime.driver import Driver
 from tilery.runtime.dtypes import numpy_dtype
-from tilery.runtime.request import MAX_INDEX, launch_error
 
 _FLOAT_CODES = {"f16": "<e", "f32": "<f", "tf32": "<f", "f64": "<d"}
 
@@ -62,11 +62,8 @@ def encode_argument(argument: Argument, read: Reader, cuda: Driver | None) -> by
 
 
 def count_ctas(manifest: Manifest, read: Reader) -> int:
+    require(manifest.signature.name, [cta_limit(manifest)], read)
     ctas: int = evaluate(manifest.ctas, read)
-    if ctas > MAX_INDEX:
-        raise launch_error(
-            manifest.signature.name, f"needs {ctas} thread blocks, but the limit is {MAX_INDEX}"
-        )
     return ctas
 
 

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
+from tilery.dialect.contract.conditions import MAX_INDEX
 from tilery.dialect.contract.declaration import DeclaredParameter
 from tilery.dialect.contract.errors import LaunchError
 from tilery.dialect.contract.signature import Parameter
@@ -25,9 +26,6 @@ from tilery.runtime.streams import Stream
 from tilery.runtime.tensor import Tensor
 
 AnyParameter: TypeAlias = Parameter | DeclaredParameter
-
-MAX_INDEX = 2**31 - 1
-"""Extents, strides and block counts are `i32`."""
 
 
 class ArrayArgument(NamedTuple):
