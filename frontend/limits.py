@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from tilery.dialect.contract.errors import CompileError
-from tilery.frontend.source import Place
+from tilery.frontend.source import Located
 
 
 class LimitError(CompileError):
@@ -19,11 +19,11 @@ class Limit(NamedTuple):
     most: int
     what: str
 
-    def error(self, place: Place) -> LimitError:
+    def error(self, place: Located) -> LimitError:
         message = f"more than {self.most:,} {self.what}"
         return LimitError(place.error("E0005", message, "the limit is passed here").diagnostics)
 
-    def enforce(self, count: int, place: Place) -> None:
+    def enforce(self, count: int, place: Located) -> None:
         if count > self.most:
             raise self.error(place)
 

@@ -4,7 +4,7 @@ import re
 from bisect import bisect_right
 from collections.abc import Iterable
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from tilery.dialect.contract.errors import CompileError, Diagnostic, Label, Span
 
@@ -27,6 +27,14 @@ class Source:
         if not 0 < number <= len(starts):
             return None
         return self.text[starts[number - 1] : starts[number] - 1 if number < len(starts) else None]
+
+
+class Located(Protocol):
+    """A place in the input of either front end."""
+
+    def error(
+        self, code: str, message: str, label: str = "", *, help: str | None = None
+    ) -> CompileError: ...
 
 
 class Place(NamedTuple):

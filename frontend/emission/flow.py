@@ -23,7 +23,7 @@ from tilery.dialect.types import to_mlir, type_of
 from tilery.frontend import limits
 from tilery.frontend.emission import arithmetic
 from tilery.frontend.emission.values import FALSE, TRUE, Tile, Title, constant
-from tilery.frontend.source import Place
+from tilery.frontend.source import Located
 
 UNSET: Any = object()
 """The value of a cell on a path that leaves before anything reads it."""
@@ -48,7 +48,7 @@ Changes = dict[Cell, Any]
 class _Branch:
     op: ir.Operation
     condition: Tile
-    place: Place
+    place: Located
     arms: list[Changes] = field(default_factory=list)
 
 
@@ -82,7 +82,7 @@ class Flow:
             while len(self._regions) > regions:
                 self._leave(horizon)
 
-    def region(self, block: ir.Block, place: Place, body: Callable[[], None]) -> Changes:
+    def region(self, block: ir.Block, place: Located, body: Callable[[], None]) -> Changes:
         """Emits a scope into a block. Its assignments are returned, and undone."""
         horizon = self._clock
         self._enter(block, place)
@@ -92,13 +92,15 @@ class Flow:
             changes = self._leave(horizon)
         return changes
 
-    def branch(self, condition: Tile, place: Place, *arms: Callable[[], None]) -> None:
+    def branch(self, condition: Tile, place: Located, *arms: Callable[[], None]) -> None:
         branch = _Branch(_create_if(condition), condition, place)
         for number, arm in enumerate(arms):
             branch.arms.append(self.region(builder.body_of(branch.op, number), place, arm))
         self._join(branch, self._clock)
 
-    def guard(self, exited: Cell, others: Sequence[Cell], place: Place, where: ir.Location) -> None:
+    def guard(
+        self, exited: Cell, others: Sequence[Cell], place: Located, where: ir.Location
+    ) -> None:
         """Puts what follows under the condition that no exit was taken, which clears all flags."""
         condition = exited.value
         if condition.value is None:
@@ -112,7 +114,7 @@ class Flow:
         for flag in (exited, *others):
             self.assign(flag, FALSE)
 
-    def _enter(self, block: ir.Block, place: Place) -> None:
+    def _enter(self, block: ir.Block, place: Located) -> None:
         limits.BRANCHES.enforce(len(self._regions) + 1, place)
         self._regions.append((ir.InsertionPoint(block).__enter__(), {}))
 
@@ -144,7 +146,7 @@ class Flow:
             )
 
 
-def merge(a: Any, b: Any, choose: Callable[[Tile, Tile], Tile], place: Place) -> Any:
+def merge(a: Any, b: Any, choose: Callable[[Tile, Tile], Tile], place: Located) -> Any:
     """One value with the structure of both, with `choose` deciding where their tiles differ."""
     if a is b:
         return a
