@@ -1,9 +1,7 @@
 """Blocks, branches, loops and exits."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
-
-from mlir import ir
 
 from tilery.dialect import builder
 from tilery.dialect.elements import I32
@@ -11,7 +9,7 @@ from tilery.dialect.types import to_mlir
 from tilery.frontend import syntax as ast
 from tilery.frontend import terms
 from tilery.frontend.emission.arithmetic import binary, check, is_below, select
-from tilery.frontend.emission.flow import UNSET, Cell, map_tiles, merge, tiles_in
+from tilery.frontend.emission.flow import UNSET, Carried, Cell
 from tilery.frontend.emission.frames import Frame, blank, emitter
 from tilery.frontend.emission.values import FALSE, TRUE, Span, Tile, constant
 from tilery.frontend.inference.facts import Loop
@@ -68,40 +66,6 @@ def _jump(frame: Frame, node: ast.Jump) -> Any:
     raise frame.diverge()
 
 
-class _Carried:
-    """The cells that pass from one trip of a loop to the next, as a flat list of IR values."""
-
-    def __init__(self, frame: Frame, cells: Sequence[Cell], place: Place) -> None:
-        self._frame, self._cells, self._place = frame, cells, place
-        self._initial = tuple(cell.value for cell in cells)
-
-    def initial(self) -> list[ir.Value]:
-        return [part.ir for part in tiles_in(self._initial)]
-
-    def load(self, values: Sequence[ir.Value]) -> None:
-        remaining = iter(values)
-        loaded = map_tiles(self._initial, lambda part: part.like(next(remaining)))
-        for cell, value in zip(self._cells, loaded):
-            self._frame.flow.assign(cell, value)
-
-    def run(self, block: ir.Block, body: Callable[[], None], go_on: Cell | None = None) -> None:
-        """Fills a block whose last arguments are the carried values, and passes them on."""
-        flow, count = self._frame.flow, len(tiles_in(self._initial))
-
-        def trip() -> None:
-            self.load(list(block.arguments)[len(block.arguments) - count :])
-            flow.scope(body)
-            current = tuple(cell.value for cell in self._cells)
-            merge(self._initial, current, lambda a, _: a, self._place)
-            operands = [part.ir for part in tiles_in(current)]
-            if go_on is None:
-                builder.yield_(operands)
-            else:
-                ir.Operation.create("scf.condition", [], [go_on.value.ir, *operands])
-
-        flow.region(block, self._place, trip)
-
-
 def _trip(frame: Frame, body: Callable[[], object]) -> Callable[[], None]:
     """One trip of a loop. What an exit skips ends with the trip."""
 
@@ -144,7 +108,7 @@ def _for(frame: Frame, node: ast.For) -> Any:
     with frame.at(node.iterable.place):
         if may_overflow:
             check(binary("<", stop, I32.limits[1]), "this loop has more than 2^31 - 1 trips")
-        carried = _Carried(frame, _cells(frame, loop), node.iterable.place)
+        carried = Carried(frame.flow, _cells(frame, loop), node.iterable.place)
         initial = carried.initial()
         types = [value.type for value in initial]
         bounds = [span.start.ir, binary("+", stop, int(span.inclusive)).ir, span.step.ir]
@@ -222,7 +186,7 @@ def _open_loop(
 
     frame.loop_values.append(value)
     with frame.at(place):
-        carried = _Carried(frame, cells, place)
+        carried = Carried(frame.flow, cells, place)
         initial = carried.initial()
         types = [part.type for part in initial]
         op = builder.create_structured("scf.while", types, initial, [types, types])

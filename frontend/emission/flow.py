@@ -146,6 +146,40 @@ class Flow:
             )
 
 
+class Carried:
+    """The cells that pass from one trip of a loop to the next, as a flat list of IR values."""
+
+    def __init__(self, flow: Flow, cells: Sequence[Cell], place: Located) -> None:
+        self._flow, self._cells, self._place = flow, cells, place
+        self._initial = tuple(cell.value for cell in cells)
+
+    def initial(self) -> list[ir.Value]:
+        return [part.ir for part in tiles_in(self._initial)]
+
+    def load(self, values: Sequence[ir.Value]) -> None:
+        remaining = iter(values)
+        loaded = map_tiles(self._initial, lambda part: part.like(next(remaining)))
+        for cell, value in zip(self._cells, loaded):
+            self._flow.assign(cell, value)
+
+    def run(self, block: ir.Block, body: Callable[[], None], go_on: Cell | None = None) -> None:
+        """Fills a block whose last arguments are the carried values, and passes them on."""
+        flow, count = self._flow, len(tiles_in(self._initial))
+
+        def trip() -> None:
+            self.load(list(block.arguments)[len(block.arguments) - count :])
+            flow.scope(body)
+            current = tuple(cell.value for cell in self._cells)
+            merge(self._initial, current, lambda a, _: a, self._place)
+            operands = [part.ir for part in tiles_in(current)]
+            if go_on is None:
+                builder.yield_(operands)
+            else:
+                ir.Operation.create("scf.condition", [], [go_on.value.ir, *operands])
+
+        flow.region(block, self._place, trip)
+
+
 def merge(a: Any, b: Any, choose: Callable[[Tile, Tile], Tile], place: Located) -> Any:
     """One value with the structure of both, with `choose` deciding where their tiles differ."""
     if a is b:
