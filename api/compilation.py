@@ -22,10 +22,13 @@ if TYPE_CHECKING:
     from tilery.compiler.pass_manager import Observer
     from tilery.dialect import Kernel
     from tilery.frontend import Program
+    from tilery.frontend.tile_ir import BytecodeProgram
 
 IR_PATH = "<ir>"
 MAX_READ_BYTES = 1 << 26
 """Far more than the front end takes; it only stops an endless file."""
+
+_BYTECODE_START = "\x7fTileIR"
 
 _LARGEST_COUNTS = {"stages": 64, "resident_ctas": 32}
 """Options that several passes read, so that none of them checks the value."""
@@ -35,6 +38,16 @@ _LARGEST_COUNTS = {"stages": 64, "resident_ctas": 32}
 class Source:
     path: str
     text: str
+    """Rust; or NVIDIA's Tile IR, with a character for each byte."""
+
+    @classmethod
+    def from_bytes(cls, path: str, data: bytes) -> "Source":
+        is_bytecode = cls(path, data[: len(_BYTECODE_START)].decode("latin-1")).is_bytecode
+        return cls(path, data.decode("latin-1" if is_bytecode else "utf-8-sig", "replace"))
+
+    @property
+    def is_bytecode(self) -> bool:
+        return self.text.startswith(_BYTECODE_START) or self.path.endswith(".tileirbc")
 
 
 def read_source(path: FilePath) -> Source:
@@ -43,11 +56,15 @@ def read_source(path: FilePath) -> Source:
 
 
 def source_from(file: BinaryIO, path: str) -> Source:
-    return Source(path, file.read(MAX_READ_BYTES).decode("utf-8-sig", "replace"))
+    return Source.from_bytes(path, file.read(MAX_READ_BYTES))
 
 
 @lru_cache(maxsize=32)
-def program_of(sources: tuple[Source, ...]) -> "Program":
+def program_of(sources: tuple[Source, ...]) -> "Program | BytecodeProgram":
+    if sources[0].is_bytecode:
+        from tilery.frontend.tile_ir import BytecodeProgram
+
+        return BytecodeProgram(sources[0].text.encode("latin-1", "replace"), sources[0].path)
     from tilery.frontend import Program, parse
 
     return Program([parse(source.text, source.path) for source in sources])
@@ -114,6 +131,10 @@ class Job:
     def code(self) -> Code:
         """From the disk cache, if it is there."""
         return cache.cached_record(Code, ("code", self), self._compile)
+
+    def source_texts(self) -> dict[str, str]:
+        """What the locations in the job's IR refer to, by path."""
+        return program_of(self.sources).source_texts() if self.ir is None else {IR_PATH: self.ir}
 
     @contextmanager
     def locating_errors(self) -> Iterator[None]:

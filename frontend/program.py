@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from tilery.dialect.contract.declaration import Declaration
-from tilery.dialect.contract.errors import CompileError, Diagnostic, Label
+from tilery.dialect.contract.errors import CompileError, Diagnostic
 from tilery.dialect.contract.signature import Signature
 from tilery.frontend import limits
 from tilery.frontend import syntax as ast
 from tilery.frontend.declarations import Entry
 from tilery.frontend.names import Crate, defined_twice
+from tilery.frontend.source import with_source_lines
 
 if TYPE_CHECKING:
     from mlir import ir
@@ -52,18 +52,9 @@ class Program:
         with limits.deep_stack():
             return emit_kernel(module, self._entries[declaration.path], signature)
 
+    def source_texts(self) -> dict[str, str]:
+        return {path: source.text for path, source in reversed(self._sources.items())}
+
     def locate(self, error: CompileError) -> CompileError:
         """The error, with the source line of each label filled in."""
-
-        def quoted(label: Label) -> Label:
-            source = self._sources.get(label.span.file)
-            return replace(label, source_line=source.line(label.span.line)) if source else label
-
-        return CompileError(
-            replace(
-                diagnostic,
-                primary=diagnostic.primary and quoted(diagnostic.primary),
-                secondary=tuple(map(quoted, diagnostic.secondary)),
-            )
-            for diagnostic in error.diagnostics
-        )
+        return with_source_lines(error, self._sources)

@@ -2,7 +2,8 @@
 
 import re
 from bisect import bisect_right
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple, Protocol
 
@@ -72,6 +73,23 @@ class Place(NamedTuple):
 
     def unsupported(self, what: str, help: str | None = None) -> CompileError:
         return self.error("E0004", f"{what} is not supported in a kernel", help=help)
+
+
+def with_source_lines(error: CompileError, sources: Mapping[str, Source]) -> CompileError:
+    """The error, with the source line of each label filled in."""
+
+    def quoted(label: Label) -> Label:
+        source = sources.get(label.span.file)
+        return replace(label, source_line=source.line(label.span.line)) if source else label
+
+    return CompileError(
+        replace(
+            diagnostic,
+            primary=diagnostic.primary and quoted(diagnostic.primary),
+            secondary=tuple(map(quoted, diagnostic.secondary)),
+        )
+        for diagnostic in error.diagnostics
+    )
 
 
 def suggestion(name: str, known: Iterable[str]) -> str | None:

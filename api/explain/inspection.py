@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from tilery import compiler
-from tilery.compilation import IR_PATH, Job, Source
+from tilery.compilation import Job
 from tilery.compiler.notes import Note, collecting
 from tilery.compiler.target import target
 from tilery.dialect import session
@@ -81,9 +81,8 @@ def inspect(job: Job) -> Inspection:
                 listings.append(listing_of(module))
             compiler.lower(module, job.arch, "ptx")
         ptx, manifest = compiler.ptx_of(module), compiler.manifests_of(module)[0]
-    sources = job.sources if job.ir is None else (Source(IR_PATH, job.ir),)
     return Inspection(
-        sources={source.path: re.split(r"\r?\n", source.text) for source in sources},
+        sources={path: re.split(r"\r?\n", text) for path, text in job.source_texts().items()},
         tile=listings[0],
         block=listings[1],
         ptx=ptx,

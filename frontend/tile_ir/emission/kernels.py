@@ -1,0 +1,62 @@
+"""An entry's parameters and hints."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from mlir import ir
+
+from tilery.dialect.contract.errors import CompileError
+from tilery.dialect.contract.signature import Signature
+from tilery.dialect.elements import I32, I64
+from tilery.dialect.kernel import Kernel, TensorValue, build_kernel
+from tilery.dialect.traversal import constant_value, ops_in
+from tilery.dialect.types import RuleError, type_of
+from tilery.frontend.emission.arithmetic import convert
+from tilery.frontend.emission.values import Tile, constant
+from tilery.frontend.tile_ir.bytecode.model import Entry, Global, TileOf
+from tilery.frontend.tile_ir.emission.control import run_entry
+from tilery.frontend.tile_ir.emission.translator import Translator
+
+
+def emit_kernel(
+    module: ir.Module, entry: Entry, variables: dict[str, Global], signature: Signature
+) -> Kernel:
+    """Adds the kernel to the module. After an error, the module is as it was.
+
+    A tensor of the signature stands for a run of the entry's parameters: its address, then its
+    extents, then its strides.
+    """
+    translator, existing = Translator(module, variables), len(module.body.operations)
+    try:
+        with translator.at(entry.place), build_kernel(module, signature) as (kernel, bound):
+            _bind_parameters(translator, entry, [part for p in bound.values() for part in _flat(p)])
+            run_entry(translator, entry.body.ops)
+    except CompileError:
+        for op in reversed(ops_in(module.body)[existing:]):
+            op.erase()
+        raise
+    for target, hints in entry.hints.items():
+        for name, value in hints.items():
+            if 0 < value <= I32.limits[1]:
+                kernel.set(f"hint.{target}.{name}", value)
+    return kernel
+
+
+def _flat(parameter: Any) -> Iterator[Tile]:
+    is_tensor = isinstance(parameter, TensorValue)
+    parts = (parameter.base, *parameter.extents, *parameter.strides) if is_tensor else (parameter,)
+    for value in parts:
+        element, number = type_of(value).element, constant_value(value)
+        yield Tile(element, (), value) if number is None else constant(number, element)
+
+
+def _bind_parameters(translator: Translator, entry: Entry, given: list[Tile]) -> None:
+    """A tensor's extents and strides come in 32 bits, even if the entry takes them in 64."""
+    for position, wanted in enumerate(entry.body.arguments[: len(given)]):
+        if wanted.type == TileOf(I64, ()) and given[position].element is I32:
+            given[position] = convert(given[position], I64)
+    try:
+        translator.bind(entry.body.arguments, given)
+    except RuleError as error:
+        message = f"the signature does not fit the parameters of `{entry.name}`: {error}"
+        raise entry.place.error("E0912", message) from None

@@ -1,0 +1,86 @@
+"""Accesses through tiles of pointers, and the memory that a kernel has of its own."""
+
+from typing import Any
+
+from tilery.dialect import rules, tile
+from tilery.dialect.elements import BOOL, POINTER
+from tilery.frontend.emission.values import Tile, apply, constant
+from tilery.frontend.tile_ir.bytecode.model import Op, PointerType, TileOf
+from tilery.frontend.tile_ir.emission.constants import words_of
+from tilery.frontend.tile_ir.emission.translator import (
+    Translator,
+    number_type,
+    of_kind,
+    present,
+    result_type,
+    tile_type,
+    translates,
+)
+
+
+def order_of(op: Op) -> dict[str, Any]:
+    """The attributes of an access."""
+    return {} if op["ordering"] == "weak" else present(op, "ordering", "scope")
+
+
+def _target(translator: Translator, op: Op) -> tuple[Tile, Tile]:
+    """The pointers and the mask."""
+    pointers = translator.tile(op["pointers"])
+    mask = constant(1, BOOL, pointers.shape) if op["mask"] is None else translator.tile(op["mask"])
+    return pointers, mask
+
+
+@translates("make_token", "join_tokens")
+def _token(_: Translator, __: Op) -> list[Tile]:
+    return []
+
+
+@translates("ptr_to_ptr")
+def _same_address(translator: Translator, op: Op) -> list[Tile]:
+    return [translator.tile(op["source"])]
+
+
+@translates("offset")
+def _offset(translator: Translator, op: Op) -> list[Tile]:
+    declared = of_kind(op["pointers"].type, TileOf, "a tile").element
+    pointee = number_type(of_kind(declared, PointerType, "pointers").pointee)
+    rules.require(pointee.bits != 4, f"`{pointee}` has no address of its own")
+    operands = translator.tile(op["pointers"]), translator.tile(op["distance"])
+    return [apply(tile.OFFSET, *operands, element=POINTER, scale=pointee.bytes)]
+
+
+@translates("load_ptr")
+def _load(translator: Translator, op: Op) -> list[Tile]:
+    result = result_type(op)
+    fill = translator.tile(op["fill"]) if op["fill"] else constant(0, result.element, result.shape)
+    return [apply(tile.LOAD_PTR, *_target(translator, op), fill, **order_of(op))]
+
+
+@translates("store_ptr")
+def _store(translator: Translator, op: Op) -> list[Tile]:
+    operands = *_target(translator, op), translator.tile(op["value"])
+    tile.STORE_PTR(*(operand.ir for operand in operands), **order_of(op))
+    return []
+
+
+@translates("atomic_rmw")
+def _update(translator: Translator, op: Op) -> list[Tile]:
+    operands = *_target(translator, op), translator.tile(op["value"])
+    return [apply(tile.ATOMIC_RMW, *operands, mode=op["mode"], **order_of(op))]
+
+
+@translates("atomic_cas")
+def _swap(translator: Translator, op: Op) -> list[Tile]:
+    values = translator.tile(op["expected"]), translator.tile(op["value"])
+    return [apply(tile.ATOMIC_CAS, *_target(translator, op), *values, **order_of(op))]
+
+
+@translates("get_global")
+def _global(translator: Translator, op: Op) -> list[Tile]:
+    name = op["text"]
+    rules.require(name in translator.variables, f"there is no global `{name}`")
+    variable = translator.variables[name]
+    held = tile_type(variable.type)
+    rules.require(held.size == 1, "a global holds one element")
+    (bits,) = words_of(variable.data, held)
+    return [Tile(POINTER, (), tile.GET_GLOBAL(symbol=name, bits=bits - (bits >> 63 << 64)))]

@@ -1,0 +1,144 @@
+"""Ops that compute on tiles. Most are their namesakes in the `tile` dialect."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from tilery.dialect import rules, tile
+from tilery.dialect.definition import OPS, OpDef
+from tilery.dialect.elements import BOOL, F32, I8, I32, POINTER
+from tilery.dialect.types import TileType, type_of
+from tilery.frontend.emission.arithmetic import binary, convert
+from tilery.frontend.emission.values import Tensor, Tile, apply, constant
+from tilery.frontend.tile_ir.bytecode.model import Op, Promise, Value
+from tilery.frontend.tile_ir.emission.translator import (
+    Emitted,
+    Translator,
+    of_kind,
+    present,
+    result_type,
+    translates,
+)
+
+_FLOAT_OPS = (
+    *("addf", "subf", "mulf", "divf", "remf", "fma", "negf", "absf", "maxf", "minf", "cmpf"),
+    *("ceil", "floor", "sqrt", "rsqrt", "pow", "exp2", "log", "log2", "erf", "erfc"),
+    *("sin", "cos", "tan", "atan2", "sinh", "cosh"),
+)
+_INTEGER_OPS = (
+    *("addi", "subi", "muli", "mulhii", "divi", "remi", "negi", "absi", "maxi", "mini", "cmpi"),
+    *("shli", "shri"),
+)
+_OTHER_OPS = (
+    *("andi", "ori", "xori", "select", "ftoi", "trunci", "int_to_ptr", "ptr_to_int"),
+    *("iota", "cat", "permute", "pack", "unpack", "mmaf", "mmai"),
+)
+
+PURE_OPS = frozenset(
+    (*_FLOAT_OPS, *_INTEGER_OPS, "andi", "ori", "xori", "select", "constant", "exti", "trunci")
+)
+"""Some of the ops that cost little and may run at any time."""
+
+
+def build(row: OpDef, operands: Sequence[Tile], result: TileType, **attributes: Any) -> Tile:
+    value = row(*(operand.ir for operand in operands), result=result, **attributes)
+    built = type_of(value)
+    return Tile(built.element, built.shape, value)
+
+
+def _operands(translator: Translator, op: Op) -> list[Tile]:
+    return [translator.tile(field) for field in op.fields.values() if isinstance(field, Value)]
+
+
+def _namesake(op: Op, operands: Sequence[Tile], result: TileType | None = None) -> Tile:
+    row = OPS.get(f"tile.{op.name}")
+    if row is None:
+        raise op.place.unsupported(f"`{op.name}`")
+    return build(row, operands, result or result_type(op), **present(op, *row.attributes))
+
+
+@translates(*_FLOAT_OPS, *_OTHER_OPS)
+def _as_it_is(translator: Translator, op: Op) -> list[Tile]:
+    return [_namesake(op, _operands(translator, op))]
+
+
+def _as_byte(op: Op, mask: Tile) -> Tile:
+    """Tile IR may read an `i1` as signed, where true is -1. The dialect never does."""
+    byte = apply(tile.EXTI, mask, element=I8, unsigned=True)
+    return byte if op.fields.get("unsigned", True) else apply(tile.NEGI, byte)
+
+
+@translates(*_INTEGER_OPS)
+def _on_integers(translator: Translator, op: Op) -> list[Tile]:
+    operands = _operands(translator, op)
+    if operands[0].element is not BOOL or (op.name in ("cmpi", "maxi", "mini") and op["unsigned"]):
+        return [_namesake(op, operands)]
+    found = _namesake(op, [_as_byte(op, operand) for operand in operands])
+    return [found if op.name == "cmpi" else apply(tile.TRUNCI, found, element=BOOL)]
+
+
+@translates("exti", "itof")
+def _from_integer(translator: Translator, op: Op) -> list[Tile]:
+    source = translator.tile(op["source"])
+    if source.element is BOOL and not op["unsigned"]:
+        source = _as_byte(op, source)
+    is_done = op.name == "exti" and source.element is result_type(op).element
+    return [source if is_done else _namesake(op, [source])]
+
+
+@translates("reshape", "broadcast", "bitcast")
+def _unless_unchanged(translator: Translator, op: Op) -> list[Tile]:
+    source = translator.tile(op["source"])
+    return [source if source.type == result_type(op) else _namesake(op, [source])]
+
+
+@translates("exp")
+def _exp(translator: Translator, op: Op) -> list[Tile]:
+    source = translator.tile(op["source"])
+    if op["rounding"] == "approx" and source.element is F32:
+        return [apply(tile.EXP2, binary("*", source, constant(math.log2(math.e), F32)))]
+    return [apply(tile.EXP, source)]
+
+
+@translates("tanh")
+def _tanh(translator: Translator, op: Op) -> list[Tile]:
+    return [apply(tile.TANH, translator.tile(op["source"]))]
+
+
+@translates("ftof")
+def _ftof(translator: Translator, op: Op) -> list[Tile]:
+    return [_namesake(op, [translator.tile(op["source"])])]
+
+
+def as_index(index: Tile) -> Tile:
+    """A slice's number, which Tile IR may give in any width."""
+    rules.require(index.element.is_integer and not index.shape, "an index is one integer")
+    return convert(index, I32)
+
+
+@translates("extract")
+def _extract(translator: Translator, op: Op) -> list[Tile]:
+    operands = translator.tiles(op["operands"])
+    return [_namesake(op, [*operands[:1], *map(as_index, operands[1:])])]
+
+
+@translates("get_tile_block_id", "get_num_tile_blocks")
+def _grid_query(_: Translator, op: Op) -> list[Tile]:
+    row = OPS[f"tile.{op.name}"]
+    return [Tile(I32, (), row(axis=axis)) for axis in range(3)]
+
+
+@translates("assume")
+def _assume(translator: Translator, op: Op) -> list[Emitted]:
+    source, promise = translator[op["source"]], of_kind(op["promise"], Promise, "a promise")
+    if isinstance(source, Tensor):
+        return [source._replace(base=_assumed(source.base, Promise(promise.divisor)))]
+    return [_assumed(of_kind(source, Tile, "a tile or a tensor"), promise)]
+
+
+def _assumed(source: Tile, promise: Promise) -> Tile:
+    says_nothing = promise == Promise() or source.value is None
+    if says_nothing or not (source.element is POINTER or rules.is_integer(source.element)):
+        return source
+    divisor, lower, upper = promise
+    return apply(tile.ASSUME, source, divisible_by=divisor & -divisor, lower=lower, upper=upper)
