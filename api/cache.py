@@ -24,7 +24,8 @@ MAX_BYTES = 512 << 20
 _SHARDS = 256
 """Each holds its share of `MAX_BYTES`, so that a write looks at few files."""
 
-_ENTRY_NAME = re.compile(r"\.?[0-9a-f]{64}[.0-9]*")
+_ENTRY_NAME = re.compile(r"[0-9a-f]{64}|\.[0-9a-f]{48,64}[.0-9]+")
+"""An entry, or the draft of one that a process died writing."""
 _TOOLCHAIN = ("xtc_", "nvidia_cuda_nvcc", "nvidia_nvvm", "lark-")
 
 

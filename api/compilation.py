@@ -14,7 +14,7 @@ from tilery.dialect.contract.declaration import Declaration
 from tilery.dialect.contract.errors import ArgumentError, CompileError, Diagnostic
 from tilery.dialect.contract.manifest import Manifest
 from tilery.dialect.contract.signature import Signature
-from tilery.files import FilePath, opened
+from tilery.files import FilePath, opened, write_file
 
 if TYPE_CHECKING:
     from mlir.ir import Module
@@ -231,7 +231,7 @@ def show_requested_ir(declaration: Declaration, job: Job, stages: tuple[str, ...
         name = f"{declaration.module}.{declaration.name}.{stage}.mlir".replace("::", ".")
         try:
             os.makedirs(declaration.dump_mlir_dir, exist_ok=True)
-            Path(declaration.dump_mlir_dir, name).write_text(text, encoding="utf-8")
+            write_file(Path(declaration.dump_mlir_dir, name), text.encode())
         except (OSError, ValueError) as error:
             print(f"warning: `dump_mlir_dir` of `{declaration.name}`: {error}", file=sys.stderr)
             return

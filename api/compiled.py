@@ -10,7 +10,7 @@ from tilery.dialect.contract import records
 from tilery.dialect.contract.errors import ArgumentError, CompileError, Diagnostic
 from tilery.dialect.contract.manifest import Manifest, TensorMap
 from tilery.dialect.contract.signature import Signature
-from tilery.files import FilePath, opened
+from tilery.files import FilePath, opened, write_file
 from tilery.launcher import Launcher
 from tilery.runtime import driver
 from tilery.runtime.arguments import CPU
@@ -93,9 +93,7 @@ class CompiledKernel(Launcher):
 
     def save(self, path: FilePath) -> None:
         """Writes a bundle, for `load_compiled`."""
-        contents = self.to_bundle()
-        with opened(path, "wb") as file:
-            file.write(contents)
+        write_file(path, self.to_bundle())
 
     def check(self, /, *args: Any, **keywords: Any) -> Bound:
         """Runs every check that precedes a launch, and launches nothing."""

@@ -2,12 +2,12 @@
 
 import os
 import sys
-from pathlib import Path
 from typing import TextIO
 
 from tilery.cli.arguments import UsageError
 from tilery.dialect.contract.errors import CompileError
 from tilery.explain.highlighting import for_terminal
+from tilery.files import write_file
 
 
 def show(text: str, stage: str | None = None, stream: TextIO | None = None) -> None:
@@ -22,7 +22,7 @@ def show(text: str, stage: str | None = None, stream: TextIO | None = None) -> N
 
 def write_output(path: str, content: str | bytes, stage: str | None = None) -> None:
     if path != "-":
-        Path(path).write_bytes(_encoded(content) if isinstance(content, str) else content)
+        write_file(path, _encoded(content) if isinstance(content, str) else content)
     elif isinstance(content, str):
         show(content, stage)
     elif sys.stdout.isatty():

@@ -1,5 +1,6 @@
 """The values that `tilery run` takes: numbers, `.npy` files, lists and patterns like `ones:4x4`."""
 
+import io
 import json
 import math
 import re
@@ -12,6 +13,7 @@ from numpy.typing import NDArray
 from tilery.cli.arguments import UsageError
 from tilery.dialect.contract.errors import TileryError
 from tilery.dialect.elements import BOOL, Element
+from tilery.files import write_file
 from tilery.runtime.dtypes import fit_number, numpy_dtype
 
 _PATTERN = re.compile(r"(zeros|ones|arange|random):(\d+(?:x\d+)*|)")
@@ -50,8 +52,9 @@ def as_element(array: NDArray[Any], element: Element) -> NDArray[Any]:
 
 def save(path: str, array: NDArray[Any]) -> None:
     is_native = array.dtype.isbuiltin == 1
-    with open(path, "wb") as file:
-        np.save(file, array if is_native else array.view(f"V{array.itemsize}"))
+    contents = io.BytesIO()
+    np.save(contents, array if is_native else array.view(f"V{array.itemsize}"))
+    write_file(path, contents.getvalue())
 
 
 def make(name: str, text: str, element: Element, random: np.random.Generator) -> NDArray[Any]:
