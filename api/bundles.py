@@ -27,7 +27,7 @@ def pack(manifest: Manifest, ptx: str, cubin: bytes, job: Job) -> bytes:
     bundle = Bundle(manifest, ptx, binascii.b2a_base64(cubin, newline=False).decode(), job)
     body = json.dumps(records.to_data(bundle)).encode()
     checksum = hashlib.sha256(body).hexdigest().encode()
-    return b"%s %d %s\n%s" % (MAGIC, FORMAT_VERSION, checksum, body)
+    return b"%s %d %s\n%s" % (MAGIC, manifest.version, checksum, body)
 
 
 def unpack(contents: bytes, name: str) -> tuple[Manifest, str, bytes, Job]:
@@ -35,10 +35,10 @@ def unpack(contents: bytes, name: str) -> tuple[Manifest, str, bytes, Job]:
     words = header[:200].split()
     if len(words) != 3 or words[0] != MAGIC:
         raise TileryError(f"`{name}` is not a Tilery bundle; make one with `--emit bundle`")
-    if words[1] != b"%d" % FORMAT_VERSION:
+    if words[1] not in (b"%d" % (version + 1) for version in range(FORMAT_VERSION)):
         raise TileryError(
             f"`{name}` is a bundle of version {words[1].decode(errors='replace')}, but this"
-            f" Tilery reads version {FORMAT_VERSION}; compile it again"
+            f" Tilery reads versions up to {FORMAT_VERSION}; compile it again"
         )
     try:
         if hashlib.sha256(body).hexdigest().encode() != words[2]:

@@ -154,6 +154,8 @@ def _bind(parameter: Parameter, arguments: dict[Input, ir.Value]) -> Any:
         return tile.ASSUME(arguments[name], divisible_by=divisor, lower=lower)
 
     name, ones = parameter.name, (1,) * len(parameter.shape)
+    if parameter.is_one:
+        return builder.constant(1, scalar(parameter.element_type))
     if parameter.kind == "scalar":
         return assumed(("value", name), parameter.divisor)
     base = assumed(("address", name), parameter.divisor)

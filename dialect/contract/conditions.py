@@ -118,10 +118,31 @@ def pattern_text(shape: Sequence[int]) -> str:
 @lru_cache(_REMEMBERED)
 def assumptions(parameter: Parameter) -> tuple[Condition, ...]:
     """What this code takes for granted of the argument. Other code may serve where they fail."""
-    opening, advice = "the compiled code assumes that ", "; compile it for arguments like these"
-    return tuple(
-        Condition(holds, (opening, *claim, advice)) for holds, claim in _assumed(parameter)
-    )
+    return tuple(_assumption(holds, claim) for holds, claim in _assumed(parameter))
+
+
+def _assumption(holds: Expr, claim: Message) -> Condition:
+    advice = "; compile it for arguments like these"
+    return Condition(holds, ("the compiled code assumes that ", *claim, advice))
+
+
+def disjointness(a: Parameter, b: Parameter, holds: Expr | None = None) -> Condition:
+    """That two tensors lie apart. For a pointer, only a host can tell whether it `holds`."""
+    if holds is None:
+        (a_start, a_end), (b_start, b_end) = _span(a), _span(b)
+        holds = any_of([("le", a_end, b_start), ("le", b_end, a_start), is_empty(a), is_empty(b)])
+    return _assumption(holds, (f"`{a.name}` and `{b.name}` lie apart in memory",))
+
+
+def _span(tensor: Parameter) -> tuple[Expr, Expr]:
+    """The address of its lowest byte, and the one past its highest."""
+    size, address = tensor.element_type.bytes, ("address", tensor.name)
+    reaches = [
+        product([("sub", extent, 1), stride, size])
+        for extent, stride in zip(axes_of(tensor, "extent"), axes_of(tensor, "stride"))
+    ]
+    start = total([address, *(("min", reach, 0) for reach in reaches)])
+    return start, total([address, size, *(("max", reach, 0) for reach in reaches)])
 
 
 def _assumed(parameter: Parameter) -> Iterator[tuple[Expr, Message]]:
@@ -130,6 +151,8 @@ def _assumed(parameter: Parameter) -> Iterator[tuple[Expr, Message]]:
         value = ("value", parameter.name)
         if divisor > 1:
             yield multiple(value, divisor), (f"{name} is a multiple of {divisor}, not ", value)
+        if parameter.is_one:
+            yield ("eq", value, 1), (f"{name} is 1, not ", value)
         return
     if divisor > 1:
         address = ("address", parameter.name)
@@ -206,6 +229,9 @@ def conditions_of(manifest: Manifest) -> list[Condition]:
             found += mapping_limits(parameter.name, parameter.tile, parameter.map)
     found.append(GRID_LIMIT)
     found += [condition for parameter in parameters for condition in assumptions(parameter)]
+    for a, b in manifest.signature.disjoint_pairs():
+        # An address alone says nothing of its allocation, so such a host has to refuse.
+        found.append(disjointness(a, b, 0 if "pointer" in (a.kind, b.kind) else None))
     return [*found, *map(from_check, manifest.signature.checks), cta_limit(manifest)]
 
 

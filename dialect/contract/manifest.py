@@ -1,11 +1,15 @@
 """Plain data that tells any host how to launch a compiled kernel."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from tilery.dialect.contract.expressions import Expr
+from tilery.dialect.contract.records import OMITTED_IF_DEFAULT
 from tilery.dialect.contract.signature import Signature
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""The newest. A manifest gives the oldest version whose hosts would launch it rightly."""
+
+STATIC_OFFSET_SUFFIX = "$offset"
 
 TENSOR_MAP_BYTES = 128
 TENSOR_MAP_ALIGNMENT = 64
@@ -67,4 +71,13 @@ class Manifest:
     dependent_launch: bool = False
     """The kernel waits for the one before it in the stream before it touches memory, so it may be
     launched with programmatic stream serialization. That is optional, and saves time."""
-    version: int = FORMAT_VERSION
+    version: int = 1
+    writes: tuple[str, ...] | None = None
+    """The parameters through which the kernel may write; None if it may write anywhere."""
+    statics: tuple[str, ...] = field(default=(), metadata=OMITTED_IF_DEFAULT)
+    """The module's variables that outlive a launch. The code finds each at its own address plus
+    the 64 bits of the variable `<name>$offset`, so a host can have modules share one copy."""
+
+    def __post_init__(self) -> None:
+        if self.version == 1 and any(p.is_one or p.disjoint for p in self.signature.parameters):
+            object.__setattr__(self, "version", 2)

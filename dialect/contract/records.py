@@ -7,6 +7,9 @@ from typing import Any, TypeVar, get_args, get_origin, get_type_hints
 
 T = TypeVar("T")
 
+OMITTED_IF_DEFAULT = {"omitted_if_default": True}
+"""A field's metadata. Data that makes no use of the field then reads as it did without it."""
+
 _PLAIN = frozenset({bool, int, float, str, NoneType})
 
 
@@ -14,7 +17,11 @@ def to_data(value: Any) -> Any:
     if type(value) in _PLAIN:
         return value
     if dataclasses.is_dataclass(value):
-        return {f.name: to_data(getattr(value, f.name)) for f in dataclasses.fields(value)}
+        return {
+            field.name: to_data(getattr(value, field.name))
+            for field in dataclasses.fields(value)
+            if field.metadata != OMITTED_IF_DEFAULT or getattr(value, field.name) != field.default
+        }
     if isinstance(value, tuple):
         return [to_data(item) for item in value]
     if isinstance(value, dict):

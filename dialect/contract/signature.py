@@ -1,9 +1,11 @@
 """One instantiation of a kernel, as its caller sees it: parameters, assumptions and checks."""
 
 from dataclasses import dataclass, field
+from itertools import combinations
 from typing import Literal, TypeAlias
 
 from tilery.dialect.contract.expressions import Expr, Input
+from tilery.dialect.contract.records import OMITTED_IF_DEFAULT
 from tilery.dialect.elements import ELEMENTS, I32, POINTER, Element
 
 GenericValue: TypeAlias = bool | int | str | tuple[int, ...]
@@ -34,6 +36,13 @@ class Parameter:
     """The axes whose stride is 1."""
     regular: bool = False
     """Every extent is positive, and every stride is positive and under 2^40 bytes."""
+    is_one: bool = field(default=False, metadata=OMITTED_IF_DEFAULT)
+    """The integer is 1."""
+    disjoint: bool = field(default=False, metadata=OMITTED_IF_DEFAULT)
+    """No other argument reaches a byte that this one reaches. A tensor reaches from its lowest
+    element to its highest, and a pointer all of the allocation that it points into."""
+    trusted: bool = field(default=False, metadata=OMITTED_IF_DEFAULT)
+    """The user has promised that this pointer breaks no `disjoint`, so hosts need not check it."""
 
     @property
     def element_type(self) -> Element:
@@ -85,3 +94,16 @@ class Signature:
 
     def parameter(self, name: str) -> Parameter:
         return next(parameter for parameter in self.parameters if parameter.name == name)
+
+    def disjoint_pairs(self) -> list[tuple[Parameter, Parameter]]:
+        """The arguments that a host must find apart for `Parameter.disjoint` to hold.
+
+        An output and another tensor are left out: they may interleave, and never share an element.
+        """
+        arrays = [p for p in self.parameters if p.kind != "scalar" and not p.trusted]
+        return [
+            (a, b)
+            for a, b in combinations(arrays, 2)
+            if a.disjoint or b.disjoint
+            if "pointer" in (a.kind, b.kind) or not (a.is_output or b.is_output)
+        ]

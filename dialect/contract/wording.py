@@ -75,7 +75,12 @@ def assumptions(parameter: Parameter) -> list[str]:
     ]
     facts = [f"{expression_text(value)} % {n} == 0" for value, n in divisors if n > 1]
     facts += [f"stride({name}, {axis}) == 1" for axis in parameter.unit_axes]
-    return facts + [f"{name} has positive extents and strides"] * parameter.regular
+    flags = {
+        f"{name} has positive extents and strides": parameter.regular,
+        f"{name} == 1": parameter.is_one,
+        f"{name} lies apart from the other arguments": parameter.disjoint,
+    }
+    return facts + [fact for fact, is_assumed in flags.items() if is_assumed]
 
 
 def _generic_text(value: GenericValue) -> str:
