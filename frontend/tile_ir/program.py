@@ -65,10 +65,8 @@ def _declaration(entry: Entry, module: str) -> Declaration:
         _parameter(entry, f"arg{position}", value)
         for position, value in enumerate(entry.body.arguments)
     )
-    listed = ", ".join(
-        f"{p.name}: {'*mut ' * (p.kind == 'pointer')}{p.element}" for p in parameters
-    )
-    text = f"{entry.name}({listed})"
+    spelled = (f"{p.name}: {'*mut ' * (p.kind == 'pointer')}{p.element}" for p in parameters)
+    text = f"{entry.name}({', '.join(spelled)})"
     return Declaration(module, entry.name, (), parameters, text, str(entry.place.span))
 
 
@@ -94,8 +92,6 @@ def _promised(entry: Entry, signature: Signature) -> Signature:
             break
         if op.name == "assume" and op["source"] in positions and isinstance(op["promise"], Promise):
             position = positions[op.results[0]] = positions[op["source"]]
-            divisor = max(
-                parameters[position].divisor, op["promise"].divisor & -op["promise"].divisor
-            )
+            divisor = max(parameters[position].divisor, op["promise"].divisor)
             parameters[position] = replace(parameters[position], divisor=divisor)
     return replace(signature, parameters=tuple(parameters))

@@ -65,6 +65,7 @@ class Promise(NamedTuple):
     """What `assume` states of every element."""
 
     divisor: int = 1
+    """A power of two."""
     lower: int | None = None
     upper: int | None = None
 

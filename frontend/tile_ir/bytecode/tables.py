@@ -156,7 +156,7 @@ def _promise(cursor: Cursor, tag: int) -> Promise:
     divisor = cursor.varint()
     cursor.require(0 < divisor < 2**63, "a divisor is out of range")
     group, _ = _optional_pair(cursor)
-    return Promise(divisor if group in (None, 1) else 1)
+    return Promise(divisor & -divisor if group in (None, 1) else 1)
 
 
 def _optional_pair(cursor: Cursor) -> list[int | None]:

@@ -141,4 +141,4 @@ def _assumed(source: Tile, promise: Promise) -> Tile:
     if says_nothing or not (source.element is POINTER or rules.is_integer(source.element)):
         return source
     divisor, lower, upper = promise
-    return apply(tile.ASSUME, source, divisible_by=divisor & -divisor, lower=lower, upper=upper)
+    return apply(tile.ASSUME, source, divisible_by=divisor, lower=lower, upper=upper)

@@ -26,12 +26,10 @@ from tilery.frontend.tile_ir.emission.translator import (
 def _narrowed(number: Tile) -> Tile:
     """An integer in 32 bits if it is sure to fit, or else in 64."""
     rules.require(rules.is_integer(number.element), f"expected integers, found {number.type}")
+    if number.element is I32:
+        return number
     if number.element is not I64:
-        return (
-            number
-            if number.element is I32
-            else apply(tile.EXTI, number, element=I32, unsigned=True)
-        )
+        return apply(tile.EXTI, number, element=I32, unsigned=True)
     if number.value is None:
         fits = I32.wrap(number.constant) == number.constant
         return constant(number.constant, I32 if fits else I64, number.shape)
@@ -71,9 +69,8 @@ def _make_view(translator: Translator, op: Op) -> list[View]:
     rules.check_shape(declared.tile)
     extents = tuple(tensor.extents[axis] for axis in declared.axes)
     strides = tuple(tensor.strides[axis] for axis in declared.axes)
-    return [
-        View(tensor._replace(extents=extents, strides=strides), declared.tile, declared.padding)
-    ]
+    reordered = tensor._replace(extents=extents, strides=strides)
+    return [View(reordered, declared.tile, declared.padding)]
 
 
 def _as_results(op: Op, numbers: Sequence[Tile]) -> list[Tile]:
