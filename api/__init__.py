@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from tilery.compiled import CompiledKernel as CompiledKernel
     from tilery.compiled import compile_ir as compile_ir
     from tilery.compiled import load_compiled as load_compiled
+    from tilery.cutile import from_cutile as from_cutile
     from tilery.dialect.contract.errors import CompileError as CompileError
     from tilery.dialect.contract.errors import DeviceError as DeviceError
     from tilery.dialect.contract.errors import KernelError as KernelError
@@ -46,6 +47,7 @@ __version__ = "0.1.0"
 
 _EXPORTS = {
     "compiled": "CompiledKernel compile_ir load_compiled",
+    "cutile": "from_cutile",
     "dialect.contract.errors": "CompileError DeviceError KernelError LaunchError TileryError",
     "kernels": "Kernel Kernels load loads",
     "runtime.arguments": "partition pointer spec",
@@ -63,7 +65,7 @@ __all__ = sorted(_HOMES)
 
 
 def __getattr__(name: str) -> object:
-    if name in ("compiler", "dialect", "frontend"):
+    if name in ("compiler", "cutile", "dialect", "frontend"):
         return import_module(f"{__name__}.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -67,8 +67,7 @@ class Kernel(Launcher):
 
     def with_options(self, **options: Any) -> "Kernel":
         """This kernel, overriding what the compiler would choose. None leaves it the choice."""
-        merged = self.options | options
-        chosen = {k: _option_value(k, merged[k]) for k in sorted(merged) if merged[k] is not None}
+        chosen = checked_options(self.options | options)
         key = repr(chosen)
         return self._with_options.get(key) or remember(
             self._with_options, key, Kernel(self.sources, self.declaration, chosen), MAX_VARIANTS
@@ -135,6 +134,11 @@ class Kernel(Launcher):
                     self._variants, key, made, MAX_VARIANTS
                 )
         return variant
+
+
+def checked_options(options: Mapping[str, Any]) -> dict[str, Any]:
+    """In a fixed order, and without those that are None."""
+    return {k: _option_value(k, options[k]) for k in sorted(options) if options[k] is not None}
 
 
 def _option_value(name: str, value: Any) -> int | tuple[int, ...]:

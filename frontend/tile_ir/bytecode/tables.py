@@ -99,7 +99,9 @@ class Tables:
         flags_lead = self.minor_version >= 3
         is_padded = cursor.varint() & 1 if flags_lead else 0
         tile = _shape(cursor, 4)
-        steps = _shape(cursor, 4) if tag == _STRIDED else tile
+        steps = (1,) * len(tile) if tag == _GATHERING else tile
+        if tag == _STRIDED:
+            steps = _shape(cursor, 4)
         tensor = self.type_among(TensorOf, cursor, depth)
         in_order = tuple(range(len(tensor.shape)))
         sparse_axis = cursor.pick(in_order, "axis") if tag == _GATHERING else None

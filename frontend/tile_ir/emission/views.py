@@ -93,8 +93,8 @@ def _view(translator: Translator, op: Op) -> tuple[View, ViewOf]:
 @translates("get_index_space_shape")
 def _tile_counts(translator: Translator, op: Op) -> list[Tile]:
     view, declared = _view(translator, op)
-    steps = [1 if k == declared.sparse_axis else step for k, step in enumerate(declared.steps)]
-    return _as_results(op, [binary("ceil_div", *pair) for pair in zip(view.tensor.extents, steps)])
+    axes = zip(view.tensor.extents, declared.steps)
+    return _as_results(op, [binary("ceil_div", extent, step) for extent, step in axes])
 
 
 class _Access:
