@@ -116,9 +116,12 @@ def location(span: Span) -> ir.Location:
 
 def span_of(op: ir.Operation) -> Span | None:
     """Where the op was written. For an inlined op, that is inside the callee."""
-    place = op.location
-    while place.is_a_callsite():
-        place = place.callee
+    return span_at(op.location)
+
+
+def span_at(place: ir.Location) -> Span | None:
+    while place.is_a_callsite() or place.is_a_name():
+        place = place.callee if place.is_a_callsite() else place.child_loc
     if not place.is_a_file():
         return None
     return Span(place.filename, place.start_line, place.start_col, place.end_line, place.end_col)

@@ -113,7 +113,7 @@ def build_kernel(
     for each pointer or scalar, with the signature's assumptions stated as `assume` ops.
     """
     types = [to_mlir(scalar(element)) for _, element in signature.inputs()]
-    kernel = Kernel(_add_function(module, signature.name, types, []))
+    kernel = Kernel(add_function(module, signature.name, types, []))
     kernel.signature = signature
     arguments = {name: value for value, name in kernel.inputs().items()}
     with ir.InsertionPoint(kernel.body):
@@ -126,7 +126,7 @@ def build_combiner(
 ) -> str:
     """Adds a function of two scalars for `reduce` or `scan`, and returns its symbol."""
     symbol, types = f"combiner.{len(module.body.operations)}", [to_mlir(element)]
-    function = _add_function(module, symbol, types * 2, types)
+    function = add_function(module, symbol, types * 2, types)
     function.attributes["sym_visibility"] = ir.StringAttr.get("private")
     body = builder.body_of(function)
     with ir.InsertionPoint(body):
@@ -134,7 +134,7 @@ def build_combiner(
     return symbol
 
 
-def _add_function(
+def add_function(
     module: ir.Module, symbol: str, inputs: list[ir.Type], results: list[ir.Type]
 ) -> ir.Operation:
     attributes = {

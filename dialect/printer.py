@@ -4,14 +4,20 @@ The readable form has one op a line. Attributes at their default are left out; a
 required choice is a bare word, and any other attribute is `name=value`:
 
     %3 = cmpi %1, %2 greater_than unsigned : tile<128xi1>
-    %4 = reduce %0 axis=1 combiner=maxf : tile<4xf32, #layout0>
+    %top = reduce %x axis=1 combiner=maxf : tile<4xf32, #layout0>
 
 It comes from the op table alone, and makes no demands of the IR, so it also serves for looking at
-what a faulty pass left behind.
+what a faulty pass left behind. `parsing` reads it back.
 """
 
+import json
+import math
+import re
+import struct
+from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import MISSING, dataclass, fields, replace
 from typing import Any
 
 from mlir import ir
@@ -19,13 +25,32 @@ from mlir import ir
 from tilery.dialect import builder
 from tilery.dialect.contract import wording
 from tilery.dialect.contract.errors import Span
-from tilery.dialect.contract.expressions import Input, from_json
+from tilery.dialect.contract.expressions import OPERATORS, Input, from_json
+from tilery.dialect.contract.signature import Parameter
 from tilery.dialect.definition import OpDef, decode, definition
 from tilery.dialect.kernel import Kernel
+from tilery.dialect.names import names_of, values_of
 from tilery.dialect.traversal import blocks_of, ops_in
 from tilery.dialect.types import Layout, RuleError, SharedLayout, TileType, from_mlir
 
+_PHRASED = {
+    *("generics", "checks", "shape", "tile", "map"),
+    *(
+        "divisor",
+        "extent_divisors",
+        "stride_divisors",
+        "unit_axes",
+        "regular",
+        "is_one",
+        "disjoint",
+    ),
+}
+"""The optional fields of a signature that have a phrase. Any other is `with name=value`."""
+
 _INDENT = "  "
+_USER_TEXT = ("message", "text")
+"""Attributes that stay text, even if they look like an expression."""
+_PLAIN_NAN = struct.pack(">d", math.nan)
 
 
 @dataclass(frozen=True)
@@ -67,7 +92,22 @@ def listing_of(module: ir.Module) -> Listing:
             printer.lines.append(Line(""))
         printer.function(function)
     aliases = [Line(f"{name} = {_layout_text(layout)}") for layout, name in printer.aliases.items()]
-    return Listing([*aliases, *[Line("")] * bool(aliases), *printer.lines], printer.layouts)
+    preamble = [*_module_line(module), *aliases]
+    return Listing([*preamble, *[Line("")] * bool(preamble), *printer.lines], printer.layouts)
+
+
+def input_name(name: Input) -> str:
+    """`%x` for an address or a value, else `%x.extent0` or `%x.stride0`."""
+    kind, parameter, *axis = name
+    word = re.sub(r"\W", lambda character: f".{ord(character[0])}.", parameter)
+    return f"%{word}.{kind}{axis[0]}" if axis else f"%{word}"
+
+
+def _module_line(module: ir.Module) -> list[Line]:
+    words = [
+        f"{name}={wording.name_text(str(value))}" for name, value in _settings(module.operation)
+    ]
+    return [Line(f"module {' '.join(words)}")] if words else []
 
 
 def _is_low(module: ir.Module) -> bool:
@@ -82,13 +122,17 @@ class _Printer:
         self.layouts: dict[str, list[TileType]] = {}
         self._types: dict[ir.Type, str] = {}
         self._names: dict[ir.Value, str] = {}
-        self._numbered = 0
+        self._taken: set[str] = set()
+        self._counts: Counter[str] = Counter()
+        """How many values have asked for each name. Those without one count under ""."""
+        self._wishes: dict[ir.Value, str] = {}
 
     def function(self, op: ir.Operation) -> None:
-        self._names, self._numbered = {}, 0
+        self._names, self._taken, self._counts = {}, set(), Counter()
+        self._wishes = _wishes(op)
         body = builder.body_of(op)
         if "sym_visibility" in op.attributes:
-            symbol = op.attributes["sym_name"].value
+            symbol = _symbol_text(op.attributes["sym_name"].value)
             self._add(0, f"function @{symbol}({self._declare(body.arguments)}) {{", op)
         else:
             self._kernel_header(Kernel(op))
@@ -97,23 +141,21 @@ class _Printer:
 
     def _kernel_header(self, kernel: Kernel) -> None:
         op, signature = kernel.op, kernel.signature
-        self._names.update({value: _input_name(name) for value, name in kernel.inputs().items()})
-        self._add(0, f"kernel @{wording.instance_text(signature)}", op)
+        self._names = {value: input_name(name) for value, name in kernel.inputs().items()}
+        self._taken = set(self._names.values())
+        self._add(0, f"kernel @{wording.instance_text(signature)}{_other_fields(signature)}", op)
         for parameter in signature.parameters:
-            self._add(1, f"param {wording.parameter_text(parameter)}", op)
+            self._add(1, f"param {wording.parameter_text(parameter)}{_other_fields(parameter)}", op)
         for parameter in signature.parameters:
-            if facts := wording.assumptions(parameter):
+            if facts := wording.assumptions(_phrased_part(parameter)):
                 self._add(1, f"given {', '.join(facts)}", op)
         for check in signature.checks:
-            condition = wording.expression_text(check.condition)
-            self._add(1, f"check {condition} else {wording.quoted(check.message)}", op)
-        for name in op.attributes:
-            if name == "tile.ctas":
-                ctas = wording.expression_text(from_json(op.attributes[name].value))
-                self._add(1, f"set ctas={ctas}", op)
-            elif name.startswith("tile.") and name != "tile.signature":
-                setting = name.removeprefix("tile."), _decode(op.attributes[name])
-                self._add(1, f"set {_attribute_text(*setting)}", op)
+            condition, message = wording.expression_text(check.condition), check.message
+            text = f"check {condition} else {wording.quoted(message)}{_other_fields(check)}"
+            self._add(1, text, op)
+        for name, value in _settings(op):
+            if name != "signature":
+                self._add(1, f"set {_attribute_text(_symbol_text(name), value)}", op)
         self._add(0, "{", op)
 
     def _block(self, block: ir.Block, depth: int) -> None:
@@ -128,8 +170,7 @@ class _Printer:
                 self._while(op, depth)
             elif not _is_bare_terminator(op):
                 name = op.name.removeprefix("scf.").removeprefix("func.")
-                attributes = [f"{key}={op.attributes[key]}" for key in op.attributes]
-                self._plain(op, name, attributes, depth)
+                self._plain(op, name, _other_attributes(op), depth)
 
     def _plain(self, op: ir.Operation, name: str, attributes: list[str], depth: int) -> None:
         text = " ".join(filter(None, (name, self._uses(op.operands), *attributes)))
@@ -147,13 +188,13 @@ class _Printer:
         self._define(op.results)
         bounds = f"{self._use(start)} to {self._use(stop)} step {self._use(step)}"
         head = f"for {self._define([index])} = {bounds}{self._carrying(carried, initial)}"
-        self._open(op, head, depth, " {")
+        self._open_structured(op, head, depth)
         self._block(builder.body_of(op), depth + 1)
         self._add(depth, "}", op)
 
     def _if(self, op: ir.Operation, depth: int) -> None:
         then, *others = blocks_of(op)
-        self._open(op, f"if {self._uses(op.operands)}", depth, " {")
+        self._open_structured(op, f"if {self._uses(op.operands)}", depth)
         self._block(then, depth + 1)
         for otherwise in others:
             if not all(map(_is_bare_terminator, ops_in(otherwise))):
@@ -164,7 +205,7 @@ class _Printer:
     def _while(self, op: ir.Operation, depth: int) -> None:
         before, after = blocks_of(op)
         self._define(op.results)
-        self._open(op, f"while{self._carrying(before.arguments, op.operands)}", depth, " {")
+        self._open_structured(op, f"while{self._carrying(before.arguments, op.operands)}", depth)
         self._block(before, depth + 1)
         self._add(depth, f"}} do({self._define(after.arguments)}) {{", op)
         self._block(after, depth + 1)
@@ -173,6 +214,9 @@ class _Printer:
     def _carrying(self, arguments: Iterable[ir.Value], initial: Iterable[ir.Value]) -> str:
         pairs = [f"{self._define([a])} = {self._use(b)}" for a, b in zip(arguments, initial)]
         return f" carrying({', '.join(pairs)})" if pairs else ""
+
+    def _open_structured(self, op: ir.Operation, head: str, depth: int) -> None:
+        self._open(op, " ".join((head, *_other_attributes(op))), depth, " {")
 
     def _open(self, op: ir.Operation, text: str, depth: int, suffix: str) -> None:
         """The op's first line, with its results and their types around `text`."""
@@ -191,9 +235,18 @@ class _Printer:
         values = list(values)
         for value in values:
             if value not in self._names:
-                self._names[value] = f"%{self._numbered}"
-                self._numbered += 1
+                self._names[value] = self._fresh_name(self._wishes.get(value, ""))
         return self._uses(values)
+
+    def _fresh_name(self, wish: str) -> str:
+        """`%acc`, then `%acc_1` and so on; with no wish, `%0`, `%1` and so on."""
+        while True:
+            count = self._counts[wish]
+            self._counts[wish] += 1
+            name = f"%{wish}{f'_{count}' * bool(count)}" if wish else f"%{count}"
+            if name not in self._taken:
+                self._taken.add(name)
+                return name
 
     def _use(self, value: ir.Value) -> str:
         return self._names.get(value, "%<not yet defined>")
@@ -224,10 +277,56 @@ def _is_bare_terminator(op: ir.Operation) -> bool:
     return op.name in ("scf.yield", "func.return") and not len(op.operands)
 
 
-def _input_name(name: Input) -> str:
-    """`%x` for an address or a value, else `%x.extent0` or `%x.stride0`."""
-    kind, parameter, *axis = name
-    return f"%{parameter}.{kind}{axis[0]}" if axis else f"%{parameter}"
+def _wishes(function: ir.Operation) -> dict[ir.Value, str]:
+    """The source's name for each value that has one."""
+    wishes: dict[ir.Value, str] = {}
+
+    def visit(op: ir.Operation) -> None:
+        names = names_of(op)
+        wishes.update((value, name) for value, name in zip(values_of(op), names) if name)
+        for block in blocks_of(op):
+            for inner in ops_in(block):
+                visit(inner)
+        if op.name == "scf.for" and not any(names[1:]) and (body := ops_in(builder.body_of(op))):
+            # A pass has rebuilt the loop. What it carries is named after what it yields.
+            carried = list(builder.body_of(op).arguments)[1:]
+            for argument, result, yielded in zip(carried, op.results, body[-1].operands):
+                wishes[argument] = wishes[result] = wishes.get(yielded, "")
+
+    visit(function)
+    return wishes
+
+
+def _settings(op: ir.Operation) -> list[tuple[str, Any]]:
+    names = [name for name in op.attributes if name.startswith("tile.")]
+    return [(name.removeprefix("tile."), _decode(op.attributes[name])) for name in names]
+
+
+def _defaults(record: Any) -> dict[str, Any]:
+    """Those of the record's optional fields that have no phrase."""
+    optional = (field for field in fields(record) if field.default is not MISSING)
+    return {field.name: field.default for field in optional if field.name not in _PHRASED}
+
+
+def _other_fields(record: Any) -> str:
+    words = [
+        _attribute_text(name, getattr(record, name))
+        for name, default in _defaults(record).items()
+        if getattr(record, name) != default
+    ]
+    return f" with {' '.join(words)}" if words else ""
+
+
+def _phrased_part(parameter: Parameter) -> Parameter:
+    return replace(parameter, **_defaults(parameter))
+
+
+def _symbol_text(symbol: str) -> str:
+    return symbol if re.fullmatch(r"[^\W\d][\w.]*", symbol) else wording.quoted(symbol)
+
+
+def _other_attributes(op: ir.Operation) -> list[str]:
+    return [_attribute_text(name, _decode(op.attributes[name])) for name in op.attributes]
 
 
 def _decode(attribute: ir.Attribute) -> Any:
@@ -244,7 +343,10 @@ def _table_attributes(op: ir.Operation, row: OpDef) -> list[str]:
     for name in filter(stored.__contains__, {**row.attributes, **stored}):
         value, spec = stored[name], row.attributes.get(name)
         if spec is not None and spec.choices:
-            words.append(str(value) if spec.default is ... else f"{name}={value}")
+            word = wording.name_text(str(value))
+            words.append(word if spec.default is ... else f"{name}={word}")
+        elif name in _USER_TEXT and isinstance(value, str):
+            words.append(f"{name}={wording.quoted(value)}")
         else:
             words.append(_value_text(value) if name == "value" else _attribute_text(name, value))
     return words
@@ -256,8 +358,33 @@ def _attribute_text(name: str, value: Any) -> str:
 
 def _value_text(value: Any) -> str:
     if isinstance(value, str):
-        return wording.quoted(value)
-    return str(list(value) if isinstance(value, tuple) else value)
+        return _expression_text(value) or wording.quoted(value)
+    if isinstance(value, tuple):
+        return f"[{', '.join(map(_value_text, value))}]"
+    if isinstance(value, ir.Attribute):
+        return f"mlir{wording.quoted(str(value))}"
+    if isinstance(value, float) and struct.pack(">d", value) != _PLAIN_NAN and math.isnan(value):
+        return f"nan_0x{struct.pack('>d', value).hex()}"
+    return str(value).lower()
+
+
+def _expression_text(text: str) -> str | None:
+    """Attributes hold launch expressions as JSON. These show as `min(a, b)` or `(a + b)`."""
+    with suppress(ValueError, RecursionError):
+        expression = from_json(text) if text.startswith('["') else None
+        if _is_expression(expression) and json.dumps(expression) == text:
+            assert isinstance(expression, tuple)
+            shown = wording.expression_text(expression, nested=True)
+            return f"({shown})" if expression[0] == "value" else shown
+    return None
+
+
+def _is_expression(data: Any) -> bool:
+    if not isinstance(data, tuple) or not data or not str(data[0]).isidentifier():
+        return type(data) is int
+    if data[0] in OPERATORS:
+        return all(map(_is_expression, data[1:]))
+    return all(type(part) in (int, str) for part in data[1:])
 
 
 def _layout_kind(layout: Layout | SharedLayout) -> str:

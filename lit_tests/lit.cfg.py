@@ -13,7 +13,7 @@ lit_config = globals()["lit_config"]
 
 config.name = "tilery"
 config.test_format = lit.formats.ShTest()
-config.suffixes = [".mlir", ".rs", ".test"]
+config.suffixes = [".mlir", ".tile", ".rs", ".test"]
 config.excludes = ["Inputs"]
 config.test_source_root = str(Path(__file__).parent)
 config.test_exec_root = lit_config.params.get("scratch") or str(

@@ -1,11 +1,12 @@
 """Signatures and launch expressions in words, for listings and reports. Free of MLIR."""
 
 import json
+import re
 
-from tilery.dialect.contract.expressions import OPERATORS, Expr
+from tilery.dialect.contract.expressions import Expr
 from tilery.dialect.contract.signature import GenericValue, Parameter, Signature
 
-_INFIX = {
+INFIX = {
     "add": "+",
     "sub": "-",
     "mul": "*",
@@ -28,32 +29,38 @@ def quoted(text: str) -> str:
     return json.dumps(text, ensure_ascii=False)
 
 
+def name_text(name: str) -> str:
+    """A name as it is, or in quotes if it is not one word."""
+    return name if re.fullmatch(r"[^\W\d]\w*", name) else quoted(name)
+
+
 def expression_text(expression: Expr, nested: bool = False) -> str:
     """For example `ceil_div(extent(a, 1), 64) <= grid(0)`."""
     if isinstance(expression, int):
         return str(expression)
     head, *rest = expression
-    if head in _INFIX:
-        text = f" {_INFIX[head]} ".join(expression_text(part, nested=True) for part in rest)
+    if head in INFIX:
+        text = f" {INFIX[head]} ".join(expression_text(part, nested=True) for part in rest)
         return f"({text})" if nested else text
     if head == "value":
-        return str(rest[0])
-    parts = map(expression_text if head in OPERATORS else str, rest)
+        return name_text(rest[0])
+    parts = (name_text(part) if isinstance(part, str) else expression_text(part) for part in rest)
     return f"{head}({', '.join(parts)})"
 
 
 def instance_text(signature: Signature) -> str:
     """For example `add<E = f32, B = 128>`."""
     generics = [f"{name} = {_generic_text(value)}" for name, value in signature.generics.items()]
-    return f"{signature.name}<{', '.join(generics)}>" if generics else signature.name
+    return name_text(signature.name) + f"<{', '.join(generics)}>" * bool(generics)
 
 
 def parameter_text(parameter: Parameter) -> str:
     """For example `z: &mut tensor<?x64xf32> in tiles of 32x64`."""
+    name = name_text(parameter.name)
     if parameter.kind != "tensor":
-        return f"{parameter.name}: {'*' * (parameter.kind == 'pointer')}{parameter.element}"
+        return f"{name}: {'*' * (parameter.kind == 'pointer')}{parameter.element}"
     extents = "".join(f"{'?' if extent < 0 else extent}x" for extent in parameter.shape)
-    text = f"{parameter.name}: &{'mut ' * parameter.is_output}tensor<{extents}{parameter.element}>"
+    text = f"{name}: &{'mut ' * parameter.is_output}tensor<{extents}{parameter.element}>"
     if parameter.tile is not None:
         text += f" in tiles of {shape_text(parameter.tile)}"
     if parameter.map is not None:
@@ -74,6 +81,7 @@ def assumptions(parameter: Parameter) -> list[str]:
         *((("stride", name, k), n) for k, n in enumerate(parameter.stride_divisors)),
     ]
     facts = [f"{expression_text(value)} % {n} == 0" for value, n in divisors if n > 1]
+    name = name_text(name)
     facts += [f"stride({name}, {axis}) == 1" for axis in parameter.unit_axes]
     flags = {
         f"{name} has positive extents and strides": parameter.regular,

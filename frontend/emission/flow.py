@@ -18,6 +18,7 @@ from mlir import ir
 
 from tilery.dialect import builder, tile
 from tilery.dialect.definition import definition
+from tilery.dialect.names import name_value
 from tilery.dialect.traversal import ops_in
 from tilery.dialect.types import to_mlir, type_of
 from tilery.frontend import limits
@@ -39,6 +40,8 @@ class Diverged(Exception):
 class Cell:
     value: Any
     birth: int
+    name: str = ""
+    """The variable's, which listings give to the values that it holds."""
 
 
 Changes = dict[Cell, Any]
@@ -58,13 +61,15 @@ class Flow:
         self._regions: list[tuple[ir.InsertionPoint, Changes]] = []
         self._guards: list[_Branch] = []
 
-    def cell(self, value: Any = UNSET) -> Cell:
+    def cell(self, value: Any = UNSET, name: str = "") -> Cell:
         self._clock += 1
-        return Cell(value, self._clock)
+        _name(value, name)
+        return Cell(value, self._clock, name)
 
     def assign(self, cell: Cell, value: Any) -> None:
         if self._regions:
             self._regions[-1][1].setdefault(cell, cell.value)
+        _name(value, cell.name)
         cell.value = value
 
     def scope(self, body: Callable[[], None]) -> None:
@@ -211,6 +216,14 @@ def tiles_in(value: Any) -> list[Tile]:
     if isinstance(value, tuple):
         return [found for part in value for found in tiles_in(part)]
     return [value] if isinstance(value, Tile) else []
+
+
+def _name(value: Any, name: str) -> None:
+    if name and isinstance(value, Tile) and value.value is not None:
+        name_value(value.value, name)
+    elif name and type(value) is tuple:
+        for position, part in enumerate(value):
+            _name(part, f"{name}.{position}")
 
 
 def _blank(value: Any) -> Any:

@@ -106,7 +106,7 @@ class Frame:
 
     def bind(self, pattern: ast.Node, value: Any) -> None:
         if isinstance(pattern, ast.Binding):
-            self.cells[self.meanings[pattern]] = self.flow.cell(value)
+            self.cells[self.meanings[pattern]] = self.flow.cell(value, pattern.name)
         elif isinstance(pattern, ast.Tuple | ast.Array):
             for item, part in zip(pattern.items, value):
                 self.bind(item, part)

@@ -5,10 +5,10 @@ mod floats {
     use cutile::core::*;
 
     // CHECK-LABEL: kernel @extremes
-    // CHECK-DAG: %[[X:[0-9]+]] = load_view {{.*}} : tile<128xf32>
-    // CHECK-DAG: %[[TOP:[0-9]+]] = maxf %[[X]], %{{[0-9]+}} : tile<128xf32>
-    // CHECK-DAG: %[[LOW:[0-9]+]] = minf %[[TOP]], %{{[0-9]+}} propagate_nan ftz : tile<128xf32>
-    // CHECK: store_view %{{[0-9]+}}, %[[LOW]],
+    // CHECK-DAG: %[[X:[a-z0-9_]+]] = load_view {{.*}} : tile<128xf32>
+    // CHECK-DAG: %[[TOP:[a-z0-9_]+]] = maxf %[[X]], %{{[a-z0-9_]+}} : tile<128xf32>
+    // CHECK-DAG: %[[LOW:[a-z0-9_]+]] = minf %[[TOP]], %{{[a-z0-9_]+}} propagate_nan ftz : tile<128xf32>
+    // CHECK: store_view %{{[a-z0-9_]+}}, %[[LOW]],
     #[cutile::entry()]
     fn extremes(z: &mut Tensor<f32, { [128] }>, low: f32, high: f32) {
         let x = z.load();
@@ -17,9 +17,9 @@ mod floats {
     }
 
     // CHECK-LABEL: kernel @named
-    // CHECK: %[[PRODUCT:[0-9]+]] = mulf %[[X:[0-9]+]], %[[Y:[0-9]+]] : tile<64xf32>
-    // CHECK: %[[SUM:[0-9]+]] = addf %[[PRODUCT]], %[[Y]] : tile<64xf32>
-    // CHECK: %[[LESS:[0-9]+]] = subf %[[SUM]], %[[X]] rounding=zero ftz : tile<64xf32>
+    // CHECK: %[[PRODUCT:[a-z0-9_]+]] = mulf %[[X:[a-z0-9_]+]], %[[Y:[a-z0-9_]+]] : tile<64xf32>
+    // CHECK: %[[SUM:[a-z0-9_]+]] = addf %[[PRODUCT]], %[[Y]] : tile<64xf32>
+    // CHECK: %[[LESS:[a-z0-9_]+]] = subf %[[SUM]], %[[X]] rounding=zero ftz : tile<64xf32>
     // CHECK: = divf %[[LESS]], %[[Y]] rounding=approx : tile<64xf32>
     #[cutile::entry()]
     fn named(z: &mut Tensor<f32, { [64] }>, y: &Tensor<f32, { [-1] }>) {
@@ -54,8 +54,8 @@ mod floats {
 
     // `!=` alone is true for NaN.
     // CHECK-LABEL: kernel @comparisons
-    // CHECK: = cmpf %{{[0-9]+}}, %{{[0-9]+}} less_than : tile<32xi1>
-    // CHECK: = cmpf %{{[0-9]+}}, %{{[0-9]+}} not_equal unordered : tile<32xi1>
+    // CHECK: = cmpf %{{[a-z0-9_]+}}, %{{[a-z0-9_]+}} less_than : tile<32xi1>
+    // CHECK: = cmpf %{{[a-z0-9_]+}}, %{{[a-z0-9_]+}} not_equal unordered : tile<32xi1>
     // CHECK: = select {{.*}} : tile<32xf16>
     #[cutile::entry()]
     fn comparisons(z: &mut Tensor<f16, { [32] }>, y: &Tensor<f16, { [-1] }>) {
@@ -65,10 +65,10 @@ mod floats {
 
     // CHECK-LABEL: kernel @functions
     // CHECK: = absf
-    // CHECK: = sqrt %{{[0-9]+}} :
-    // CHECK: = rsqrt %{{[0-9]+}} ftz :
+    // CHECK: = sqrt %{{[a-z0-9_]+}} :
+    // CHECK: = rsqrt %{{[a-z0-9_]+}} ftz :
     // CHECK: = log2
-    // CHECK: = exp2 %{{[0-9]+}} :
+    // CHECK: = exp2 %{{[a-z0-9_]+}} :
     // CHECK: = tanh
     // CHECK: = floor
     // CHECK: = negf

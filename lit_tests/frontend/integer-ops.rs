@@ -7,12 +7,12 @@ mod integers {
     use cutile::core::*;
 
     // CHECK-LABEL: kernel @sign_matters
-    // CHECK: %[[A:[0-9]+]] = divi %{{[0-9]+}}, %[[Y:[0-9]+]] [[SIGN]] tile<64x[[T]]>
-    // CHECK: %[[B:[0-9]+]] = remi %[[A]], %[[Y]] [[SIGN]] tile<64x[[T]]>
-    // CHECK: %[[C:[0-9]+]] = shri %[[B]], %[[Y]] [[SIGN]] tile<64x[[T]]>
-    // CHECK: %[[D:[0-9]+]] = maxi %[[C]], %{{[0-9]+}} [[SIGN]] tile<64x[[T]]>
-    // CHECK: %[[E:[0-9]+]] = mini %[[D]], %[[Y]] [[SIGN]] tile<64x[[T]]>
-    // CHECK: = cmpi %[[E]], %{{[0-9]+}} greater_than [[SIGN]] tile<64xi1>
+    // CHECK: %[[A:[a-z0-9_]+]] = divi %{{[a-z0-9_]+}}, %[[Y:[a-z0-9_]+]] [[SIGN]] tile<64x[[T]]>
+    // CHECK: %[[B:[a-z0-9_]+]] = remi %[[A]], %[[Y]] [[SIGN]] tile<64x[[T]]>
+    // CHECK: %[[C:[a-z0-9_]+]] = shri %[[B]], %[[Y]] [[SIGN]] tile<64x[[T]]>
+    // CHECK: %[[D:[a-z0-9_]+]] = maxi %[[C]], %{{[a-z0-9_]+}} [[SIGN]] tile<64x[[T]]>
+    // CHECK: %[[E:[a-z0-9_]+]] = mini %[[D]], %[[Y]] [[SIGN]] tile<64x[[T]]>
+    // CHECK: = cmpi %[[E]], %{{[a-z0-9_]+}} greater_than [[SIGN]] tile<64xi1>
     #[cutile::entry()]
     fn sign_matters<E: ElementType>(z: &mut Tensor<E, { [64] }>, y: &Tensor<E, { [-1] }>) {
         let (x, y) = (z.load(), load_tile_like(y, z));
@@ -21,13 +21,13 @@ mod integers {
     }
 
     // CHECK-LABEL: kernel @sign_is_irrelevant
-    // CHECK: = addi %{{[0-9]+}}, %{{[0-9]+}} : tile<64x[[T]]>
-    // CHECK: = muli %{{[0-9]+}}, %{{[0-9]+}} : tile<64x[[T]]>
-    // CHECK: = subi %{{[0-9]+}}, %{{[0-9]+}} : tile<64x[[T]]>
-    // CHECK: = shli %{{[0-9]+}}, %{{[0-9]+}} : tile<64x[[T]]>
-    // CHECK: = andi %{{[0-9]+}}, %{{[0-9]+}} : tile<64x[[T]]>
-    // CHECK: = xori %{{[0-9]+}}, %{{[0-9]+}} : tile<64x[[T]]>
-    // CHECK: = ori %{{[0-9]+}}, %{{[0-9]+}} : tile<64x[[T]]>
+    // CHECK: = addi %{{[a-z0-9_]+}}, %{{[a-z0-9_]+}} : tile<64x[[T]]>
+    // CHECK: = muli %{{[a-z0-9_]+}}, %{{[a-z0-9_]+}} : tile<64x[[T]]>
+    // CHECK: = subi %{{[a-z0-9_]+}}, %{{[a-z0-9_]+}} : tile<64x[[T]]>
+    // CHECK: = shli %{{[a-z0-9_]+}}, %{{[a-z0-9_]+}} : tile<64x[[T]]>
+    // CHECK: = andi %{{[a-z0-9_]+}}, %{{[a-z0-9_]+}} : tile<64x[[T]]>
+    // CHECK: = xori %{{[a-z0-9_]+}}, %{{[a-z0-9_]+}} : tile<64x[[T]]>
+    // CHECK: = ori %{{[a-z0-9_]+}}, %{{[a-z0-9_]+}} : tile<64x[[T]]>
     #[cutile::entry()]
     fn sign_is_irrelevant<E: ElementType>(z: &mut Tensor<E, { [64] }>, y: &Tensor<E, { [-1] }>) {
         let (x, y) = (z.load(), load_tile_like(y, z));
@@ -35,15 +35,15 @@ mod integers {
     }
 
     // CHECK-LABEL: kernel @widened
-    // CHECK: = exti %{{[0-9]+}} [[SIGN]] tile<64xi64>
+    // CHECK: = exti %{{[a-z0-9_]+}} [[SIGN]] tile<64xi64>
     #[cutile::entry()]
     fn widened<E: ElementType>(z: &mut Tensor<i64, { [64] }>, x: &Tensor<E, { [-1] }>) {
         z.store(exti(load_tile_like(x, z)));
     }
 
     // CHECK-LABEL: kernel @through_floats
-    // CHECK: = itof %{{[0-9]+}} [[SIGN]] tile<64xf32>
-    // CHECK: = ftoi %{{[0-9]+}} [[SIGN]] tile<64x[[T]]>
+    // CHECK: = itof %{{[a-z0-9_]+}} [[SIGN]] tile<64xf32>
+    // CHECK: = ftoi %{{[a-z0-9_]+}} [[SIGN]] tile<64x[[T]]>
     #[cutile::entry()]
     fn through_floats<E: ElementType>(z: &mut Tensor<E, { [64] }>, factor: f32) {
         let x: Tile<f32, { [64] }> = convert_tile(z.load());
@@ -51,7 +51,7 @@ mod integers {
     }
 
     // CHECK-LABEL: kernel @largest
-    // CHECK: = reduce %{{[0-9]+}} axis=1 combiner=maxi [[SIGN]] tile<64x[[T]]>
+    // CHECK: = reduce %{{[a-z0-9_]+}} axis=1 combiner=maxi [[SIGN]] tile<64x[[T]]>
     #[cutile::entry()]
     fn largest<E: ElementType>(z: &mut Tensor<E, { [64] }>, x: &Tensor<E, { [-1, 32] }>) {
         let rows = x.load_tile(const_shape![64, 32], [get_tile_block_id().0, 0]);

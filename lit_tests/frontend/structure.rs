@@ -6,10 +6,10 @@ mod structure {
 
     // CHECK-LABEL: kernel @product
     // CHECK: check extent(a, 1) == extent(b, 0) else
-    // CHECK: %[[SUM:[0-9]+]] = for %[[K:[0-9]+]] = {{.*}} carrying(%[[ACC:[0-9]+]] = %{{[0-9]+}}) : tile<64x64xf32> {
-    // CHECK:   %[[A:[0-9]+]] = load_view %{{[0-9]+}}, %{{[0-9]+}}, %[[K]] : tile<64x32xf16>
-    // CHECK:   %[[B:[0-9]+]] = load_view %{{[0-9]+}}, %[[K]], %{{[0-9]+}} : tile<32x64xf16>
-    // CHECK:   %[[NEXT:[0-9]+]] = mmaf %[[A]], %[[B]], %[[ACC]] : tile<64x64xf32>
+    // CHECK: %[[SUM:[a-z0-9_]+]] = for %[[K:[a-z0-9_]+]] = {{.*}} carrying(%[[ACC:[a-z0-9_]+]] = %{{[a-z0-9_]+}}) : tile<64x64xf32> {
+    // CHECK:   %[[A:[a-z0-9_]+]] = load_view %{{[a-z0-9_]+}}, %{{[a-z0-9_]+}}, %[[K]] : tile<64x32xf16>
+    // CHECK:   %[[B:[a-z0-9_]+]] = load_view %{{[a-z0-9_]+}}, %[[K]], %{{[a-z0-9_]+}} : tile<32x64xf16>
+    // CHECK:   %[[NEXT:[a-z0-9_]+]] = mmaf %[[A]], %[[B]], %[[ACC]] : tile<64x64xf32>
     // CHECK:   yield %[[NEXT]]
     // CHECK: = ftof %[[SUM]] : tile<64x64xf16>
     #[cutile::entry(preconditions = (dim(a, 1) == dim(b, 0),))]
@@ -28,7 +28,7 @@ mod structure {
     }
 
     // CHECK-LABEL: kernel @early_return
-    // CHECK: if %{{[0-9]+}} {
+    // CHECK: if %{{[a-z0-9_]+}} {
     // CHECK: store_view
     // CHECK-NEXT: }
     #[cutile::entry()]
@@ -46,7 +46,7 @@ mod structure {
     // Calls are inlined, and only the chosen arm of a constant `if` is compiled.
     // CHECK-LABEL: kernel @inlined
     // CHECK-NOT: {{if|exp}}
-    // CHECK: = addf %[[X:[0-9]+]], %[[X]]
+    // CHECK: = addf %[[X:[a-z0-9_]+]], %[[X]]
     // CHECK-NOT: {{if|exp}}
     #[cutile::entry()]
     fn inlined(z: &mut Tensor<f32, { [32] }>) {
@@ -54,7 +54,7 @@ mod structure {
     }
 
     // CHECK-LABEL: kernel @running
-    // CHECK: %[[FLIPPED:[0-9]+]] = permute %{{[0-9]+}} permutation=[1, 0] : tile<16x32xf32>
+    // CHECK: %[[FLIPPED:[a-z0-9_]+]] = permute %{{[a-z0-9_]+}} permutation=[1, 0] : tile<16x32xf32>
     // CHECK: = scan %[[FLIPPED]] axis=1 combiner=addf reverse : tile<16x32xf32>
     #[cutile::entry()]
     fn running(z: &mut Tensor<f32, { [16, 32] }>, x: &Tensor<f32, { [32, 16] }>) {
@@ -64,7 +64,7 @@ mod structure {
 
     // CHECK-LABEL: kernel @gather
     // CHECK: param table: *f32
-    // CHECK: %[[AT:[0-9]+]] = offset {{.*}} scale=4 : tile<32xptr>
+    // CHECK: %[[AT:[a-z0-9_]+]] = offset {{.*}} scale=4 : tile<32xptr>
     // CHECK: = load_ptr %[[AT]], {{.*}} : tile<32xf32>
     #[cutile::entry()]
     unsafe fn gather(z: &mut Tensor<f32, { [32] }>, table: *mut f32, at: &Tensor<i32, { [-1] }>) {

@@ -74,9 +74,15 @@ def test_a_pass_of_the_wrong_stage_is_refused(cli):
     assert "llvm stage" in cli(f"opt - --passes {last}", stdin="module {}", status=2).err
 
 
-def test_the_readable_form_is_refused_with_advice(cli):
-    text = cli("compile examples/add.rs -G E=f32 -G B=8 --emit tile").out
-    assert "--generic" in cli("opt -", stdin=text, status=1).err
+@pytest.mark.parametrize("stage", ["tile", "block"])
+def test_damaged_readable_ir_compiles_or_gives_a_located_diagnostic(cli, stage):
+    text = cli(f"{SOFTMAX.removesuffix('--generic')} --emit {stage}").out
+    generator = random.Random(stage)
+    parts = "\n// -----\n".join(mutated(text, generator) for _ in range(60))
+    done = opt_in_a_process(parts, "--split-input-file")
+    assert done.returncode == 1
+    assert done.stderr.count("error[E0901]") > 20
+    assert not re.search(r"Traceback|internal error|E0901.*\n(?! *--> <stdin>)", done.stderr)
 
 
 @pytest.mark.parametrize(
