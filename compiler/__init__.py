@@ -1,9 +1,10 @@
 """Passes from tile IR to PTX, and the CPU interpreter."""
 
 from tilery.compiler.assembler import Assembly, assemble
+from tilery.compiler.ir.settings import OPTIONS
 from tilery.compiler.lowering.results import manifests_of, ptx_of
 from tilery.compiler.pass_manager import STAGES, Pass, kernel_pass, run_passes
-from tilery.compiler.pipeline import OPTIONS, lower, pipeline
+from tilery.compiler.pipeline import lower, pipeline
 
 __all__ = [
     "OPTIONS",

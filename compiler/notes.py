@@ -16,6 +16,8 @@ class Note:
     topic: str
     text: str
     span: Span | None
+    is_refusal: bool = False
+    """Whether it says why an optimisation was not made."""
 
 
 _notes: ContextVar[list[Note] | None] = ContextVar("notes", default=None)
@@ -36,3 +38,30 @@ def record(op: ir.Operation, topic: str, text: str) -> None:
     notes = _notes.get()
     if notes is not None:
         notes.append(Note(topic, text, span_of(op)))
+
+
+def refuse(op: ir.Operation, topic: str, what: str, why: str) -> None:
+    """Records that an optimisation was refused: `what` happens instead, and `why`."""
+    notes = _notes.get()
+    if notes is not None:
+        notes.append(Note(topic, f"{what}: {why}", span_of(op), is_refusal=True))
+
+
+def retract(op: ir.Operation, topic: str) -> None:
+    """Drops what earlier passes said of the op on this topic, since it no longer holds."""
+    notes, span = _notes.get(), span_of(op)
+    if notes is not None:
+        notes[:] = [note for note in notes if (note.topic, note.span) != (topic, span)]
+
+
+@contextmanager
+def discarded_on_error() -> Iterator[None]:
+    """Forgets the notes of an attempt that fails."""
+    notes = _notes.get()
+    count = len(notes or ())
+    try:
+        yield
+    except Exception:
+        if notes is not None:
+            del notes[count:]
+        raise

@@ -13,25 +13,42 @@ STAGES = ("tile", "block", "nvvm", "llvm", "ptx")
 
 
 @dataclass(frozen=True)
+class Requirement:
+    """Something that a pass relies on."""
+
+    established_by: str
+    """The name of the pass that must have run."""
+    holds: Callable[[Kernel], bool]
+
+
+@dataclass(frozen=True)
 class Pass:
     name: str
     stage: str
     """The stage that the pass helps to produce."""
     run: Callable[[ir.Module], None]
+    needs: tuple[Requirement, ...] = ()
+
+    def missing(self, module: ir.Module) -> list[str]:
+        """The passes that must still run on the module before this one."""
+        kernels = kernels_in(module)
+        return [need.established_by for need in self.needs if not all(map(need.holds, kernels))]
 
 
 Observer = Callable[[Pass, float], None]
 """Called after each pass, with the seconds that it took."""
 
 
-def kernel_pass(name: str, stage: str, rewrite: Callable[[Kernel], None]) -> Pass:
+def kernel_pass(
+    name: str, stage: str, rewrite: Callable[[Kernel], None], needs: tuple[Requirement, ...] = ()
+) -> Pass:
     """A pass that treats each kernel of the module on its own."""
 
     def run(module: ir.Module) -> None:
         for kernel in kernels_in(module):
             rewrite(kernel)
 
-    return Pass(name, stage, run)
+    return Pass(name, stage, run, needs)
 
 
 def run_passes(module: ir.Module, passes: Sequence[Pass], after: Observer | None = None) -> None:

@@ -5,20 +5,19 @@ from functools import partial
 
 from mlir import ir
 
-from tilery.compiler.pass_manager import STAGES, Observer, Pass, kernel_pass, run_passes, stage_of
+from tilery.compiler.pass_manager import (
+    STAGES,
+    Observer,
+    Pass,
+    Requirement,
+    kernel_pass,
+    run_passes,
+    stage_of,
+)
 from tilery.compiler.passes import simplify
+from tilery.compiler.step_down import stepping_down
 from tilery.compiler.target import Target, target
 from tilery.dialect.kernel import Kernel
-
-OPTIONS = {
-    "warps": "Warps that compute, a power of two from 1 to 32.",
-    "stages": "Depth of the ring of shared buffers that feeds a matrix loop.",
-    "resident_ctas": "Thread blocks that should fit on one multiprocessor.",
-    "pack": "Logical blocks in one thread block, along each grid axis; (1, 1, 1) packs none.",
-    "privatize": "0 sends every atomic update straight to global memory.",
-    "chunk": "Elements in each strip of a tile that is too large for the registers.",
-}
-"""What `with_options` may override. Each is a setting of the kernel."""
 
 
 def pipeline(arch: str) -> list[Pass]:
@@ -35,9 +34,9 @@ def _block_passes(gpu: Target) -> list[Pass]:
     from tilery.compiler.passes.distribute.through_shared import convert_through_shared
     from tilery.compiler.passes.resize.pack import pack_blocks
     from tilery.compiler.passes.resize.privatize_atomics import plan_counters, privatize_atomics
-    from tilery.compiler.passes.resize.shorten_multiplies import shorten_multiplies
     from tilery.compiler.passes.resize.strip import strip_large_tiles
-    from tilery.compiler.passes.schedule.choose_warps import choose_warps
+    from tilery.compiler.passes.resize.strip.multiplies import shorten_multiplies
+    from tilery.compiler.passes.schedule.choose_warps import choose_residency, choose_warps
     from tilery.compiler.passes.schedule.hints import follow_hints
     from tilery.compiler.passes.schedule.legalize import reduce_extracts, widen_multiplies
     from tilery.compiler.passes.schedule.map_blocks import map_blocks
@@ -45,59 +44,64 @@ def _block_passes(gpu: Target) -> list[Pass]:
     from tilery.compiler.passes.schedule.pipeline_loads import pipeline_loads
     from tilery.compiler.passes.schedule.prefetch import prefetch_next_block, prefetch_next_trip
     from tilery.compiler.passes.schedule.sink_reductions import sink_reductions
-    from tilery.compiler.passes.schedule.specialize_warps import choose_residency, specialize_warps
+    from tilery.compiler.passes.schedule.specialize_warps import specialize_warps
     from tilery.compiler.passes.schedule.split_loops import split_loops
     from tilery.compiler.passes.schedule.start_multiplies import start_multiplies
     from tilery.compiler.passes.schedule.store_async import store_async
+    from tilery.compiler.requirements import GRID, INSTRUCTIONS, LAYOUTS, PLACES, WARPS
 
-    rewrites: dict[str, Callable[[Kernel], None]] = {
+    def step(name: str, rewrite: Callable[[Kernel], None], *needs: Requirement) -> Pass:
+        return kernel_pass(name, "block", rewrite, needs)
+
+    return [
         # Before `strip-large-tiles`, which can shrink an operand only by shrinking the product.
-        "shorten-multiplies": partial(shorten_multiplies, target=gpu, may_hold=False),
-        "strip-large-tiles": strip_large_tiles,
-        "shorten-held-multiplies": partial(shorten_multiplies, target=gpu, may_hold=True),
-        "plan-counters": plan_counters,
-        "pack-blocks": pack_blocks,
+        step("shorten-multiplies", partial(shorten_multiplies, target=gpu, may_hold=False)),
+        step("strip-large-tiles", strip_large_tiles),
+        step("shorten-held-multiplies", partial(shorten_multiplies, target=gpu, may_hold=True)),
+        step("plan-counters", plan_counters),
+        step("pack-blocks", pack_blocks),
         # Before `map-blocks`, while the kernel's body is still one block's work.
-        "privatize-atomics": privatize_atomics,
+        step("privatize-atomics", privatize_atomics),
         # After `strip-large-tiles`, which extracts a scan's carry and pieces of small tiles.
-        "reduce-extracts": reduce_extracts,
-        "widen-multiplies": partial(widen_multiplies, target=gpu),
-        "sink-reductions": sink_reductions,
-        "pipeline-loads": partial(pipeline_loads, target=gpu),
+        step("reduce-extracts", reduce_extracts),
+        step("widen-multiplies", partial(widen_multiplies, target=gpu)),
+        step("sink-reductions", sink_reductions),
+        step("pipeline-loads", partial(pipeline_loads, target=gpu)),
         # After `pipeline-loads`, so that operands can stay in their rings.
-        "start-multiplies": partial(start_multiplies, target=gpu),
-        "prefetch-next-trip": prefetch_next_trip,
-        "follow-hints": partial(follow_hints, target=gpu),
+        step("start-multiplies", partial(start_multiplies, target=gpu)),
+        step("prefetch-next-trip", prefetch_next_trip),
+        step("follow-hints", partial(follow_hints, target=gpu)),
         # After `start-multiplies`, since what lies in shared memory needs no registers.
-        "choose-warps": choose_warps,
-        "choose-residency": partial(choose_residency, target=gpu),
+        step("choose-warps", choose_warps, INSTRUCTIONS),
+        step("choose-residency", partial(choose_residency, target=gpu), WARPS),
         # Before `specialize-warps`, so that the producer loops over the blocks too.
-        "map-blocks": map_blocks,
+        step("map-blocks", map_blocks),
         # After `map-blocks`, since it follows the order in which blocks run.
-        "prefetch-next-block": prefetch_next_block,
-        "specialize-warps": specialize_warps,
-        "assign-layouts": assign_layouts,
+        step("prefetch-next-block", prefetch_next_block, GRID),
+        step("specialize-warps", partial(specialize_warps, target=gpu), WARPS),
+        step("assign-layouts", assign_layouts, INSTRUCTIONS, WARPS),
         # After `assign-layouts`, so that no conversion lands on a product still in flight.
-        "overlap-multiplies": overlap_multiplies,
+        step("overlap-multiplies", overlap_multiplies, WARPS, LAYOUTS),
         # After `overlap-multiplies`, which then has only one loop to rotate.
-        "split-loops": split_loops,
-        "combine-across-warps": combine_across_warps,
+        step("split-loops", split_loops),
+        step("combine-across-warps", combine_across_warps, LAYOUTS),
         # Before `convert-through-shared`, since it makes a store's conversion needless.
-        "store-async": store_async,
-        "convert-through-shared": convert_through_shared,
-        "allocate-shared": partial(allocate_shared, target=gpu),
+        step("store-async", store_async, WARPS, LAYOUTS),
+        step("convert-through-shared", convert_through_shared, WARPS, LAYOUTS),
+        step("allocate-shared", partial(allocate_shared, target=gpu)),
         # Last, because it needs the buffers' places.
-        "insert-barriers": insert_barriers,
-    }
-    return [kernel_pass(name, "block", rewrite) for name, rewrite in rewrites.items()]
+        step("insert-barriers", insert_barriers, LAYOUTS, PLACES),
+    ]
 
 
 def _lowering_passes(gpu: Target) -> list[Pass]:
     from tilery.compiler.lowering.to_nvvm import lower_to_nvvm
     from tilery.compiler.lowering.to_ptx import emit_ptx, lower_to_llvm
+    from tilery.compiler.requirements import GRID, LAYOUTS, PLACES, WARPS
 
+    needs = (WARPS, GRID, LAYOUTS, PLACES)
     return [
-        Pass("lower-to-nvvm", "nvvm", partial(lower_to_nvvm, target=gpu)),
+        Pass("lower-to-nvvm", "nvvm", partial(lower_to_nvvm, target=gpu), needs),
         Pass("lower-to-llvm", "llvm", lower_to_llvm),
         Pass("emit-ptx", "ptx", partial(emit_ptx, target=gpu)),
     ]
@@ -116,10 +120,16 @@ def lower(
     """
     reached = stage_of(module)
     wanted = STAGES[STAGES.index(reached) + 1 if reached else 0 : STAGES.index(stage) + 1]
-    if wanted:
-        if passes is None:
-            passes = simplify.PASSES if wanted == ("tile",) else pipeline(arch)
-        run_passes(module, [step for step in passes if step.stage in wanted], after)
-        if stage != "tile":
-            module.operation.attributes["tile.arch"] = ir.StringAttr.get(arch)
-        module.operation.attributes["tile.stage"] = ir.StringAttr.get(stage)
+    if not wanted:
+        return
+    if passes is None:
+        passes = simplify.PASSES if wanted == ("tile",) else pipeline(arch)
+    for each in wanted:
+        run = partial(run_passes, module, [step for step in passes if step.stage == each], after)
+        if each == "block":
+            stepping_down(module, run)
+        else:
+            run()
+    if stage != "tile":
+        module.operation.attributes["tile.arch"] = ir.StringAttr.get(arch)
+    module.operation.attributes["tile.stage"] = ir.StringAttr.get(stage)

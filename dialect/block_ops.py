@@ -1,4 +1,4 @@
-"""The op table of the `block` stage: what one thread block (CTA) does, on top of `tile`.
+"""The op table of the `block` stage: what one thread block does, on top of `tile`.
 
 A tile with a `Layout` lives in registers. One with a `SharedLayout` is a buffer in shared memory.
 
@@ -71,7 +71,7 @@ PREFETCH = OpDef(
     ("view", "*indices"),
     lambda types, _, __: rules.expect(types[0], (), VIEW),
     "Brings into L2 what a `load_view` of this `shape` and `element` would read.",
-    {"shape": Attr(tuple), "element": choice(*ELEMENTS, required=True)},
+    {"shape": Attr(tuple), "element": choice(*ELEMENTS, required=True), **tile.VECTORS},
     Effect.SCHEDULE,
     has_result=False,
 )
@@ -178,7 +178,11 @@ FLUSH_COUNTERS = _step(
 
 RING_INIT = _step("ring_init", ("ring",), _nothing, "Sets up a `tma` ring's barriers.")
 RING_FILL = _step(
-    "ring_fill", ("ring", "view", "*indices"), _fill, "Starts a `load_view` into the next slot."
+    "ring_fill",
+    ("ring", "view", "*indices"),
+    _fill,
+    "Starts a `load_view` into the next slot.",
+    **tile.VECTORS,
 )
 RING_ACQUIRE = OpDef(
     "ring_acquire",
@@ -187,7 +191,14 @@ RING_ACQUIRE = OpDef(
     "The next tile. A `tma` ring waits for it; for `cp_async`, `ring_wait` has.",
     effect=Effect.SCHEDULE,
 )
-RING_RELEASE = _step("ring_release", ("ring",), _nothing, "Lets the producer refill a slot.")
+RING_RELEASE = _step(
+    "ring_release",
+    ("ring",),
+    _nothing,
+    "Lets the producer refill a slot. `fence` orders this thread's reads of it before the copy"
+    " engine's writes.",
+    fence=FLAG,
+)
 RING_DEPTH = OpDef("ring_depth", ("ring",), rules.yields(I32), "The number of slots.")
 RING_COMMIT = _step("ring_commit", (), _nothing, "Closes a group of `cp_async` fills.")
 RING_WAIT = _step(
@@ -201,7 +212,9 @@ STORE_ASYNC = OpDef(
     "store_async",
     ("ring", "view", "value", "*indices"),
     _store_async,
-    "A `store_view` that each warp sends through its own part of the ring and the copy engine.",
+    "A `store_view` that each warp sends through its own part of the ring and the copy engine."
+    " If `in_order`, the warp's earlier ones land first.",
+    {**tile.VECTORS, "in_order": FLAG},
     effect=Effect.WRITE | Effect.SCHEDULE,
     has_result=False,
 )
@@ -238,8 +251,12 @@ MMA_START = OpDef(
     ("lhs", "rhs", "acc"),
     _multiply,
     "Starts a multiply. Only `mma_wait` or another `mma_start` may use the result. `rhs` is in"
-    " shared memory; `lhs` may be.",
-    {"instruction": choice("fma", "mma_sync", "wgmma", required=True), **tile.MMAI.attributes},
+    " shared memory; `lhs` may be. One `wgmma` covers at most `most_columns`.",
+    {
+        "instruction": choice("fma", "mma_sync", "wgmma", required=True),
+        "most_columns": Attr(int, 256),
+        **tile.MMAI.attributes,
+    },
     Effect.SCHEDULE,
 )
 MMA_WAIT = OpDef(

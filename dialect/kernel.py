@@ -38,14 +38,8 @@ class TensorValue:
 
 
 class Kernel:
-    """Settings are attributes named `tile.<name>` on the function:
-
-    arch                   the target
-    packed                 logical blocks to one block of the function, along each grid axis
-    warps, stages, ...     choices of the user (`with_options`), or of a pass that has run
-    hint.<arch>.<key>      `optimization_hints`
-    deny_in_kernel_checks
-    """
+    """A kernel's function. Its settings are attributes named `tile.<name>`, which
+    `tilery.compiler.ir.settings` lists and types."""
 
     def __init__(self, op: ir.Operation) -> None:
         self.op = op.operation

@@ -33,9 +33,12 @@ _COMBINED = {
     "unsigned": FLAG,
     "function": Attr(str, ""),
 }
+VECTORS = {"vector_axis": Attr(int, 0), "vector_width": Attr(int, 1)}
+"""Set in the block stage: along which axis, and how many elements, one instruction may move."""
 _ORDERED = {
     "ordering": choice("weak", "relaxed", "acquire", "release", "acq_rel"),
     "scope": choice("device", "tile_block", "system"),
+    **VECTORS,
 }
 _OPERANDS = {1: ("source",), 2: ("lhs", "rhs"), 3: ("lhs", "rhs", "addend")}
 

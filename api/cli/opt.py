@@ -93,6 +93,8 @@ def _run_pass(module: ir.Module, step: compiler.Pass, progress: stages.Progress)
     if reached not in takes:
         wanted = " or ".join(takes)
         raise UsageError(f"`{step.name}` takes IR of the {wanted} stage, not the {reached} stage")
+    if missing := step.missing(module):
+        raise UsageError(f"`{step.name}` must come after {', '.join(f'`{x}`' for x in missing)}")
     compiler.run_passes(module, [step], partial(progress.after, module))
     if step.stage in ("tile", "block"):
         dialect.verify(module)

@@ -9,15 +9,12 @@ from tilery.compiler.analysis import Facts
 from tilery.compiler.analysis.accesses import Access
 from tilery.compiler.layouts import shared
 from tilery.compiler.layouts.algebra import Bases, Shape, axis_bits, bits_of, log2
-from tilery.compiler.layouts.blocked import LINE_BYTES
+from tilery.compiler.target import LINE_BYTES, MAX_BOX_EXTENT, MAX_MAP_RANK, VECTOR_BYTES
 from tilery.dialect.contract.expressions import Expr
 from tilery.dialect.contract.manifest import TensorMap
 from tilery.dialect.kernel import Kernel
 from tilery.dialect.traversal import constant_value, view_parts
 from tilery.dialect.types import Layout, SharedLayout
-
-MAX_BOX_EXTENT = 256
-MAX_RANK = 5
 
 
 @dataclass(frozen=True)
@@ -88,8 +85,8 @@ def obstacle(kernel: Kernel, facts: Facts, view: ir.Value, access: Access) -> st
     """Why no tensor map can describe the view; None if one can."""
     if access.limit:
         return access.limit
-    if len(access.shape) > MAX_RANK:
-        return f"its rank is over {MAX_RANK}"
+    if len(access.shape) > MAX_MAP_RANK:
+        return f"its rank is over {MAX_MAP_RANK}"
     base, extents, strides = view_parts(view)
     address = facts.launch_expression(base)
     sizes = [facts.launch_expression(value) for value in extents + strides]
@@ -120,7 +117,7 @@ def tensor_map(facts: Facts, view: ir.Value, boxes: Boxes) -> TensorMap:
         at_launch(base),
         tuple(at_launch(extents[axis]) for axis in boxes.axes),
         tuple(
-            shared.VECTOR_BYTES  # An axis of one element may have any stride, but not in a map.
+            VECTOR_BYTES  # An axis of one element may have any stride, but not in a map.
             if constant_value(extents[axis]) == 1
             else ("mul", at_launch(strides[axis]), size)
             for axis in boxes.axes[1:]

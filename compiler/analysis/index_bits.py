@@ -11,8 +11,8 @@ from collections.abc import Iterator
 from mlir import ir
 
 from tilery.compiler.analysis.integers.patterns import bits_by_axis
-from tilery.compiler.ir.addressing import ACCESSES, VIEW_ACCESSES, accessed, unit_axis
-from tilery.compiler.ir.rebuild import receivers
+from tilery.compiler.ir.control_flow import receivers
+from tilery.compiler.ir.views import ACCESSES, VIEW_ACCESSES, MemoryOp
 from tilery.compiler.layouts.algebra import log2
 from tilery.dialect import tile
 from tilery.dialect.definition import OPS, attributes_of
@@ -34,7 +34,7 @@ def domain(op: ir.Operation) -> ir.Value:
     """The tile whose elements the op works through: its result, or else what it consumes."""
     if op.results:
         return op.result
-    return accessed(op) if OPS[op.name] in ACCESSES else op.operands[0]
+    return MemoryOp(op).tile if OPS[op.name] in ACCESSES else op.operands[0]
 
 
 def operand_bits(op: ir.Operation) -> list[list[int | None]]:
@@ -158,7 +158,7 @@ def _distances(op: ir.Operation) -> Iterator[tuple[int, int]]:
     row, kind = OPS[op.name], type_of(domain(op))
     axes = bits_by_axis(kind.shape)
     if row in ACCESSES:
-        unit = unit_axis(op) if row in VIEW_ACCESSES else None
+        unit = MemoryOp(op).unit_axis if row in VIEW_ACCESSES else None
         order = sorted(range(len(axes)), key=lambda axis: (axis != unit, -axis))
         bits = [bit for axis in order for bit in axes[axis]]
         yield from ((bit, log2(kind.element.bytes) + k) for k, bit in enumerate(bits))

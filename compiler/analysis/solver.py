@@ -12,9 +12,6 @@ from typing import Generic, TypeAlias, TypeVar
 
 from mlir import ir
 
-from tilery.dialect.builder import body_of
-from tilery.dialect.traversal import terminator
-
 T = TypeVar("T")
 
 Plan: TypeAlias = tuple[Sequence[ir.Value], Callable[..., T] | None]
@@ -27,33 +24,6 @@ def given(fact: T) -> Plan[T]:
 
 def same_as(value: ir.Value) -> Plan[T]:
     return (value,), lambda fact: fact
-
-
-def loop_of_index(value: ir.Value) -> ir.Operation | None:
-    """The `scf.for` whose index this is."""
-    if not isinstance(value, ir.BlockArgument) or value.arg_number:
-        return None
-    op = value.owner.owner.operation
-    return op if op.name == "scf.for" else None
-
-
-def sources(value: ir.Value) -> list[ir.Value]:
-    """The values that `scf` may pass on as this one; none if it does not come from `scf`."""
-    is_argument = isinstance(value, ir.BlockArgument)
-    op = value.owner.owner if is_argument else value.owner
-    place = value.arg_number if is_argument else value.result_number
-    if op.name == "scf.if":
-        return [terminator(body_of(op, arm)).operands[place] for arm in (0, 1)]
-    if op.name == "scf.for":
-        if not is_argument:
-            return [body_of(op).arguments[place + 1]]
-        if place:
-            return [op.operands[place + 2], terminator(body_of(op)).operands[place - 1]]
-    if op.name == "scf.while":
-        if is_argument and value.owner == body_of(op):
-            return [op.operands[place], terminator(body_of(op, 1)).operands[place]]
-        return [terminator(body_of(op)).operands[place + 1]]
-    return []
 
 
 class Solver(Generic[T]):

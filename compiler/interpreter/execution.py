@@ -11,6 +11,7 @@ from tilery.compiler.interpreter import accesses, elementwise, printing, tiles
 from tilery.compiler.interpreter.arrays import Array, array_of, dtype_of, stretched
 from tilery.compiler.interpreter.memory import Fault, Memory, Region
 from tilery.compiler.interpreter.program import Body, Reader, Step
+from tilery.compiler.ir.settings import Decisions
 from tilery.dialect.contract.errors import KernelError
 from tilery.dialect.kernel import Kernel
 from tilery.dialect.types import TileType
@@ -30,8 +31,8 @@ class Interpreter:
         self.name = kernel.name
         self._body = reader.body(kernel.body)
         self._inputs = [element for _, element in kernel.signature.inputs()]
-        self._pack: tuple[int, ...] = (*kernel.get("packed", ()), 1, 1, 1)[:3]
-        self._split: int = kernel.get("split", 1)
+        self._pack: tuple[int, ...] = Decisions(kernel).packed
+        self._split: int = Decisions(kernel).split
         self._batch = _batch_size(reader.steps)
         self._globals = {
             step.attributes["symbol"]: np.array([step.attributes["bits"]], np.int64)

@@ -1,51 +1,19 @@
-"""What a memory access touches, and the pointers and mask that a view access stands for."""
+"""Index arithmetic on tiles, and the pointers and mask that a view access stands for."""
 
+import json
 import math
 from collections.abc import Sequence
 
 from mlir import ir
 
-from tilery.dialect import builder, tile
-from tilery.dialect.definition import OPS, attributes_of
-from tilery.dialect.elements import I32, I64
-from tilery.dialect.traversal import constant_value, is_unused, view_parts
+from tilery.compiler.ir.views import MemoryOp
+from tilery.dialect import block_ops, builder, tile
+from tilery.dialect.contract.expressions import Expr
+from tilery.dialect.definition import attributes_of
+from tilery.dialect.elements import I32, I64, Element
 from tilery.dialect.types import TileType, type_of
 
-VIEW_ACCESSES = (tile.LOAD_VIEW, tile.STORE_VIEW)
-LOADS = (tile.LOAD_VIEW, tile.LOAD_PTR)
-STORES = (tile.STORE_VIEW, tile.STORE_PTR)
-ACCESSES = (*LOADS, *STORES, tile.ATOMIC_RMW, tile.ATOMIC_CAS)
-
 PADDINGS = {"zero": 0, "neg_zero": -0.0, "nan": math.nan, "pos_inf": math.inf, "neg_inf": -math.inf}
-
-
-def accessed(op: ir.Operation) -> ir.Value:
-    """The tile that an access reads or writes."""
-    row = OPS[op.name]
-    return op.result if row.has_result else op.operands[row.operands.index("value")]
-
-
-def indices_of(op: ir.Operation) -> list[ir.Value]:
-    """The tile indices of a view access."""
-    return list(op.operands)[len(OPS[op.name].operands) - 1 :]
-
-
-def unit_axis(op: ir.Operation) -> int | None:
-    """The axis along which a view access is known to be contiguous."""
-    strides, shape = view_parts(op.operands[0])[2], type_of(accessed(op)).shape
-    units = [axis for axis, stride in enumerate(strides) if constant_value(stride) == 1]
-    return max(reversed(units), key=shape.__getitem__, default=None)
-
-
-def is_ordered(op: ir.Operation) -> bool:
-    """Whether other blocks may rely on when the access happens."""
-    return bool(attributes_of(op)["ordering"] != "weak")
-
-
-def is_mere_update(op: ir.Operation) -> bool:
-    """Whether the op is an atomic update that orders nothing and whose result nobody sees."""
-    is_update = OPS.get(op.name) is tile.ATOMIC_RMW and is_unused(op.result)
-    return is_update and attributes_of(op)["ordering"] in ("weak", "relaxed")
 
 
 def splat(number: float, like: ir.Value) -> ir.Value:
@@ -97,8 +65,8 @@ def access_by_pointers(
     along each axis. All are scalars, or tiles of one rank that broadcast together. Each axis is
     worked out at its own small shape, and the contiguous one is added last.
     """
-    data, rank = type_of(accessed(op)), len(indices)
-    pointers, unit = view[0], unit_axis(op)
+    data, rank = MemoryOp(op).type, len(indices)
+    pointers, unit = view[0], MemoryOp(op).unit_axis
     for axis in sorted(range(rank), key=lambda axis: axis == unit):
         extent, stride, size = view[1 + axis], view[1 + rank + axis], data.shape[axis]
         index = coordinate = indices[axis]
@@ -122,3 +90,16 @@ def access_by_pointers(
 
 def _widened(value: ir.Value) -> ir.Value:
     return tile.EXTI(value, result=type_of(value).with_element(I64))
+
+
+def at_launch(expression: Expr) -> ir.Value:
+    """An `i32` that the host works out."""
+    if isinstance(expression, int):
+        return builder.i32(expression)
+    return block_ops.LAUNCH_VALUE(expression=json.dumps(expression))
+
+
+def to_float(value: ir.Value, element: Element) -> ir.Value:
+    """A tile of floats, as floats of this type."""
+    kind = type_of(value)
+    return value if kind.element is element else tile.FTOF(value, result=kind.with_element(element))

@@ -5,22 +5,15 @@ from typing import Any
 
 from mlir import ir
 
+from tilery.compiler.ir.control_flow import receivers
 from tilery.dialect import builder, tile
 from tilery.dialect.definition import OPS, attributes_of
-from tilery.dialect.elements import I64, POINTER, VIEW
+from tilery.dialect.elements import I64, POINTER
 from tilery.dialect.kernel import Kernel
 from tilery.dialect.traversal import blocks_of, ops_in, terminator
 from tilery.dialect.types import TileType, to_mlir, type_of
 
 Shape = tuple[int, ...]
-
-LOOPS = ("scf.for", "scf.while")
-
-
-def register_words(value: ir.Value) -> int:
-    """How many 32-bit registers hold the tile. Narrower elements still take one each."""
-    kind = type_of(value)
-    return 0 if kind.element is VIEW else kind.size * max(1, kind.element.bits // 32)
 
 
 def unassumed(value: ir.Value) -> ir.Value:
@@ -41,26 +34,6 @@ def like(op: ir.Operation, operands: Sequence[ir.Value], shape: Shape, **changes
     row = OPS[op.name]
     result = type_of(op.result).with_shape(shape) if row.has_result else None
     return row(*operands, result=result, **attributes_of(op) | changes)
-
-
-def receivers(op: ir.Operation) -> list[list[ir.Value]]:
-    """For each operand of an `scf` op or a terminator, the values that it becomes.
-
-    A loop's bounds and a condition become none.
-    """
-    is_terminator = not op.regions
-    owner = op.parent if is_terminator else op
-    arguments = [list(block.arguments) for block in blocks_of(owner)]
-    flows: list[Sequence[ir.Value]]
-    if owner.name == "scf.for":
-        flows = list(zip(arguments[0][1:], owner.results))
-    elif op.name == "scf.condition":
-        flows = list(zip(arguments[1], owner.results))
-    elif owner.name == "scf.while":
-        flows = [[argument] for argument in arguments[0]]
-    else:
-        flows = [[result] for result in owner.results] if is_terminator else []
-    return [[] for _ in range(len(op.operands) - len(flows))] + [list(flow) for flow in flows]
 
 
 class Rebuilder:

@@ -1,26 +1,51 @@
-"""Finds and copies the part of a kernel that a producer thread needs in order to fill rings."""
+"""Backward slices: what some ops or values are computed from."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
+from itertools import compress
 
 from mlir import ir
 
-from tilery.compiler.analysis import Aliases
-from tilery.compiler.ir.editing import Mapping, ancestors, clone
-from tilery.dialect import block_ops, builder, tile
-from tilery.dialect.definition import OPS, Effect, attributes_of
-from tilery.dialect.traversal import blocks_of, ops_in, terminator
-from tilery.dialect.types import type_of
+from tilery.compiler.ir.control_flow import (
+    ForLoop,
+    WhileLoop,
+    controls,
+    is_structure,
+    keep_operands,
+    owner_of,
+    sources,
+)
+from tilery.dialect.builder import body_of
+from tilery.dialect.definition import OPS
+from tilery.dialect.traversal import blocks_of, ops_in, producer, terminator, walk_op
 
 
-class Slice:
-    """Ops, the control flow around them, and all that they are computed from."""
+def backward_slice(
+    values: Iterable[ir.Value], enter: Callable[[ir.Operation], bool] = lambda _: True
+) -> set[ir.Value]:
+    """The values that these are computed from, themselves included, through the ops to `enter`.
+
+    It follows data only, within one trip of each loop: it stops at a block's arguments.
+    """
+    found, pending = set(), list(values)
+    while pending:
+        value = pending.pop()
+        if value not in found:
+            found.add(value)
+            if (op := producer(value)) is not None and enter(op):
+                pending += [operand for inner in walk_op(op) for operand in inner.operands]
+    return found
+
+
+class ProgramSlice:
+    """All that must run for some ops to: what they are computed from, round loops too, and the
+    loops and branches around any of that."""
 
     def __init__(self, roots: Iterable[ir.Operation]) -> None:
-        self.ops: set[ir.Operation] = set()
         self.values: set[ir.Value] = set()
-        self._roots = set(roots)
+        self._structures: set[ir.Block] = set()
+        """By their first blocks, since an op's hash changes with its operands."""
         self._pending: list[ir.Value] = []
-        for root in self._roots:
+        for root in roots:
             self._need(root)
         while self._pending:
             value = self._pending.pop()
@@ -28,72 +53,52 @@ class Slice:
                 self.values.add(value)
                 self._trace(value)
 
+    def ops(self) -> Iterator[ir.Operation]:
+        """The tile ops that define its values, in no order."""
+        return (op for op in map(owner_of, self.values) if op.name in OPS)
+
+    def erase_rest(self, block: ir.Block, is_root: Callable[[ir.Operation], bool]) -> None:
+        """Erases what lies outside the slice. Loops stop carrying what it does not need."""
+        # Last to first, so that users go before what they use.
+        for op in reversed(ops_in(block)[:-1]):
+            if is_structure(op) and body_of(op) in self._structures:
+                self._trim(op, is_root)
+            elif self.values.isdisjoint(op.results) and not is_root(op):
+                op.erase()
+
     def _need(self, op: ir.Operation) -> None:
-        for outer in (op, *ancestors(op)):
-            if outer in self.ops:
-                break
-            self.ops.add(outer)
-            self._pending += list(outer.operands)[: 3 if outer.name == "scf.for" else None]
+        if op.name in OPS:
+            self._pending += op.operands
+            op = op.parent
+        while is_structure(op) and body_of(op) not in self._structures:
+            self._structures.add(body_of(op))
+            self._pending += controls(op)
+            op = op.parent
 
     def _trace(self, value: ir.Value) -> None:
-        is_result = isinstance(value, ir.OpResult)
-        op = (value.owner if is_result else value.owner.owner).operation
-        if op.name == "func.func":
-            return
+        op = owner_of(value)
         self._need(op)
-        if op.name == "scf.if":
-            self._pending += [
-                terminator(arm).operands[value.result_number] for arm in blocks_of(op)
-            ]
-        position = value.result_number if is_result else value.arg_number - 1
-        if op.name == "scf.for" and position >= 0:
-            body = builder.body_of(op)
-            self._pending += [op.operands[3 + position], terminator(body).operands[position]]
-            self._pending += [body.arguments[1 + position], op.results[position]]
+        if is_structure(op):
+            self._pending += sources(value)
+        if loop := WhileLoop.of(op):
+            # Its regions and its results keep the same places.
+            is_argument = isinstance(value, ir.BlockArgument)
+            place = value.arg_number if is_argument else value.result_number
+            lists = (op.results, loop.before.arguments, loop.after.arguments)
+            self._pending += (values[place] for values in lists if place < len(values))
 
-    def suits_one_thread(self, aliases: Aliases) -> bool:
-        """Whether a thread can run the slice by itself, ahead of the rest of the kernel."""
-        for op in self.ops - self._roots:
-            row = OPS.get(op.name)
-            if row in (tile.LOAD_VIEW, tile.LOAD_PTR):
-                if attributes_of(op)["ordering"] != "weak" or aliases.may_be_written(
-                    op.operands[0]
-                ):
-                    return False
-            elif op.name == "scf.while" or (row and row.effect is not Effect.NONE):
-                return False
-        return all(type_of(value).size == 1 for value in self.values)
-
-    def copy(self, ops: Iterable[ir.Operation], mapping: Mapping) -> None:
-        for op in ops:
-            if op in self.ops and OPS.get(op.name) is not block_ops.ALLOCATE:
-                if op.name in OPS:
-                    clone(op, mapping)
-                else:
-                    self._copy_structure(op, mapping)
-
-    def _copy_structure(self, op: ir.Operation, mapping: Mapping) -> None:
-        kept = [i for i, result in enumerate(op.results) if result in self.values]
-
-        def mapped(values: Iterable[ir.Value]) -> list[ir.Value]:
-            return [mapping.get(value, value) for value in values]
-
-        def run(block: ir.Block) -> list[ir.Value]:
-            self.copy(ops_in(block), mapping)
-            return mapped(terminator(block).operands[i] for i in kept)
-
-        def iterate(index: ir.Value, carried: list[ir.Value]) -> list[ir.Value]:
-            body = builder.body_of(op)
-            mapping.update(zip((body.arguments[i + 1] for i in (-1, *kept)), (index, *carried)))
-            return run(body)
-
-        with op.location:
-            if op.name == "scf.for":
-                start, stop, step = mapped(op.operands[:3])
-                initial = mapped(op.operands[3 + i] for i in kept)
-                results = builder.for_loop(start, stop, step, initial, iterate)
-            else:
-                arms = (lambda block=block: run(block) for block in blocks_of(op))
-                types = [op.results[i].type for i in kept]
-                results = builder.if_else(mapped(op.operands)[0], types, *arms)
-        mapping.update(zip((op.results[i] for i in kept), results))
+    def _trim(self, op: ir.Operation, is_root: Callable[[ir.Operation], bool]) -> None:
+        blocks, counted = blocks_of(op), ForLoop.of(op)
+        carried = counted.carried if counted else blocks[0].arguments
+        entering = [argument in self.values for argument in carried]
+        leaving = entering if counted else [result in self.values for result in op.results]
+        for region, block in enumerate(blocks):
+            kept = entering if WhileLoop.of(op) and region else leaving
+            if not all(kept):
+                keep_operands(terminator(block), kept)
+            self.erase_rest(block, is_root)
+            for argument in reversed(counted.carried if counted else list(block.arguments)):
+                if argument not in self.values:
+                    block.erase_argument(argument.arg_number)
+        if not all(entering) or not all(leaving):
+            keep_operands(op, entering, list(compress(op.results, leaving)))

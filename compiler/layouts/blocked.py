@@ -11,9 +11,8 @@ from tilery.compiler.layouts.algebra import (
     size_of,
     spread,
 )
+from tilery.compiler.target import LINE_BYTES
 from tilery.dialect.types import Layout
-
-LINE_BYTES = 128
 
 
 def memory_order(shape: Shape, unit_axis: int) -> Bases:

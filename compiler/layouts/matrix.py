@@ -20,11 +20,6 @@ from tilery.compiler.layouts.algebra import (
 )
 from tilery.dialect.types import Layout, SharedLayout
 
-STEP_BYTES = 32
-"""How far along K one instruction goes."""
-GROUP_ROWS = 64
-GROUP_WARPS = 4
-
 
 def padded(bits: Bases, count: int) -> Bases:
     return (*bits, *(0,) * count)[:count]

@@ -5,10 +5,10 @@ free of conflicts if no two lanes served together differ only above those 128 by
 """
 
 from tilery.compiler.layouts.algebra import Bases, Shape, bits_of, log2, size_of
-from tilery.compiler.layouts.blocked import LINE_BYTES, memory_order
+from tilery.compiler.layouts.blocked import memory_order
+from tilery.compiler.target import LINE_BYTES, VECTOR_BYTES
 from tilery.dialect.types import Layout, SharedLayout
 
-VECTOR_BYTES = 16
 BANK_BYTES = 4
 
 

@@ -4,8 +4,8 @@ from typing import Any
 
 from mlir import ir
 
-from tilery.compiler.analysis.accesses import describe, view_of
-from tilery.compiler.ir.addressing import indices_of
+from tilery.compiler.analysis.accesses import decided
+from tilery.compiler.ir.views import MemoryOp, indices_of
 from tilery.compiler.layouts.algebra import coordinate, span
 from tilery.compiler.lowering.integers import Int, conjunction
 from tilery.compiler.lowering.state import Lowering
@@ -35,9 +35,9 @@ def index_in_range(low: Lowering, index: ir.Value, size: int) -> ir.Value | None
 
 class ViewAddresses:
     def __init__(self, low: Lowering, op: ir.Operation, layout: Layout) -> None:
-        self.access = access = describe(op, low.facts)
+        self.access = access = decided(MemoryOp(op))
         self._low = low
-        base, self._extents, strides = view_parts(view_of(op))
+        base, self._extents, strides = view_parts(MemoryOp(op).view)
         self._strides = [low.scalar(stride) for stride in strides]
         self._room: dict[int, Int] = {}
         """By axis, how many elements lie from this thread's first to the view's edge."""

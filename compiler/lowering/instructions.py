@@ -65,7 +65,7 @@ STORE_MATRIX = Instruction(
 )
 BARRIER_ARRIVE = Instruction("@<mask> bar.arrive <barrier>, <threads>;")
 PREFETCH = Instruction("@<mask> prefetch.global.L2 [<address>+<offset>];")
-AWAIT_PREVIOUS_KERNEL = Instruction("griddepcontrol.wait; griddepcontrol.launch_dependents;")
+AWAIT_PREVIOUS_KERNEL = Instruction("griddepcontrol.wait;")
 
 # Asynchronous copies
 
@@ -93,6 +93,7 @@ TMA_STORE = Instruction(
     "@<mask> cp.async.bulk.tensor.<rank>d.global.shared::cta.bulk_group"
     " [<map>, <{coordinates}>], [<source>]; cp.async.bulk.commit_group;"
 )
+TMA_WAIT = Instruction("cp.async.bulk.wait_group 0;")
 TMA_WAIT_READ = Instruction("cp.async.bulk.wait_group.read <pending>;")
 
 # Tensor cores

@@ -2,9 +2,10 @@
 
 from mlir import ir
 
+from tilery.compiler.ir.views import Multiply
 from tilery.compiler.layouts import matrix
 from tilery.compiler.layouts.algebra import Bases, log2, span
-from tilery.compiler.layouts.matrix import STEP_BYTES, carry_over, matrix_bits, padded
+from tilery.compiler.layouts.matrix import carry_over, matrix_bits, padded
 from tilery.compiler.lowering import instructions as ptx
 from tilery.compiler.lowering import words
 from tilery.compiler.lowering.emitter import Statement, type_name
@@ -12,7 +13,7 @@ from tilery.compiler.lowering.integers import Int
 from tilery.compiler.lowering.registers import llvm, paired, unpaired
 from tilery.compiler.lowering.shared import Buffer, Items, Window, read
 from tilery.compiler.lowering.state import Lowering, Registers, rule
-from tilery.compiler.target import registers_at_launch
+from tilery.compiler.target.matrix import STEP_BYTES
 from tilery.dialect import block_ops
 from tilery.dialect.definition import attributes_of
 from tilery.dialect.elements import F8E4M3FN, F8E5M2, F64, I8, I32
@@ -20,7 +21,6 @@ from tilery.dialect.traversal import constant_value
 from tilery.dialect.types import Layout, SharedLayout, type_of
 
 _SWIZZLE_MODES = {128: 1, 64: 2, 32: 3}
-_OTHER_REGISTERS = 32
 _UNROLLED_FMAS = 512
 
 
@@ -39,7 +39,7 @@ class Operand:
         unsigned = attributes_of(op)[("unsigned_lhs", "unsigned_rhs")[side]]
         names = {F8E4M3FN: "e4m3", F8E5M2: "e5m2", I8: "u8" if unsigned else "s8"}
         self.ptx_type = names.get(element, element.name)
-        self.rows = 8 if element is F64 and low.emit.target.capability < 90 else 16
+        self.rows = low.emit.target.f64_rows if element is F64 else 16
         """Of one `mma.sync`."""
         self.step_bits = log2(STEP_BYTES // element.bytes)
         self.steps = span(self.depth[self.step_bits :])
@@ -134,10 +134,7 @@ def _types(op: ir.Operation, lhs: Operand, rhs: Operand) -> str:
 def _by_warpgroup(low: Lowering, op: ir.Operation, lhs: Operand, rhs: Operand, acc: Items) -> None:
     _, rows, columns = matrix_bits(type_of(op.result).shape)
     element, registers = lhs.type.element, lhs.acc_layout.registers
-    # `ptxas` wants each instruction to fit in the registers that a thread is launched with.
-    warps = low.warps + low.kernel.get("producer_warps", 0)
-    room = registers_at_launch(warps, low.kernel.get("resident_ctas", 1)) - _OTHER_REGISTERS
-    most = max(6, min(8, log2(max(1, 8 * room // type_of(op.result).element.bytes))))
+    most = log2(Multiply(op).most_columns)
     wide = tuple(bit for bit in columns[3:most] if bit in registers)
     held = (columns[0], rows[3], *wide)
     operands = (side for side in (lhs, rhs) if side.in_shared and element.bytes == 2)

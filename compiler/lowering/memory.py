@@ -7,16 +7,17 @@ from typing import Any
 
 from mlir import ir
 
-from tilery.compiler import notes
-from tilery.compiler.analysis.accesses import Access, describe
-from tilery.compiler.ir.addressing import PADDINGS, accessed
-from tilery.compiler.layouts.blocked import LINE_BYTES, blocked
+from tilery.compiler.analysis.accesses import Access, decided
+from tilery.compiler.ir.addressing import PADDINGS
+from tilery.compiler.ir.views import MemoryOp
+from tilery.compiler.layouts.blocked import blocked
 from tilery.compiler.lowering import instructions as ptx
 from tilery.compiler.lowering import words
 from tilery.compiler.lowering.addresses import ViewAddresses, vector_groups
 from tilery.compiler.lowering.emitter import mlir_type
 from tilery.compiler.lowering.integers import conjunction
 from tilery.compiler.lowering.state import Lowering, Registers, rule
+from tilery.compiler.target import LINE_BYTES
 from tilery.dialect import block_ops, tile
 from tilery.dialect.definition import attributes_of
 from tilery.dialect.elements import BF16
@@ -49,22 +50,17 @@ class Transfer:
         enabled: Callable[[int], ir.Value | None],
     ) -> None:
         self.emit, self.element = low.emit, access.element
-        self.layout = low.layout(accessed(op))
+        self.layout = low.layout(MemoryOp(op).tile)
         self.length = access.vector(self.layout)
         self.groups = vector_groups(self.layout, access.run, self.length)
         attributes = attributes_of(op)
         is_weak = attributes["ordering"] == "weak"
         self._order = "" if is_weak else f".{attributes['ordering']}.{SCOPES[attributes['scope']]}"
-        self._policy = ".cs" if is_weak and low.kernel.get("evict_stores") else ""
+        self._policy = ".cs" if is_weak and low.decided.evict_stores else ""
         # Replicas may all read plain memory, but anything else happens once.
         is_plain_read = is_weak and op.name.startswith("tile.load")
         self._owner = None if is_plain_read else low.is_owner(self.layout)
         self._place, self._enabled = place, enabled
-        reason = (
-            access.limit if self.length == access.width else "the layout holds no more in a row"
-        )
-        text = f"{self.length * self.element.bytes * 8}-bit {op.name.removeprefix('tile.')}"
-        notes.record(op, "access", f"{text}: {reason}" if reason else text)
 
     def fields(self, index: int) -> dict[str, Any]:
         mask = conjunction(self.emit, self._enabled(index), self._owner)
@@ -112,7 +108,7 @@ class Transfer:
 
 
 def _through_view(low: Lowering, op: ir.Operation) -> tuple[Transfer, ViewAddresses]:
-    view = ViewAddresses(low, op, low.layout(accessed(op)))
+    view = ViewAddresses(low, op, low.layout(MemoryOp(op).tile))
     return Transfer(low, op, view.access, view.address, view.inside), view
 
 
@@ -122,7 +118,7 @@ def _through_pointers(low: Lowering, op: ir.Operation) -> Transfer:
     def place(index: int) -> dict[str, Any]:
         return {"address": pointers[index], "offset": 0}
 
-    return Transfer(low, op, describe(op, low.facts), place, mask.__getitem__)
+    return Transfer(low, op, decided(MemoryOp(op)), place, mask.__getitem__)
 
 
 @rule(tile.LOAD_VIEW)
@@ -158,7 +154,7 @@ def lower_store_view(low: Lowering, op: ir.Operation) -> None:
 
 @rule(block_ops.PREFETCH)
 def lower_prefetch(low: Lowering, op: ir.Operation) -> None:
-    access = describe(op, low.facts)
+    access = decided(MemoryOp(op))
     length = min(LINE_BYTES // access.element.bytes, access.shape[access.axis])
     layout = blocked(access.shape, access.axis, length, low.warps, shrink=False)
     view = ViewAddresses(low, op, layout)
@@ -187,7 +183,7 @@ def lower_atomic_rmw(low: Lowering, op: ir.Operation) -> Registers:
         name = f"add{'.noftz' * (element.bits == 16)}.{element.name}"
     else:
         name = f"{ATOMIC_MODES[mode]}{element.bits}"
-    in_software = element is BF16 and low.emit.target.capability < 90
+    in_software = element is BF16 and not emit.target.has_wide_atomics
     can_forget = mode != "xchg" and attributes["ordering"] in ("weak", "relaxed", "release")
     zero, results = low.constant(0, element), []
     for index, value in low.by_index(op.operands[2]).items():

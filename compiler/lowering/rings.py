@@ -9,8 +9,8 @@ from dataclasses import dataclass, replace
 from mlir import ir
 
 from tilery.compiler.analysis import boxes as tma
-from tilery.compiler.analysis.accesses import describe, view_of
-from tilery.compiler.ir.addressing import indices_of
+from tilery.compiler.analysis.accesses import decided
+from tilery.compiler.ir.views import Allocation, MemoryOp, indices_of
 from tilery.compiler.layouts.algebra import coordinate, span
 from tilery.compiler.layouts.blocked import blocked
 from tilery.compiler.lowering import instructions as ptx
@@ -18,9 +18,9 @@ from tilery.compiler.lowering.addresses import ViewAddresses, index_in_range
 from tilery.compiler.lowering.integers import Int, conjunction
 from tilery.compiler.lowering.shared import Buffer, Exchange, warp_barrier, write
 from tilery.compiler.lowering.state import Lowering, Registers, rule
-from tilery.compiler.passes.distribute.allocate_shared import BARRIER_BYTES, slot_bytes
+from tilery.compiler.target import SLOT_BARRIER_BYTES
 from tilery.dialect import block_ops
-from tilery.dialect.definition import OPS, attributes_of
+from tilery.dialect.definition import attributes_of
 from tilery.dialect.traversal import users
 from tilery.dialect.types import Layout, type_of
 
@@ -48,9 +48,9 @@ def _advance(low: Lowering, ring: ir.Value, cursor: str) -> Slot:
     ):
         emit.create("llvm.store", [], [after.value, variable])
     buffer = Buffer.of(low, ring)
-    buffer = replace(buffer, address=buffer.address + index * slot_bytes(ring.owner))
+    buffer = replace(buffer, address=buffer.address + index * Allocation(ring.owner).slot_bytes)
     return Slot(
-        buffer, low.shared_address(attributes["barriers"] or 0) + index * BARRIER_BYTES, phase
+        buffer, low.shared_address(attributes["barriers"] or 0) + index * SLOT_BARRIER_BYTES, phase
     )
 
 
@@ -59,11 +59,11 @@ def _is_tma(ring: ir.Value) -> bool:
 
 
 def _tensor_map(low: Lowering, op: ir.Operation, boxes: tma.Boxes) -> ir.Value:
-    return low.argument(tma.tensor_map(low.facts, view_of(op), boxes))
+    return low.argument(tma.tensor_map(low.facts, MemoryOp(op).view, boxes))
 
 
 def _load_boxes(low: Lowering, fill: ir.Operation) -> tma.Boxes:
-    boxes = tma.load_boxes(describe(fill, low.facts))
+    boxes = tma.load_boxes(decided(MemoryOp(fill)))
     assert boxes is not None
     return boxes
 
@@ -74,7 +74,7 @@ def lower_ring_init(low: Lowering, op: ir.Operation) -> None:
     attributes, lane = attributes_of(ring.owner), low.thread - 32 * low.warps
     # The producer's lanes set up one slot each.
     mask = lane.compare("ult", attributes["slots"])
-    full = (low.shared_address(attributes["barriers"]) + lane * BARRIER_BYTES).value
+    full = (low.shared_address(attributes["barriers"]) + lane * SLOT_BARRIER_BYTES).value
     for offset, count in ((0, 1), (_EMPTY, low.warps)):
         low.emit.ptx(ptx.MBARRIER_INIT, mask=mask, address=full, offset=offset, count=count)
     for fill in (user for user in users(ring) if user.name == "tile.ring_fill"):
@@ -119,7 +119,7 @@ def _box_offset(buffer: Buffer, boxes: tma.Boxes, first: int) -> int:
 
 
 def _fill_by_threads(low: Lowering, op: ir.Operation, slot: Slot) -> None:
-    access = describe(op, low.facts)
+    access = decided(MemoryOp(op))
     layout = blocked(access.shape, access.axis, access.width, low.warps, shrink=False)
     view, element_bytes = ViewAddresses(low, op, layout), access.element.bytes
     exchange = Exchange(low, slot.buffer, layout, most=access.width * element_bytes)
@@ -152,25 +152,10 @@ def lower_ring_acquire(low: Lowering, op: ir.Operation) -> Registers:
     return [slot.buffer.address.value]
 
 
-def _is_read_by_threads(buffer: ir.Value) -> bool:
-    for user in users(buffer):
-        row = OPS.get(user.name)
-        if row in (block_ops.RING_ACQUIRE, block_ops.VIEW_SHARED) and _is_read_by_threads(
-            user.result
-        ):
-            return True
-        if row is block_ops.LOAD_SHARED or (
-            row is block_ops.MMA_START and attributes_of(user)["instruction"] != "wgmma"
-        ):
-            return True
-    return False
-
-
 @rule(block_ops.RING_RELEASE)
 def lower_ring_release(low: Lowering, op: ir.Operation) -> None:
     slot = _advance(low, op.operands[0], "release")
-    if _is_read_by_threads(op.operands[0]):
-        # Their reads may still be queued, and the copy engine would not wait for them.
+    if attributes_of(op)["fence"]:
         low.emit.ptx(ptx.PROXY_FENCE)
     warp_barrier(low)
     first_lane = (low.thread & 31).compare("eq", 0)
@@ -193,7 +178,7 @@ def lower_ring_wait(low: Lowering, op: ir.Operation) -> None:
 def lower_store_async(low: Lowering, op: ir.Operation) -> None:
     emit, ring, value = low.emit, op.operands[0], op.operands[2]
     layout, items = low.layout(value), low.by_index(value)
-    boxes = tma.store_boxes(describe(op, low.facts), layout)
+    boxes = tma.store_boxes(decided(MemoryOp(op)), layout)
     assert boxes is not None
     slots = attributes_of(ring.owner)["slots"]
     rounds = tuple(bit for bit in layout.registers if bit in boxes.outer_bits)
@@ -205,8 +190,12 @@ def lower_store_async(low: Lowering, op: ir.Operation) -> None:
         own = low.warp.linear([coordinate(boxes.tile, axis, basis) for basis in layout.warps])
         origins.append(low.scalar(index) * size + own)
         conditions.append(index_in_range(low, index, size))
+    if attributes_of(op)["in_order"]:
+        emit.ptx(ptx.TMA_WAIT)
     for turn, first in enumerate(span(rounds)):
-        slot = replace(staged, address=first_slot + turn % slots * slot_bytes(ring.owner))
+        slot = replace(
+            staged, address=first_slot + turn % slots * Allocation(ring.owner).slot_bytes
+        )
         emit.ptx(ptx.TMA_WAIT_READ, pending=slots - 1)
         warp_barrier(low)
         write(low, slot, within, {i: items[first | i] for i in span(within.registers)}, None)

@@ -2,11 +2,11 @@
 
 from mlir import ir
 
-from tilery.compiler.layouts.matrix import GROUP_WARPS
 from tilery.compiler.lowering import instructions as ptx
 from tilery.compiler.lowering.integers import Int
 from tilery.compiler.lowering.shared import barrier
 from tilery.compiler.lowering.state import Lowering, Registers, rule
+from tilery.compiler.target import GROUP_WARPS
 from tilery.dialect import block_ops
 from tilery.dialect.definition import attributes_of
 
@@ -16,15 +16,19 @@ _TWO_GROUPS = 2 * 32 * GROUP_WARPS
 
 
 def await_previous_kernel(low: Lowering) -> None:
-    """All before this point can overlap the end of the previous kernel in the stream."""
-    if low.emit.target.capability >= 90:
+    """All before this point can overlap the end of the previous kernel in the stream.
+
+    The kernel never lets its own dependents start early: one that read before its wait, as some
+    libraries' do, would see what this one has yet to write.
+    """
+    if low.emit.target.has_dependent_launch:
         low.emit.ptx(ptx.AWAIT_PREVIOUS_KERNEL)
 
 
 @rule(block_ops.IS_PRODUCER)
 def lower_is_producer(low: Lowering, _: ir.Operation) -> Registers:
     low.emit.ptx(ptx.MBARRIER_FENCE)
-    threads = 32 * (low.warps + low.kernel.get("producer_warps"))
+    threads = 32 * (low.warps + low.decided.producer_warps)
     barrier(low, low.number(_START_BARRIER), threads)
     await_previous_kernel(low)
     return [low.warp.compare("uge", low.warps)]

@@ -12,11 +12,11 @@ from typing import Any
 from mlir import ir
 
 from tilery.compiler.layouts.algebra import Bases, apply, offset_of, span
-from tilery.compiler.layouts.shared import VECTOR_BYTES
 from tilery.compiler.lowering import instructions as ptx
 from tilery.compiler.lowering import words
 from tilery.compiler.lowering.integers import Int
 from tilery.compiler.lowering.state import Lowering, Registers, rule
+from tilery.compiler.target import VECTOR_BYTES
 from tilery.dialect import block_ops
 from tilery.dialect.definition import attributes_of
 from tilery.dialect.elements import Element
@@ -144,7 +144,7 @@ def read(low: Lowering, buffer: Buffer, layout: Layout, window: Window | None = 
 def write(
     low: Lowering, buffer: Buffer, layout: Layout, items: Items, mask: ir.Value | None
 ) -> None:
-    matrices = mask is None and low.emit.target.capability >= 90
+    matrices = mask is None and low.emit.target.has_stmatrix
     exchange, element = Exchange(low, buffer, layout, matrices=matrices), buffer.element
     for group in exchange.groups:
         data = words.to_words(low.emit, element, [items[index] for index in group])

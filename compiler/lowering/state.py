@@ -7,6 +7,7 @@ from typing import TypeAlias, TypeVar
 from mlir import ir
 
 from tilery.compiler.analysis import Facts
+from tilery.compiler.ir.settings import Decisions
 from tilery.compiler.layouts.algebra import Bases, replicated, span
 from tilery.compiler.lowering import words
 from tilery.compiler.lowering.conversions import constant_register
@@ -48,7 +49,8 @@ class Lowering:
     def __init__(self, kernel: Kernel, emit: Emitter, entry: ir.Block) -> None:
         self.kernel = kernel
         self.emit = emit
-        self.warps: int = kernel.get("warps")
+        self.decided = Decisions(kernel)
+        self.warps = self.decided.compute_warps
         self.values: dict[ir.Value, Registers] = {}
         self.arguments: dict[Expr | TensorMap, tuple[str, ir.Value]] = {}
         self.faults: dict[Fault, int] = {}

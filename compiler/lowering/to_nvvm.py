@@ -2,6 +2,7 @@
 
 from mlir import ir
 
+from tilery.compiler.ir.settings import Decisions
 from tilery.compiler.lowering import (  # noqa: F401  (importing them registers their rules)
     control,
     counters,
@@ -18,10 +19,8 @@ from tilery.compiler.lowering import (  # noqa: F401  (importing them registers 
 from tilery.compiler.lowering.emitter import Emitter, attribute, type_name
 from tilery.compiler.lowering.results import set_manifests
 from tilery.compiler.lowering.state import Lowering
-from tilery.compiler.passes.distribute.allocate_shared import shared_bytes
 from tilery.compiler.target import Target
 from tilery.dialect import builder
-from tilery.dialect.contract.expressions import from_json
 from tilery.dialect.contract.manifest import (
     TENSOR_MAP_ALIGNMENT,
     TENSOR_MAP_BYTES,
@@ -54,7 +53,8 @@ def lower_to_nvvm(module: ir.Module, target: Target) -> None:
 
 
 def _lower_kernel(kernel: Kernel, container: ir.Block, target: Target) -> Manifest:
-    if kernel.get("warps") is None or kernel.get("ctas") is None:
+    decided = Decisions(kernel)
+    if not decided.compute_warps or decided.ctas is None:
         raise error_at(kernel.op, "E0901", "only the `block` stage can be lowered to NVVM")
     symbol = values.ptx_name(kernel.name)
     with kernel.op.location:
@@ -69,7 +69,7 @@ def _lower_kernel(kernel: Kernel, container: ir.Block, target: Target) -> Manife
     for argument, (name, element) in zip(kernel.body.arguments, kernel.signature.inputs()):
         if not is_unused(argument):
             low.values[argument] = [low.argument(name, element)]
-    producers = kernel.get("producer_warps", 0)
+    producers = decided.producer_warps
     if not producers:
         roles.await_previous_kernel(low)
     low.lower_block(kernel.body)
@@ -84,10 +84,10 @@ def _lower_kernel(kernel: Kernel, container: ir.Block, target: Target) -> Manife
         arguments,
         size,
         threads,
-        shared_bytes(kernel),
-        from_json(kernel.get("ctas")),
+        decided.shared_bytes,
+        decided.ctas,
         tuple(low.faults),
-        dependent_launch=target.capability >= 90,
+        dependent_launch=target.has_dependent_launch,
     )
 
 
@@ -102,7 +102,7 @@ def _declare(function: ir.Operation, low: Lowering, threads: int) -> None:
     }
     if low.arguments:
         attributes["arg_attrs"] = f"[{', '.join(passing)}]"
-    if resident := low.kernel.get("resident_ctas"):
+    if resident := low.decided.residency:
         attributes["nvvm.minctasm"] = f"{resident} : i32"
     for name, text in attributes.items():
         function.attributes[name] = attribute(text)

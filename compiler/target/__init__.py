@@ -5,17 +5,36 @@ from dataclasses import dataclass
 from tilery.dialect.contract.errors import CompileError, Diagnostic
 
 REGISTER_FILE = 65536
-TILE_WORDS = REGISTER_FILE // 2
-"""The registers of the largest tile that a thread block holds with room to compute."""
-LARGEST_TILE = 2 * REGISTER_FILE
-"""In elements. Near it, a tile spills; past it, the compiler refuses to hold the tile whole."""
+"""The 32-bit registers of a multiprocessor."""
 MAX_THREAD_REGISTERS = 255
+REGISTER_STEP = 8
+"""A thread's registers are granted in multiples of this."""
 MAX_WARPS = 32
+WARP_THREADS = 32
+GROUP_WARPS = 4
+"""A warpgroup issues `wgmma`, and trades registers, as one."""
+
+VECTOR_BYTES = 16
+"""The widest load or store of one thread."""
+SECTOR_BYTES = 32
+"""The least that moves between memory and the caches."""
+LINE_BYTES = 128
+"""A cache line, and what shared memory serves at once."""
+SWIZZLE_PERIOD = 1024
+"""The widest swizzle repeats after so many bytes of shared memory's addresses."""
+SYSTEM_SHARED_BYTES = 1024
+"""The driver takes this much shared memory for each thread block."""
+SLOT_BARRIER_BYTES = 16
+"""The two mbarriers that guard a slot of a ring: `full`, and then `empty`."""
+MAX_BOX_EXTENT = 256
+MAX_MAP_RANK = 5
+"""Limits of a tensor map."""
 
 
 def registers_at_launch(warps: int, resident_ctas: int) -> int:
     """The most that each thread can start with."""
-    return min(MAX_THREAD_REGISTERS, REGISTER_FILE // (32 * warps * resident_ctas) // 8 * 8)
+    share = REGISTER_FILE // (WARP_THREADS * warps * resident_ctas)
+    return min(MAX_THREAD_REGISTERS, share // REGISTER_STEP * REGISTER_STEP)
 
 
 @dataclass(frozen=True)
@@ -34,6 +53,39 @@ class Target:
     @property
     def has_fp8(self) -> bool:
         return self.capability >= 89
+
+    @property
+    def has_tma(self) -> bool:
+        """The copy engine, and the mbarriers that count its bytes."""
+        return self.capability >= 90
+
+    @property
+    def has_stmatrix(self) -> bool:
+        return self.capability >= 90
+
+    @property
+    def has_dependent_launch(self) -> bool:
+        """Whether a kernel can start under the tail of the one before it."""
+        return self.capability >= 90
+
+    @property
+    def has_wide_atomics(self) -> bool:
+        """Atomic adds of `bf16`, and of vectors of floats."""
+        return self.capability >= 90
+
+    @property
+    def f64_rows(self) -> int:
+        """Of one `mma.sync` on `f64`."""
+        return 16 if self.capability >= 90 else 8
+
+    @property
+    def trades_registers(self) -> bool:
+        """Whether it has `setmaxnreg`, which only code for one exact architecture may use."""
+        return self.arch.endswith("a")
+
+    def shared_capacity(self, resident_ctas: int) -> int:
+        """The shared memory of each thread block, when so many share a multiprocessor."""
+        return (self.shared_bytes + SYSTEM_SHARED_BYTES) // resident_ctas - SYSTEM_SHARED_BYTES
 
     @property
     def has_wgmma(self) -> bool:

@@ -57,7 +57,7 @@ func.func @branches(%c: i1, %x: i32) {
 // CHECK-LABEL: kernel @scheduling_ops_stay
 // CHECK:       allocate
 // CHECK-NEXT:  barrier
-// CHECK-NEXT:  load_shared
+// CHECK-NOT:   load_shared
 func.func @scheduling_ops_stay() {
   %buffer = "tile.allocate"() : () -> !buffer
   "tile.barrier"() : () -> ()

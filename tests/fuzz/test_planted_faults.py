@@ -13,12 +13,12 @@ from tilery.compiler.passes.distribute import insert_barriers
 
 
 def remove_barriers(monkeypatch, in_shared):
-    conflicts = insert_barriers.Touch.conflicts
+    conflicts = insert_barriers._Inserter._conflict
 
-    def overlooking(touch, other):
-        return isinstance(touch.memory, range) != in_shared and conflicts(touch, other)
+    def overlooking(self, touch, other):
+        return isinstance(touch.memory, range) != in_shared and conflicts(self, touch, other)
 
-    monkeypatch.setattr(insert_barriers.Touch, "conflicts", overlooking)
+    monkeypatch.setattr(insert_barriers._Inserter, "_conflict", overlooking)
 
 
 def narrow_the_swizzle(monkeypatch):

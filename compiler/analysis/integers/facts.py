@@ -138,10 +138,6 @@ class Facts:
                 yield from _certain(truth)
 
 
-def launch_expression(kernel: Kernel, value: ir.Value) -> Expr | None:
-    return Facts(kernel).launch_expression(value)
-
-
 def _certain(truth: Sum) -> list[Sum]:
     """Inequalities that follow from a truth value."""
     ways = alternatives(truth)

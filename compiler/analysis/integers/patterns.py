@@ -19,7 +19,8 @@ from mlir import ir
 from tilery.compiler.analysis.integers.intervals import Interval
 from tilery.compiler.analysis.integers.premises import Premises
 from tilery.compiler.analysis.integers.ranges import Ranges, ordering_of
-from tilery.compiler.analysis.solver import Plan, Solver, given, loop_of_index, same_as, sources
+from tilery.compiler.analysis.solver import Plan, Solver, given, same_as
+from tilery.compiler.ir.control_flow import ForLoop, sources
 from tilery.dialect import block_ops, tile
 from tilery.dialect.definition import OPS, OpDef, attributes_of
 from tilery.dialect.elements import POINTER
@@ -178,8 +179,8 @@ class Patterns(Solver[Pattern]):
                 return list(op.operands), partial(_fitted, result.element.bits, rule)
             if plan := self._structural(op, row, result, count):
                 return plan
-        elif loop := loop_of_index(value):
-            return (loop.operands[0], loop.operands[2]), _join
+        elif loop := ForLoop.of_index(value):
+            return (loop.start, loop.step), _join
         elif merged := sources(value):
             return merged, None
         return given(Pattern(1, (None,) * count))

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from tilery.compiler.ir.settings import Decisions
 from tilery.dialect.contract.expressions import OPERATORS, Expr, Input
 from tilery.dialect.elements import I32
 from tilery.dialect.kernel import Kernel
@@ -27,8 +28,8 @@ class Premises:
     def __init__(self, kernel: Kernel) -> None:
         self.signature = kernel.signature
         self.inputs = kernel.inputs()
-        self.pack: tuple[int, ...] = (*kernel.get("packed", ()), 1, 1, 1)[:3]
-        self.parts: int = kernel.get("split", 1)
+        self.pack: tuple[int, ...] = Decisions(kernel).packed
+        self.parts: int = Decisions(kernel).split
         self.conditions = [
             part for check in self.signature.checks for part in _conjuncts(check.condition)
         ]

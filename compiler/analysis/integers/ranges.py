@@ -19,7 +19,8 @@ from tilery.compiler.analysis.integers.intervals import (
     wrapped,
 )
 from tilery.compiler.analysis.integers.premises import Premises
-from tilery.compiler.analysis.solver import Plan, Solver, given, loop_of_index, same_as, sources
+from tilery.compiler.analysis.solver import Plan, Solver, given, same_as
+from tilery.compiler.ir.control_flow import ForLoop, sources
 from tilery.dialect import block_ops, tile
 from tilery.dialect.contract.expressions import OPERATORS
 from tilery.dialect.definition import OPS, Attributes, OpDef, attributes_of
@@ -129,8 +130,8 @@ class Ranges(Solver[Interval]):
             return given(wrapped((low, high), limits))
         if isinstance(value, ir.OpResult) and (row := OPS.get(value.owner.name)):
             return self._plan_op(value.owner, row, limits)
-        if loop := loop_of_index(value):
-            return (loop.operands[0], loop.operands[1]), _between
+        if loop := ForLoop.of_index(value):
+            return (loop.start, loop.stop), _between
         merged = sources(value)
         return (merged, None) if merged else given(limits)
 

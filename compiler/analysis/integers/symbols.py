@@ -16,7 +16,8 @@ from mlir import ir
 from tilery.compiler.analysis.integers.premises import Premises
 from tilery.compiler.analysis.integers.ranges import Ranges, ordering_of
 from tilery.compiler.analysis.integers.terms import Algebra, Sum, negation, number
-from tilery.compiler.analysis.solver import Plan, Solver, given, loop_of_index, same_as
+from tilery.compiler.analysis.solver import Plan, Solver, given, same_as
+from tilery.compiler.ir.control_flow import ForLoop
 from tilery.dialect import block_ops, tile
 from tilery.dialect.contract.expressions import Input
 from tilery.dialect.definition import OPS, Attributes, OpDef, attributes_of
@@ -57,8 +58,8 @@ class Symbols(Solver[Sum]):
             return given(self._opaque(value))
         if name := self.premises.inputs.get(value):
             return given(self.algebra.as_integer(self.input(name), element.bits))
-        if loop := loop_of_index(value):
-            bounds = loop.operands[0], loop.operands[1]
+        if loop := ForLoop.of_index(value):
+            bounds = loop.start, loop.stop
             return bounds, partial(self.algebra.counter, "index", value)
         row = OPS.get(value.owner.name) if isinstance(value, ir.OpResult) else None
         if row is None:

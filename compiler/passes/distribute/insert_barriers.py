@@ -1,7 +1,8 @@
 """`insert-barriers`: keep program order between threads, in shared and in global memory.
 
 The pass carries forward the accesses made since the last barrier, round loops too, and puts a
-barrier before any access that conflicts with one of them.
+barrier before any access that conflicts with one of them. It also marks the releases that need a
+proxy fence.
 """
 
 from collections.abc import Hashable
@@ -9,57 +10,56 @@ from dataclasses import dataclass
 
 from mlir import ir
 
-from tilery.compiler.analysis import Aliases, Facts
-from tilery.compiler.analysis.accesses import view_of
-from tilery.compiler.analysis.memory import ANYWHERE, Roots, overlap
-from tilery.compiler.ir.addressing import ACCESSES, accessed
-from tilery.compiler.ir.editing import before, loops_around
+from tilery.compiler.analysis import Memory
+from tilery.compiler.analysis.memory import ANYWHERE, Roots, writes
+from tilery.compiler.ir.control_flow import Branch
+from tilery.compiler.ir.editing import before
+from tilery.compiler.ir.views import ACCESSES, Allocation, MemoryOp, Multiply, operand
 from tilery.compiler.layouts.algebra import has_replicas
-from tilery.compiler.passes.distribute.allocate_shared import allocation_of, extent
 from tilery.dialect import block_ops, tile
-from tilery.dialect.definition import OPS, Effect, attributes_of
+from tilery.dialect.definition import OPS, Effect, set_attribute
 from tilery.dialect.kernel import Kernel
-from tilery.dialect.traversal import (
-    blocks_of,
-    constant_value,
-    is_unused,
-    ops_in,
-    view_parts,
-    walk_op,
-)
-from tilery.dialect.types import Layout, type_of
+from tilery.dialect.traversal import blocks_of, find_all, ops_in, walk_op
+from tilery.dialect.types import Layout
 
 _SHARED_WRITES = (block_ops.STORE_SHARED, block_ops.RING_FILL)
 _SHARED_READS = (block_ops.LOAD_SHARED, block_ops.MMA_START, tile.PRINT)
 
 
 @dataclass(frozen=True)
-class Touch:
+class _Touch:
     memory: range | Roots
+    """Bytes of shared memory, or roots in global memory."""
     writes: bool
     family: Hashable = None
     """Touches of one family need no barrier between them."""
 
-    def conflicts(self, other: "Touch") -> bool:
-        if not (self.writes or other.writes) or (self.family and self.family == other.family):
-            return False
-        if isinstance(self.memory, range) and isinstance(other.memory, range):
-            return self.memory.start < other.memory.stop and other.memory.start < self.memory.stop
-        if isinstance(self.memory, range) or isinstance(other.memory, range):
-            return False
-        return overlap(self.memory, other.memory)
+
+_Pending = frozenset[_Touch]
 
 
-Pending = frozenset[Touch]
+def insert_barriers(kernel: Kernel) -> None:
+    _Inserter(kernel).visit(kernel.body, frozenset())
+    _fence_releases(kernel)
+
+
+def _fence_releases(kernel: Kernel) -> None:
+    """A thread's reads of a slot may still be queued, and the copy engine would not wait."""
+    readers = find_all(kernel.body, block_ops.LOAD_SHARED)
+    readers += [m.op for m in Multiply.all_in(kernel.body) if not m.instruction.is_asynchronous]
+    buffers = filter(None, (Allocation.behind(value) for op in readers for value in op.operands))
+    rings = {buffer.result for buffer in buffers if buffer.ring == "tma"}
+    for release in find_all(kernel.body, block_ops.RING_RELEASE):
+        set_attribute(release, "fence", operand(release, "ring") in rings)
 
 
 class _Inserter:
     def __init__(self, kernel: Kernel) -> None:
-        self._aliases, self._facts = Aliases(kernel), Facts(kernel)
-        self._touches: dict[ir.Operation, Pending] = {}
-        self._back_edges: dict[ir.Operation, Pending] = {}
+        self._memory = Memory(kernel)
+        self._touches: dict[ir.Operation, _Pending] = {}
+        self._back_edges: dict[ir.Operation, _Pending] = {}
 
-    def visit(self, block: ir.Block, pending: Pending) -> Pending:
+    def visit(self, block: ir.Block, pending: _Pending) -> _Pending:
         turn = None
         for op in ops_in(block):
             row = OPS.get(op.name)
@@ -67,11 +67,11 @@ class _Inserter:
                 pending = frozenset()
             elif row in (block_ops.TAKE_TURN, block_ops.PASS_TURN):
                 turn = op if row is block_ops.TAKE_TURN else None
-            elif op.name == "scf.if":
-                arms = [self.visit(arm, pending) for arm in blocks_of(op)]
-                pending = frozenset().union(*arms, pending if len(arms) < 2 else ())
+            elif branch := Branch.of(op):
+                skipped = pending if branch.else_block is None else frozenset()
+                pending = skipped.union(*(self.visit(arm, pending) for arm in blocks_of(op)))
             elif touches := self._touched(op):
-                if any(new.conflicts(old) for new in touches for old in pending):
+                if any(self._conflict(new, old) for new in touches for old in pending):
                     # A warpgroup that waited during its turn would wait for ever.
                     with before(turn or op):
                         block_ops.BARRIER()
@@ -79,7 +79,16 @@ class _Inserter:
                 pending = pending | touches if row else self._visit_loop(op, pending)
         return pending
 
-    def _visit_loop(self, loop: ir.Operation, entering: Pending) -> Pending:
+    def _conflict(self, a: _Touch, b: _Touch) -> bool:
+        if not (a.writes or b.writes) or (a.family and a.family == b.family):
+            return False
+        if isinstance(a.memory, range) and isinstance(b.memory, range):
+            return a.memory.start < b.memory.stop and b.memory.start < a.memory.stop
+        if isinstance(a.memory, range) or isinstance(b.memory, range):
+            return False
+        return self._memory.overlap(a.memory, b.memory)
+
+    def _visit_loop(self, loop: ir.Operation, entering: _Pending) -> _Pending:
         while True:
             assumed = entering | self._back_edges.get(loop, frozenset())
             pending, leaving = assumed, entering
@@ -90,57 +99,47 @@ class _Inserter:
                 return leaving
             self._back_edges[loop] = assumed | pending
 
-    def _touched(self, op: ir.Operation) -> Pending:
+    def _touched(self, op: ir.Operation) -> _Pending:
         if op not in self._touches:
-            inner = (self._touched(other) for other in list(walk_op(op))[1:] if other.name in OPS)
-            own = self._shared(op) | self._global(op) if op.name in OPS else frozenset()
-            self._touches[op] = own.union(*inner)
+            if op.name in OPS:
+                self._touches[op] = self._shared(op) | self._global(op)
+            else:
+                inner = (self._touched(each) for each in walk_op(op) if each.name in OPS)
+                self._touches[op] = frozenset().union(*inner)
         return self._touches[op]
 
     @staticmethod
-    def _shared(op: ir.Operation) -> Pending:
+    def _shared(op: ir.Operation) -> _Pending:
         row, touches = OPS[op.name], set()
         if row in _SHARED_WRITES + _SHARED_READS:
-            for owner in filter(None, map(allocation_of, op.operands)):
-                # A ring orders its own slots. A TMA ring's bytes are never used for anything else.
-                ring = attributes_of(owner)["ring"]
-                if ring != "tma":
-                    family = ring and (ring, owner.result)
-                    touches.add(Touch(extent(owner), row in _SHARED_WRITES, family))
+            for buffer in filter(None, map(Allocation.behind, op.operands)):
+                # A ring orders its own slots, and a producer's is never used for anything else.
+                if not buffer.has_producer:
+                    family = (buffer.ring, buffer.result) if buffer.ring else None
+                    touches.add(_Touch(buffer.extent, row in _SHARED_WRITES, family))
         return frozenset(touches)
 
-    def _global(self, op: ir.Operation) -> Pending:
-        row = OPS[op.name]
-        if row is block_ops.RING_FILL:
-            return frozenset({Touch(self._aliases[op.operands[1]], False)})
-        if row not in ACCESSES:
+    def _global(self, op: ir.Operation) -> _Pending:
+        access = MemoryOp.of(op)
+        if access is None:
+            is_fence = writes(op) and Effect.SCHEDULE not in OPS[op.name].effect
+            return frozenset({_Touch(ANYWHERE, True)} if is_fence else ())
+        if access.row is block_ops.RING_FILL:
+            return frozenset({_Touch(self._memory.touched_by(op), False)})
+        if access.row not in ACCESSES:
             return frozenset()
-        if attributes_of(op)["ordering"] in ("acquire", "release", "acq_rel"):
-            return frozenset({Touch(ANYWHERE, True)})
-        writes = Effect.WRITE in row.effect
-        return frozenset({Touch(self._aliases.touched_by(op), writes, self._family(op, writes))})
+        if access.ordering in ("acquire", "release", "acq_rel"):
+            return frozenset({_Touch(ANYWHERE, True)})
+        return frozenset({_Touch(self._memory.touched_by(op), access.writes, self._family(access))})
 
-    def _family(self, op: ir.Operation, writes: bool) -> Hashable:
-        if OPS[op.name] is tile.ATOMIC_RMW:
-            mode = attributes_of(op)["mode"]
-            return mode if mode != "xchg" and is_unused(op.result) else None
+    def _family(self, access: MemoryOp) -> Hashable:
+        if access.row is tile.ATOMIC_RMW:
+            commutes = access.is_mere_update and access.mode != "xchg"
+            return (access.mode, access.type.element) if commutes else None
         # Through one view and one layout, an element always meets the same thread.
-        view, kind = view_of(op), type_of(accessed(op))
-        if view is None or not isinstance(kind.layout, Layout):
+        view, layout = access.view, access.type.layout
+        if view is None or not isinstance(layout, Layout):
             return None
-        if (has_replicas(kind.layout) and not writes) or self._may_overlap_itself(view):
+        if has_replicas(layout) and not access.writes:
             return None
-        moves = loops_around(view.owner.operation) and any(
-            self._facts.launch_expression(part) is None for part in view.owner.operands
-        )
-        return None if moves else (view, kind)
-
-    def _may_overlap_itself(self, view: ir.Value) -> bool:
-        """Whether two elements may share an address. The launch rules that out for outputs."""
-        strides = view_parts(view)[2]
-        is_line = len(strides) == 1 and bool(constant_value(strides[0]))
-        return not is_line and any(root.kind != "output" for root in self._aliases[view])
-
-
-def insert_barriers(kernel: Kernel) -> None:
-    _Inserter(kernel).visit(kernel.body, frozenset())
+        return (view, access.type) if self._memory.has_fixed_places(view) else None

@@ -7,8 +7,10 @@ of each set of replicas performs; and a tile to be printed.
 from mlir import ir
 
 from tilery.compiler import notes
-from tilery.compiler.ir.addressing import ACCESSES, LOADS, is_ordered
+from tilery.compiler.analysis.resources import exchange_bytes
 from tilery.compiler.ir.editing import after, before, layout_of, replace, reshaped, with_layout
+from tilery.compiler.ir.settings import Decisions
+from tilery.compiler.ir.views import ACCESSES, LOADS, MemoryOp
 from tilery.compiler.layouts import algebra, shared
 from tilery.compiler.layouts.relations import movement
 from tilery.dialect import block_ops, builder, tile
@@ -17,12 +19,9 @@ from tilery.dialect.kernel import Kernel
 from tilery.dialect.traversal import find_all, is_unused
 from tilery.dialect.types import Layout, TileType, type_of
 
-_MOST_BYTES = 32768
-"""A larger tile goes in several rounds, if it can, to leave room for rings and other blocks."""
-
 
 def convert_through_shared(kernel: Kernel) -> None:
-    most = _MOST_BYTES // 2 if kernel.get("producer_warps") else _MOST_BYTES
+    most = exchange_bytes(has_producer=Decisions(kernel).producer_warps > 0)
     for op in find_all(kernel.body, block_ops.CONVERT_LAYOUT):
         source, target = op.operands[0], layout_of(op.result)
         plan = movement(layout_of(source), target)
@@ -36,9 +35,9 @@ def convert_through_shared(kernel: Kernel) -> None:
         if (
             op.results
             and not is_unused(op.result)
-            and (OPS[op.name] not in LOADS or is_ordered(op))
+            and (OPS[op.name] not in LOADS or MemoryOp(op).is_ordered)
         ):
-            _share_with_replicas(op, kernel.get("warps"))
+            _share_with_replicas(op, Decisions(kernel).compute_warps)
     for op in find_all(kernel.body, tile.FORMAT):
         kind = type_of(op.operands[0])
         if kind.shape:

@@ -19,27 +19,21 @@ from functools import reduce
 from mlir import ir
 
 from tilery.compiler import notes
-from tilery.compiler.analysis import Aliases, Facts
-from tilery.compiler.ir.addressing import (
-    ACCESSES,
-    VIEW_ACCESSES,
-    accessed,
-    both,
-    is_mere_update,
-    is_ordered,
-    less,
-    splat,
-)
+from tilery.compiler.analysis import Facts, Memory
+from tilery.compiler.analysis.memory import communication, commute
+from tilery.compiler.ir.addressing import at_launch, both, less, splat
+from tilery.compiler.ir.control_flow import loops_around
 from tilery.compiler.ir.dead_code import remove_dead_code
-from tilery.compiler.ir.editing import before, is_multiply, loops_around
+from tilery.compiler.ir.editing import before
+from tilery.compiler.ir.settings import Decisions, Options
+from tilery.compiler.ir.views import ACCESSES, MemoryOp, Multiply
 from tilery.compiler.layouts.shared import row_major
-from tilery.compiler.passes.schedule.map_blocks import at_launch
 from tilery.dialect import block_ops, builder, tile
 from tilery.dialect.contract.expressions import Expr
-from tilery.dialect.definition import OPS, attributes_of
+from tilery.dialect.definition import attributes_of
 from tilery.dialect.elements import I32
 from tilery.dialect.kernel import Kernel
-from tilery.dialect.traversal import find_all, ops_in, terminator, view_parts, walk
+from tilery.dialect.traversal import find_all, ops_in, terminator
 from tilery.dialect.types import TileType, type_of
 
 _SLOT = 1024
@@ -74,8 +68,8 @@ class _Update:
 def plan_counters(kernel: Kernel) -> None:
     """`plan-counters`: ask `pack-blocks` for tiles that keep a whole multiprocessor busy."""
     updates = _find_updates(kernel, explain=False)
-    if any(not loops_around(each.op) for each in updates) and not kernel.get("pack_bytes"):
-        kernel.set("pack_bytes", _PACK_BYTES)
+    if any(not loops_around(each.op) for each in updates):
+        Decisions(kernel).pack_bytes = _PACK_BYTES
 
 
 def privatize_atomics(kernel: Kernel) -> None:
@@ -97,10 +91,10 @@ def _decline(op: ir.Operation, reason: str) -> None:
 
 
 def _find_updates(kernel: Kernel, explain: bool) -> list[_Update]:
-    atomics = list(filter(is_mere_update, find_all(kernel.body, tile.ATOMIC_RMW)))
+    atomics = [each.op for each in MemoryOp.all_in(kernel.body) if each.is_mere_update]
     if (
         not atomics
-        or not kernel.get("privatize", 1)
+        or not Options(kernel).privatize
         or find_all(kernel.body, block_ops.CLEAR_COUNTERS)
     ):
         return []
@@ -116,18 +110,16 @@ def _find_updates(kernel: Kernel, explain: bool) -> list[_Update]:
 
 
 def _obstacle(kernel: Kernel) -> str | None:
-    for op in walk(kernel.body):
-        row = OPS.get(op.name)
-        if is_multiply(op):
-            return "a matrix product needs that memory"
-        if row is tile.PRINT or (row in ACCESSES and is_ordered(op) and not is_mere_update(op)):
-            return "the kernel prints, or may communicate with other blocks"
-    return None
+    if Multiply.all_in(kernel.body):
+        return "a matrix product needs that memory"
+    found = communication(kernel)
+    return found and found[1]
 
 
 class _Finder:
     def __init__(self, kernel: Kernel) -> None:
-        self.kernel, self.facts, self.aliases = kernel, Facts(kernel), Aliases(kernel)
+        self.kernel, self.facts = kernel, Facts(kernel)
+        self.memory = Memory(kernel, self.facts)
         self.accesses = find_all(kernel.body, *ACCESSES)
 
     def describe(self, op: ir.Operation) -> _Update | str:
@@ -192,30 +184,14 @@ class _Finder:
             is_later = i > position or loops & set(loops_around(op))
             if (
                 is_later
-                and not _commute(op, update)
-                and self.aliases.may_alias(base, op.operands[0])
+                and not commute(MemoryOp(op), MemoryOp(update))
+                and self.memory.may_alias(base, op.operands[0])
             ):
-                if (span := self._span(op)) is None:
+                if (span := self.memory.span(MemoryOp(op))) is None:
                     return None
                 apart = ("or", ("le", span[1], start), ("le", ("add", start, length), span[0]))
                 condition = ("and", condition, apart)
         return condition
-
-    def _span(self, op: ir.Operation) -> tuple[Expr, Expr] | None:
-        """The first address of a view access's tensor, and the one after its last."""
-        if OPS[op.name] not in VIEW_ACCESSES:
-            return None
-        base, extents, strides = view_parts(op.operands[0])
-        parts = [self.facts.launch_expression(part) for part in (*extents, *strides)]
-        if base not in self.kernel.inputs() or None in parts:
-            return None
-        size = type_of(accessed(op)).element.bytes
-        first: Expr = self.kernel.inputs()[base]
-        end: Expr = ("add", first, size)
-        for extent, stride in zip(parts, parts[len(extents) :]):
-            reach = ("mul", ("sub", extent, 1), ("mul", stride, size))
-            first, end = ("add", first, ("min", reach, 0)), ("add", end, ("max", reach, 0))
-        return first, end
 
 
 def _scalar_behind(value: ir.Value) -> ir.Value:
@@ -239,13 +215,6 @@ def _comparisons(mask: ir.Value) -> Iterator[tuple[ir.Value, ir.Value, bool, boo
                 yield low, high, predicate == "less_than", how["unsigned"]
 
 
-def _commute(first: ir.Operation, second: ir.Operation) -> bool:
-    def kind(op: ir.Operation) -> tuple[object, ...]:
-        return attributes_of(op)["mode"], type_of(op.result).element
-
-    return is_mere_update(first) and kind(first) == kind(second)
-
-
 def _pays(kernel: Kernel, update: _Update) -> Expr:
     """Whether a thread block makes as many updates as its flush would write sectors."""
     if loops_around(update.op):
@@ -253,9 +222,9 @@ def _pays(kernel: Kernel, update: _Update) -> Expr:
     blocks = (
         "mul",
         ("mul", ("grid", 0), ("grid", 1)),
-        ("mul", ("grid", 2), kernel.get("split", 1)),
+        ("mul", ("grid", 2), Decisions(kernel).split),
     )
-    trips = ("ceil_div", blocks, ("mul", ("processors",), math.prod(kernel.get("packed", (1,)))))
+    trips = ("ceil_div", blocks, ("mul", ("processors",), math.prod(Decisions(kernel).packed)))
     return ("le", update.bound, ("mul", trips, type_of(update.index).size * _COUNTERS_PER_SECTOR))
 
 

@@ -3,19 +3,18 @@
 from collections.abc import Callable
 
 from tilery.compiler import notes
-from tilery.compiler.passes.schedule.choose_warps import peak_words
+from tilery.compiler.analysis.resources import peak_words, thread_registers
+from tilery.compiler.ir.settings import Options
 from tilery.compiler.target import MAX_WARPS, Target, registers_at_launch
 from tilery.dialect import block_ops
 from tilery.dialect.kernel import Kernel
 from tilery.dialect.traversal import find_all
 from tilery.dialect.types import is_power_of_two
 
-_OTHER_REGISTERS = 32
-
 
 def follow_hints(kernel: Kernel, target: Target) -> None:
     for key, follow in _HINTS.items():
-        value = kernel.get(f"hint.sm_{target.capability}.{key}")
+        value = Options(kernel).hint(target.capability, key)
         if value is not None:
             reason = follow(kernel, target, value)
             outcome = f"dropped: {reason}" if reason else "met"
@@ -27,27 +26,28 @@ def _lacks_room(kernel: Kernel, target: Target, warps: int, resident: int) -> st
         return "the kernel's shared memory and accumulators decide that"
     if 32 * warps * resident > target.resident_threads or warps > MAX_WARPS:
         return f"{target.arch} does not hold so many threads"
-    needed = peak_words(kernel) // (32 * warps) + _OTHER_REGISTERS
+    needed = thread_registers(peak_words(kernel), warps)
     return "the registers would spill" if needed > registers_at_launch(warps, resident) else None
 
 
 def _warps(kernel: Kernel, target: Target, warps: int) -> str | None:
-    if kernel.get("warps") is not None:
-        return None if kernel.get("warps") == warps else "the `warps` option overrides it"
+    if Options(kernel).warps is not None:
+        return None if Options(kernel).warps == warps else "the `warps` option overrides it"
     if not is_power_of_two(warps):
         return "it is not a power of two"
     if not (reason := _lacks_room(kernel, target, warps, 1)):
-        kernel.set("warps", warps)
+        Options(kernel).warps = warps
     return reason
 
 
 def _occupancy(kernel: Kernel, target: Target, resident: int) -> str | None:
+    options = Options(kernel)
     if resident == 1:
         return None
-    if kernel.get("warps") is None or kernel.get("resident_ctas") is not None:
+    if options.warps is None or options.resident_ctas is not None:
         return "the compiler fits as many thread blocks as the warps that it chooses allow"
-    if not (reason := _lacks_room(kernel, target, kernel.get("warps"), resident)):
-        kernel.set("resident_ctas", resident)
+    if not (reason := _lacks_room(kernel, target, options.warps, resident)):
+        options.resident_ctas = resident
     return reason
 
 

@@ -3,10 +3,10 @@
 from mlir import ir
 
 from tilery.compiler import notes
-from tilery.compiler.ir.addressing import along, iota, together
+from tilery.compiler.ir.addressing import along, iota, to_float, together
 from tilery.compiler.ir.editing import before, replace
-from tilery.compiler.layouts.matrix import STEP_BYTES
 from tilery.compiler.target import Target
+from tilery.compiler.target.matrix import STEP_BYTES
 from tilery.dialect import builder, tile
 from tilery.dialect import elements as el
 from tilery.dialect.kernel import Kernel
@@ -31,11 +31,6 @@ def widen_multiplies(kernel: Kernel, target: Target) -> None:
                 lhs, rhs = to_float(lhs, el.F16), to_float(rhs, el.F16)
             product = to_float(tile.MMAF(lhs, rhs, to_float(acc, el.F32)), result)
         replace(op, product)
-
-
-def to_float(value: ir.Value, element: el.Element) -> ir.Value:
-    kind = type_of(value)
-    return value if kind.element is element else tile.FTOF(value, result=kind.with_element(element))
 
 
 def reduce_extracts(kernel: Kernel) -> None:

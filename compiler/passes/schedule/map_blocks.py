@@ -10,7 +10,6 @@ one's loads overlap this one's epilogue. Where work grows along the sweep, round
 and back, as `0 1 2 2 1 0`, which evens it out, and the last sweep ends on the lightest blocks.
 """
 
-import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import reduce
@@ -19,14 +18,14 @@ from mlir import ir
 
 from tilery.compiler import notes
 from tilery.compiler.analysis import Facts
-from tilery.compiler.analysis.matrix_loops import matrix_loops
-from tilery.compiler.ir.addressing import ACCESSES, is_ordered, less
-from tilery.compiler.ir.editing import (
-    backward_slice,
-    loops_around,
-    replace,
-    tma_rings,
-)
+from tilery.compiler.analysis.memory import communication
+from tilery.compiler.analysis.multiplies import matrix_loops, producer_rings
+from tilery.compiler.ir.addressing import at_launch, less
+from tilery.compiler.ir.control_flow import ForLoop, loops_around
+from tilery.compiler.ir.editing import replace
+from tilery.compiler.ir.settings import Decisions
+from tilery.compiler.ir.slicing import backward_slice
+from tilery.compiler.target import tuning
 from tilery.dialect import block_ops, builder, tile
 from tilery.dialect.builder import i32
 from tilery.dialect.contract.expressions import Expr
@@ -35,7 +34,6 @@ from tilery.dialect.kernel import Kernel
 from tilery.dialect.traversal import find_all, ops_in, producer, terminator
 
 _AXIS_NAMES = "xyz"
-_SQUARE_BAND = 8
 
 
 @dataclass(frozen=True)
@@ -48,7 +46,8 @@ class Order:
 
 
 def map_blocks(kernel: Kernel) -> None:
-    pack, split = kernel.get("packed", (1, 1, 1)), kernel.get("split", 1)
+    decided = Decisions(kernel)
+    pack, split = decided.packed, decided.split
     counts: list[Expr] = [
         ("grid", axis) if n == 1 else ("ceil_div", ("grid", axis), n) for axis, n in enumerate(pack)
     ]
@@ -57,17 +56,17 @@ def map_blocks(kernel: Kernel) -> None:
     facts = Facts(kernel)
     queries = find_all(kernel.body, tile.GET_TILE_BLOCK_ID, tile.GET_NUM_TILE_BLOCKS, tile.GET_PART)
     ranges = {op: facts.range(op.result) for op in queries}
-    rings = tma_rings(kernel)
+    rings = [ring.op for ring in producer_rings(kernel)]
     counters = find_all(kernel.body, block_ops.CLEAR_COUNTERS, block_ops.FLUSH_COUNTERS)
     set_up = backward_slice(operand for op in counters for operand in op.operands)
     once = {*rings, *counters, *map(producer, set_up)}
     work = [op for op in ops_in(kernel.body) if op not in once]
-    persistent = bool(counters) or (bool(rings) and not _must_stay_in_order(kernel))
+    persistent = bool(counters) or (bool(rings) and not communication(kernel))
     with ir.InsertionPoint(work[0]), kernel.op.location:
         if persistent:
             ctas = ("min", total, _width(kernel))
             linear = _loop_over_blocks(total, ctas, work[:-1], order.uneven)
-            kernel.set("persistent", True)
+            decided.persistent = True
         else:
             linear = block_ops.CTA_ID()
     with ir.InsertionPoint.after(linear.owner), kernel.op.location:
@@ -85,7 +84,7 @@ def map_blocks(kernel: Kernel) -> None:
             answers[op] = tile.ASSUME(found, lower=lowest, upper=highest)
     for op, answer in answers.items():
         replace(op, answer)
-    kernel.set("ctas", json.dumps(ctas))
+    decided.ctas = ctas
     notes.record(kernel.op, "grid", _describe(order, persistent))
 
 
@@ -96,21 +95,15 @@ def _describe(order: Order, persistent: bool) -> str:
     return f"blocks run in the order {', then '.join(names)}" + "; persistent" * persistent
 
 
-def _must_stay_in_order(kernel: Kernel) -> bool:
-    """Blocks that can see one another may count on the hardware's order."""
-    shared_state = find_all(kernel.body, tile.PRINT, tile.GET_GLOBAL, tile.ATOMIC_CAS)
-    return bool(shared_state) or any(map(is_ordered, find_all(kernel.body, *ACCESSES)))
-
-
 def _width(kernel: Kernel) -> Expr:
     """How many persistent thread blocks the GPU holds."""
-    return ("mul", ("processors",), kernel.get("resident_ctas", 1))
+    return ("mul", ("processors",), Decisions(kernel).resident_ctas)
 
 
 def _choose_order(kernel: Kernel, counts: list[Expr]) -> Order:
     outputs = [parameter for parameter in kernel.signature.parameters if parameter.is_output]
     rank = min(3, max((1 if output.map else len(output.shape) for output in outputs), default=3))
-    if not outputs or _must_stay_in_order(kernel):
+    if not outputs or communication(kernel):
         return Order(tuple(range(rank)))
     axes = sorted(range(rank), key=lambda axis: (axis not in outputs[0].unit_axes, -axis))
     loops = set(matrix_loops(kernel))
@@ -123,8 +116,8 @@ def _choose_order(kernel: Kernel, counts: list[Expr]) -> Order:
     sharing = [axis for axis in sharing if axis in asked and not _is_whole(kernel, axis)]
     others = [axis for axis in axes if axis not in sharing]
     if len(sharing) > 1:
-        return Order((sharing[1], sharing[0], *sharing[2:], *others), _SQUARE_BAND)
-    bounds = _axes_behind([bound for loop in loops for bound in loop.operands[:2]])
+        return Order((sharing[1], sharing[0], *sharing[2:], *others), tuning.SQUARE_BAND)
+    bounds = _axes_behind([end for loop in map(ForLoop, loops) for end in (loop.start, loop.stop)])
     private = [axis for axis in others if all(axis in need for need in needs)]
     if sharing and private and sharing[0] in bounds:
         rest = (axis for axis in others if axis != private[0])
@@ -149,12 +142,6 @@ def _axes_behind(values: Sequence[ir.Value]) -> set[int]:
 
 def _product(factors: list[Expr]) -> Expr:
     return reduce(lambda a, b: ("mul", a, b), factors) if factors else 1
-
-
-def at_launch(expression: Expr) -> ir.Value:
-    if isinstance(expression, int):
-        return i32(expression)
-    return block_ops.LAUNCH_VALUE(expression=json.dumps(expression))
 
 
 def _divide(value: ir.Value, divisor: Expr) -> tuple[ir.Value, ir.Value]:

@@ -18,22 +18,16 @@ from functools import partial
 from mlir import ir
 
 from tilery.compiler import notes
+from tilery.compiler.analysis.multiplies import consumer_block, slot_of
+from tilery.compiler.analysis.resources import held_words, register_budget, thread_registers
 from tilery.compiler.ir.addressing import less
+from tilery.compiler.ir.control_flow import loops_around
 from tilery.compiler.ir.dead_code import remove_dead_code
-from tilery.compiler.ir.editing import (
-    Mapping,
-    after,
-    backward_slice,
-    before,
-    clone,
-    loops_around,
-    replace,
-    slot_of,
-)
-from tilery.compiler.layouts.matrix import GROUP_WARPS
-from tilery.compiler.passes.schedule.choose_warps import words_of
-from tilery.compiler.passes.schedule.specialize_warps import consumer_block
-from tilery.compiler.target import registers_at_launch
+from tilery.compiler.ir.editing import Mapping, after, before, clone, replace
+from tilery.compiler.ir.settings import Decisions
+from tilery.compiler.ir.slicing import backward_slice
+from tilery.compiler.ir.views import Multiply
+from tilery.compiler.target import GROUP_WARPS
 from tilery.dialect import block_ops, builder, tile
 from tilery.dialect.definition import OPS, Effect, attributes_of
 from tilery.dialect.kernel import Kernel
@@ -50,13 +44,12 @@ from tilery.dialect.traversal import (
 )
 from tilery.dialect.types import SharedLayout, type_of
 
-_SPARE_REGISTERS = 40
 _FREE = (tile.CONSTANT, tile.RESHAPE, tile.BROADCAST)
 
 
 def overlap_multiplies(kernel: Kernel) -> None:
     multiplies = find_all(kernel.body, block_ops.MMA_START)
-    takes_turns, rotated = kernel.get("warps") > GROUP_WARPS, False
+    takes_turns, rotated = Decisions(kernel).compute_warps > GROUP_WARPS, False
     for loop in dict.fromkeys(loop for op in multiplies for loop in loops_around(op)[:1]):
         starts = find_all(builder.body_of(loop), block_ops.MMA_START)
         if loop.name != "scf.for" or not all(_may_run_on(op, loop) for op in starts):
@@ -81,13 +74,11 @@ def overlap_multiplies(kernel: Kernel) -> None:
 
 def _has_room(kernel: Kernel, first: ir.Operation, second: ir.Operation) -> bool:
     """Whether both accumulators and the operand between them fit in registers at once."""
-    threads: int = 32 * kernel.get("warps")
-    needed = sum(map(words_of, (first.result, second.result, second.operands[0]))) // threads
-    claims = (attributes_of(op)["count"] for op in find_all(kernel.body, block_ops.SET_REGISTERS))
-    budget: int = max(claims, default=registers_at_launch(kernel.get("warps"), 1))
-    if needed + _SPARE_REGISTERS > budget:
-        notes.record(second, "overlap", f"not overlapped: that would take {needed} registers")
-    return needed + _SPARE_REGISTERS <= budget
+    words = sum(map(held_words, (first.result, second.result, Multiply(second).lhs)))
+    needed = thread_registers(words, Decisions(kernel).compute_warps)
+    if needed > register_budget(kernel):
+        notes.refuse(second, "overlap", "not overlapped", f"that would take {needed} registers")
+    return needed <= register_budget(kernel)
 
 
 def _buffers(start: ir.Operation) -> list[ir.Value]:

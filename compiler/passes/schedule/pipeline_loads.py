@@ -18,36 +18,22 @@ from functools import partial
 from mlir import ir
 
 from tilery.compiler import notes
-from tilery.compiler.analysis import Aliases, Facts, boxes, lookahead
+from tilery.compiler.analysis import Facts, Memory, boxes, lookahead
 from tilery.compiler.analysis.accesses import Access, describe
-from tilery.compiler.ir.editing import (
-    RELABELS,
-    backward_slice,
-    before,
-    before_relabels,
-    follows_a_multiply,
-    is_multiply,
-    loops_around,
-    replace,
-)
-from tilery.compiler.ir.slicing import Slice
+from tilery.compiler.analysis.multiplies import is_multiply
+from tilery.compiler.analysis.resources import operand_room, staged_bytes
+from tilery.compiler.ir.control_flow import ForLoop, loops_around
+from tilery.compiler.ir.editing import before, replace
+from tilery.compiler.ir.settings import Options
+from tilery.compiler.ir.slicing import ProgramSlice, backward_slice
+from tilery.compiler.ir.views import RELABELS, MemoryOp, Multiply
 from tilery.compiler.layouts import shared
-from tilery.compiler.target import Target
+from tilery.compiler.target import Target, tuning
 from tilery.dialect import block_ops, builder, tile
 from tilery.dialect.definition import OPS, attributes_of
 from tilery.dialect.kernel import Kernel
 from tilery.dialect.traversal import ops_in, walk
 from tilery.dialect.types import TileType, type_of
-
-_MOST_SLOTS = {"tma": 8, "cp_async": 4}
-_USUAL_SLOTS = 4
-_BYTES_AHEAD = 128 * 1024
-"""More than this in flight hides no more latency, and was measured to slow a large GEMM."""
-_SMALLEST_INDIRECT_BYTES = 2048
-_ROWS_FOR_ALL_WARPS = 128
-_RESERVED_BYTES = 2048
-_EPILOGUE_BYTES = 16384
-"""For a store or a conversion, which cannot borrow the bytes of a TMA ring."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,16 +56,19 @@ class Candidate:
 
 def pipeline_loads(kernel: Kernel, target: Target) -> None:
     multiplies = [op for op in walk(kernel.body) if is_multiply(op)]
-    if kernel.get("stages") == 1 or not any(map(loops_around, multiplies)):
+    if Options(kernel).stages == 1 or not any(map(loops_around, multiplies)):
         return
-    facts, aliases = Facts(kernel), Aliases(kernel)
+    facts = Facts(kernel)
+    memory = Memory(kernel, facts)
     candidates = _find_candidates(kernel, multiplies, facts)
-    methods = {c: _choose_method(kernel, target, c, facts, aliases) for c in candidates}
+    methods = {c: _choose_method(kernel, target, c, facts, memory) for c in candidates}
     if not any(method == "tma" and c.loop for c, method in methods.items()):
         methods = {c: method for c, method in methods.items() if c.loop}
     rings = _share_rings({c: method for c, method in methods.items() if method})
-    room = target.shared_bytes - _RESERVED_BYTES - _staged_bytes(multiplies, methods)
-    room -= sum(group[0].size for group in rings) + _EPILOGUE_BYTES * ("tma" in methods.values())
+    has_producer = "tma" in methods.values()
+    in_rings = {candidate.op.result for candidate, method in methods.items() if method}
+    room = operand_room(kernel, target, has_producer) - sum(group[0].size for group in rings)
+    room -= staged_bytes(list(map(Multiply, multiplies)), in_rings, has_producer)
     stage_bytes = sum(group[0].size for group in rings if group[0].loop)
     is_doubled = stage_bytes <= room
     if not is_doubled:
@@ -91,8 +80,9 @@ def pipeline_loads(kernel: Kernel, target: Target) -> None:
         method = methods[group[0]]
         least, most = 1, 2
         if group[0].loop and is_doubled:
-            enough = max(_USUAL_SLOTS, min(_MOST_SLOTS[method], _BYTES_AHEAD // stage_bytes))
-            least, most = 2, max(2, kernel.get("stages", enough))
+            useful = min(tuning.MOST_SLOTS, tuning.BYTES_AHEAD // stage_bytes)
+            enough = max(tuning.USUAL_SLOTS, useful if method == "tma" else 0)
+            least, most = 2, max(2, Options(kernel).stages or enough)
         with (
             before(ops_in(kernel.body)[0] if method == "tma" else group[0].loop),
             group[0].op.location,
@@ -120,67 +110,56 @@ def _find_candidates(
     for op in walk(kernel.body):
         if OPS.get(op.name) is tile.LOAD_VIEW and op.result in feeding:
             loop = next((loop for loop in loops_around(op)[:1] if loop in loops), None)
-            candidate = Candidate(op, describe(op, facts), loop)
-            if op.result in direct or (loop and candidate.size >= _SMALLEST_INDIRECT_BYTES):
+            candidate = Candidate(op, describe(MemoryOp(op), facts), loop)
+            if op.result in direct or (loop and candidate.size >= tuning.SMALLEST_INDIRECT_BYTES):
                 candidates.append(candidate)
     return candidates
 
 
-def _staged_bytes(multiplies: list[ir.Operation], methods: dict[Candidate, str]) -> int:
-    """The most shared memory that operands outside the rings take while the rings are in use."""
-    in_rings = {candidate.op.result for candidate, method in methods.items() if method}
-    has_tma = "tma" in methods.values()
-    staged: dict[tuple[ir.Operation, ...], set[ir.Value]] = defaultdict(set)
-    for op in multiplies:
-        lhs, rhs = op.operands[:2]
-        # With few rows, warps of `mma.sync` may share them, and then exchange the first product.
-        owns_rows = has_tma or type_of(lhs).shape[-2] >= _ROWS_FOR_ALL_WARPS
-        is_held = owns_rows and type_of(lhs).element.bytes == 2 and follows_a_multiply(op)
-        if loops_around(op) or has_tma:
-            roots = {before_relabels(value)[0] for value in ([rhs] if is_held else [lhs, rhs])}
-            staged[tuple(loops_around(op))] |= roots - in_rings
-    kinds = ([type_of(value) for value in values] for values in staged.values())
-    return max(sum(kind.bytes for kind in group) for group in kinds)
-
-
 def _choose_method(
-    kernel: Kernel, target: Target, candidate: Candidate, facts: Facts, aliases: Aliases
+    kernel: Kernel, target: Target, candidate: Candidate, facts: Facts, memory: Memory
 ) -> str:
     """`tma`, `cp_async`, or nothing."""
     op, attributes = candidate.op, attributes_of(candidate.op)
     if attributes["padding"] != "zero" or attributes["ordering"] != "weak":
         notes.record(op, "pipeline", "not fetched ahead: that needs a weak load, padded with zero")
         return ""
-    no_tma = _tma_obstacle(kernel, candidate, facts, aliases) if target.has_wgmma else target.arch
+    no_tma = _tma_obstacle(kernel, candidate, facts, memory) if target.has_wgmma else target.arch
     if no_tma is None:
         notes.record(op, "pipeline", "fetched ahead by TMA")
         return "tma"
-    no_copy = _copy_obstacle(candidate, aliases)
+    no_copy = _copy_obstacle(candidate, memory)
     text = f"not fetched ahead: {no_copy}" if no_copy else "fetched ahead by cp.async"
     notes.record(op, "pipeline", f"{text} (no TMA: {no_tma})")
     return "" if no_copy else "cp_async"
 
 
-def _tma_obstacle(
-    kernel: Kernel, candidate: Candidate, facts: Facts, aliases: Aliases
-) -> str | None:
+def _tma_obstacle(kernel: Kernel, candidate: Candidate, facts: Facts, memory: Memory) -> str | None:
     view = candidate.op.operands[0]
     if reason := boxes.obstacle(kernel, facts, view, candidate.access):
         return reason
     if boxes.load_boxes(candidate.access) is None:
         return "the tile does not divide into boxes"
-    if aliases.may_be_written(view) or lookahead.acquires(kernel.op):
+    if not memory.may_move(candidate.op):
         return "the memory may change while the kernel runs"
-    if not Slice([candidate.op]).suits_one_thread(aliases):
+    if not _suits_one_thread(candidate.op, memory):
         return "its indices or its loop depend on tiles"
     return None
 
 
-def _copy_obstacle(candidate: Candidate, aliases: Aliases) -> str | None:
+def _suits_one_thread(load: ir.Operation, memory: Memory) -> bool:
+    """Whether a thread can work out the load's operands by itself, ahead of the others."""
+    needed = ProgramSlice([load])
+    if any(type_of(value).size > 1 for value in needed.values):
+        return False
+    return all(not OPS[op.name].effect or memory.may_move(op) for op in needed.ops())
+
+
+def _copy_obstacle(candidate: Candidate, memory: Memory) -> str | None:
     op, access, loop = candidate.op, candidate.access, candidate.loop
     if access.width * access.element.bytes < 4 or (access.limit and not access.contiguous):
         return access.limit
-    return "it is not in a loop of multiplies" if loop is None else lookahead.obstacle(op, aliases)
+    return "it is not in a loop of multiplies" if loop is None else lookahead.obstacle(op, memory)
 
 
 def _share_rings(methods: dict[Candidate, str]) -> list[list[Candidate]]:
@@ -225,7 +204,7 @@ def _prefetch(loop: ir.Operation, loads: list[tuple[ir.Operation, ir.Value]]) ->
                 block_ops.RING_FILL(ring, *lookahead.operands_at(load, at))
 
     def fill_ahead(origin: ir.Value, trips: ir.Value) -> list[ir.Value]:
-        at, exists = lookahead.later_trip(loop, origin, trips)
+        at, exists = lookahead.later_trip(ForLoop(loop), origin, trips)
         builder.if_else(exists, [], partial(fill, at))
         block_ops.RING_COMMIT()
         return []

@@ -7,7 +7,8 @@ Before:  for .. { total = total * decay + sum(x, last axis) }
 After:   for .. { parts = parts * decay + sum(x as [.., N/8, 4, 2], over the N/8 and the 2) }
          total = sum(parts, last axis)
 
-Like any choice of order in a reduction, this changes the rounding.
+That reorders the kernel's own `+` and `*`, so it is done only where no term is negative and the
+decay is at most 1. Nothing can then cancel, and the result moves only by rounding.
 """
 
 from typing import NamedTuple
@@ -15,13 +16,16 @@ from typing import NamedTuple
 from mlir import ir
 
 from tilery.compiler import notes
-from tilery.compiler.analysis.matrix_loops import matrix_loops
+from tilery.compiler.analysis.multiplies import matrix_loops
+from tilery.compiler.analysis.signs import NeverNegative, is_fraction
+from tilery.compiler.ir.control_flow import ForLoop
 from tilery.compiler.ir.dead_code import remove_dead_code
+from tilery.compiler.ir.views import operand, source_of
 from tilery.dialect import builder, tile
 from tilery.dialect.definition import attributes_of
 from tilery.dialect.elements import I32
 from tilery.dialect.kernel import Kernel
-from tilery.dialect.traversal import constant_value, only_user, terminator, users
+from tilery.dialect.traversal import constant_value, only_user, users
 from tilery.dialect.types import TileType, to_mlir, type_of
 
 _LANES = 4
@@ -40,12 +44,23 @@ def sink_reductions(kernel: Kernel) -> None:
     changed = False
     for loop in matrix_loops(kernel):
         for place in range(len(loop.results)):
-            if found := _running_sum(loop, place):
+            found = _running_sum(loop, place)
+            if found and not _is_stable(ForLoop(loop).initial[place], found):
+                why = "a term may be negative, or the decay over 1"
+                notes.refuse(found.reduction, "reduction", "lanes add up on every trip", why)
+            elif found:
                 notes.record(found.reduction, "reduction", "lanes add up their sums after the loop")
                 _sink(loop, place, found)
                 changed = True
     if changed:
         remove_dead_code(kernel)
+
+
+def _is_stable(initial: ir.Value, found: _RunningSum) -> bool:
+    never_negative = NeverNegative()
+    if found.decay is not None and not is_fraction(found.decay):
+        return False
+    return never_negative[initial] and never_negative[source_of(found.reduction)]
 
 
 def _plain_user(value: ir.Value, body: ir.Block) -> ir.Operation | None:
@@ -57,12 +72,13 @@ def _plain_user(value: ir.Value, body: ir.Block) -> ir.Operation | None:
 
 
 def _other(op: ir.Operation, value: ir.Value) -> ir.Value:
-    return op.operands[op.operands[0] == value]
+    lhs, rhs = operand(op, "lhs"), operand(op, "rhs")
+    return rhs if lhs == value else lhs
 
 
 def _running_sum(loop: ir.Operation, place: int) -> _RunningSum | None:
     body = builder.body_of(loop)
-    total, following = body.arguments[place + 1], terminator(body).operands[place]
+    total, following = ForLoop(loop).carried[place], ForLoop(loop).yielded[place]
     update, decay = _plain_user(total, body), None
     if update is not None and update.name == "tile.mulf":
         total, decay = update.result, _other(update, total)
@@ -71,16 +87,16 @@ def _running_sum(loop: ir.Operation, place: int) -> _RunningSum | None:
         return None
     if update.name == "tile.addf":
         added = _other(update, total)
-    elif update.name == "tile.fma" and decay is None and update.operands[2] != total:
-        added, decay = update.operands[2], _other(update, total)
+    elif update.name == "tile.fma" and decay is None and operand(update, "addend") != total:
+        added, decay = operand(update, "addend"), _other(update, total)
     else:
         return None
     if tile.RESHAPE.defines(added) and _plain_user(added, body):
-        added = added.owner.operands[0]
+        added = source_of(added.owner)
     if not tile.REDUCE.defines(added) or not _plain_user(added, body) or type_of(added).layout:
         return None
     reduction = added.owner.operation
-    attributes, shape = attributes_of(reduction), type_of(reduction.operands[0]).shape
+    attributes, shape = attributes_of(reduction), type_of(source_of(reduction)).shape
     sums_rows = attributes["combiner"] == "addf" and attributes["axis"] == len(shape) - 1
     if not sums_rows or shape[-1] < _LANES * _NEIGHBOURS or reduction.block != body:
         return None
@@ -88,12 +104,12 @@ def _running_sum(loop: ir.Operation, place: int) -> _RunningSum | None:
 
 
 def _sink(loop: ir.Operation, place: int, found: _RunningSum) -> None:
-    body, source = builder.body_of(loop), found.reduction.operands[0]
+    counted, source = ForLoop(loop), source_of(found.reduction)
     *rows, columns = type_of(source).shape
-    result, carried = loop.results[place], body.arguments[place + 1]
+    result, carried = loop.results[place], counted.carried[place]
     shape, parts = type_of(result).shape, type_of(result).with_shape((*rows, _LANES))
     with ir.InsertionPoint(loop), found.update.location:
-        loop.operands[3 + place] = _in_first_column(loop.operands[3 + place], parts)
+        counted.set_initial(place, _in_first_column(counted.initial[place], parts))
     result.set_type(to_mlir(parts))
     carried.set_type(to_mlir(parts))
 
@@ -108,7 +124,7 @@ def _sink(loop: ir.Operation, place: int, found: _RunningSum) -> None:
             updated = tile.FMA(carried, _across(found.decay, parts), added)
         else:
             updated = tile.ADDF(tile.MULF(carried, _across(found.decay, parts)), added)
-    terminator(body).operands[place] = updated
+    counted.set_yielded(place, updated)
 
     with ir.InsertionPoint.after(loop), found.reduction.location:
         total = _sum(result, len(rows))

@@ -1,4 +1,4 @@
-"""`specialize-warps`: add a producer that runs ahead of the other warps and fills the TMA rings.
+"""`specialize-warps`: add a producer that runs ahead of the other warps and fills their rings.
 
 Before:  for %k { ring_fill ...; ring_acquire; mma; ring_release }
 After:   if is_producer { if elect { for %k { ring_fill ... } } }
@@ -11,62 +11,37 @@ scalars that they need. It hands its registers to the warps that compute.
 from mlir import ir
 
 from tilery.compiler import notes
+from tilery.compiler.analysis.multiplies import consumer_block, producer_rings
+from tilery.compiler.analysis.resources import launch_registers
 from tilery.compiler.ir.dead_code import remove_dead_code
-from tilery.compiler.ir.editing import tma_rings
-from tilery.compiler.ir.slicing import Slice
-from tilery.compiler.layouts.matrix import GROUP_WARPS
-from tilery.compiler.passes.distribute.allocate_shared import capacity, slot_bytes
-from tilery.compiler.passes.schedule.choose_warps import accumulator_words, words_of
-from tilery.compiler.target import Target, registers_at_launch
+from tilery.compiler.ir.editing import clone_all
+from tilery.compiler.ir.settings import Decisions
+from tilery.compiler.ir.slicing import ProgramSlice
+from tilery.compiler.ir.views import Allocation, operand
+from tilery.compiler.target import GROUP_WARPS, REGISTER_STEP, Target, tuning
 from tilery.dialect import block_ops, builder
-from tilery.dialect.definition import attributes_of
+from tilery.dialect.definition import OPS
 from tilery.dialect.kernel import Kernel
-from tilery.dialect.traversal import find_all, ops_in, terminator
-
-_PRODUCER_REGISTERS = 40
-_MOST_REGISTERS = 232
-_SLOTS_WORTH_KEEPING = 3
-_OTHER_SHARED_BYTES = 8192
+from tilery.dialect.traversal import ops_in, terminator, walk
 
 
-def choose_residency(kernel: Kernel, target: Target) -> None:
-    """Fit two thread blocks on a multiprocessor if one has a single warpgroup to keep it busy."""
-    rings = tma_rings(kernel)
-    if not rings or kernel.get("resident_ctas"):
-        return
-    multiplies = find_all(kernel.body, block_ops.MMA_START)
-    depth = kernel.get("stages", _SLOTS_WORTH_KEEPING)
-    staged = [op for op in find_all(kernel.body, block_ops.ALLOCATE) if op not in rings]
-    needed = sum(
-        slot_bytes(op) * (depth if attributes_of(op)["slots"] > 1 else 1) for op in rings + staged
-    )
-    # Half of the registers at launch must hold a whole instruction, and later all accumulators.
-    is_light = accumulator_words(multiplies) <= 128 * 128 and kernel.get("warps") <= GROUP_WARPS
-    is_light &= all(words_of(op.result) <= 64 * 128 for op in multiplies)
-    fits = needed + _OTHER_SHARED_BYTES <= capacity(target, resident=2)
-    kernel.set("resident_ctas", 2 if is_light and fits else 1)
-
-
-def specialize_warps(kernel: Kernel) -> None:
-    rings = tma_rings(kernel)
+def specialize_warps(kernel: Kernel, target: Target) -> None:
+    rings, decided = [ring.op for ring in producer_rings(kernel)], Decisions(kernel)
     if not rings:
         return
-    warps, resident = kernel.get("warps"), kernel.get("resident_ctas", 1)
     # Registers are handed over by whole warpgroups.
-    producers = GROUP_WARPS if warps >= GROUP_WARPS else 1
-    at_launch = registers_at_launch(warps + producers, resident)
-    spare = (at_launch - _PRODUCER_REGISTERS) * producers // warps
-    claimed = min(_MOST_REGISTERS, (at_launch + spare) // 8 * 8)
-    trades = producers == GROUP_WARPS and claimed > at_launch
-    fills = find_all(kernel.body, block_ops.RING_FILL)
-    fills = [op for op in fills if op.operands[0].owner.operation in rings]
-    needed = Slice(fills)
+    producers = decided.producer_warps = GROUP_WARPS if decided.compute_warps >= GROUP_WARPS else 1
+    kept, at_launch = tuning.PRODUCER_REGISTERS, launch_registers(kernel)
+    spare = (at_launch - kept) * producers // decided.compute_warps
+    claimed = min(tuning.MOST_CONSUMER_REGISTERS, at_launch + spare - spare % REGISTER_STEP)
+    trades = target.trades_registers and producers == GROUP_WARPS and claimed > at_launch
     *work, end = (op for op in ops_in(kernel.body) if op not in rings)
+    copies: list[ir.Operation] = []
 
     def produce() -> None:
         if trades:
-            block_ops.SET_REGISTERS(count=_PRODUCER_REGISTERS)
-        builder.if_else(block_ops.ELECT(), [], lambda: needed.copy(work, {}))
+            block_ops.SET_REGISTERS(count=kept)
+        builder.if_else(block_ops.ELECT(), [], lambda: copies.extend(clone_all(work, {})))
 
     def consume() -> None:
         if trades:
@@ -76,20 +51,17 @@ def specialize_warps(kernel: Kernel) -> None:
         for ring in rings:
             block_ops.RING_INIT(ring.result)
         builder.if_else(block_ops.IS_PRODUCER(), [], produce, consume)
-    consumer_end = terminator(consumer_block(kernel))
+    producer, consumer = copies[0].block, consumer_block(kernel)
+    ProgramSlice(filter(_is_producers, walk(producer))).erase_rest(producer, _is_producers)
     for op in work:
-        op.move_before(consumer_end)
-    for fill in fills:
+        op.move_before(terminator(consumer))
+    for fill in list(filter(_is_producers, walk(consumer))):
         fill.erase()
-    kernel.set("producer_warps", producers)
     remove_dead_code(kernel)
     text = f"{producers} more warps produce" + f"; the others get {claimed} registers" * trades
     notes.record(kernel.op, "warps", text)
 
 
-def consumer_block(kernel: Kernel) -> ir.Block:
-    """The code of the warps that compute."""
-    for op in ops_in(kernel.body):
-        if op.name == "scf.if" and block_ops.IS_PRODUCER.defines(op.operands[0]):
-            return builder.body_of(op, 1)
-    return kernel.body
+def _is_producers(op: ir.Operation) -> bool:
+    is_fill = OPS.get(op.name) is block_ops.RING_FILL
+    return is_fill and Allocation(operand(op, "ring").owner).has_producer

@@ -16,7 +16,7 @@ from mlir import ir
 from tilery.compiler import notes
 from tilery.compiler.analysis import Facts
 from tilery.compiler.analysis.integers.ranges import ordering_of
-from tilery.compiler.analysis.matrix_loops import matrix_loops
+from tilery.compiler.analysis.multiplies import matrix_loops
 from tilery.compiler.ir.dead_code import remove_dead_code
 from tilery.dialect import builder, tile
 from tilery.dialect.builder import body_of

@@ -15,33 +15,29 @@ registers if it comes from another multiply, or is converted on its way out of a
 from mlir import ir
 
 from tilery.compiler import notes
-from tilery.compiler.ir.addressing import unit_axis
-from tilery.compiler.ir.dead_code import remove_dead_code
-from tilery.compiler.ir.editing import (
-    after,
-    anchor,
-    backward_slice,
-    before,
+from tilery.compiler.analysis.multiplies import (
     before_relabels,
     follows_a_multiply,
-    is_multiply,
-    replace,
+    since_multiplies,
     slot_of,
 )
+from tilery.compiler.ir.addressing import to_float
+from tilery.compiler.ir.control_flow import anchor
+from tilery.compiler.ir.dead_code import remove_dead_code
+from tilery.compiler.ir.editing import after, before, replace
+from tilery.compiler.ir.settings import Options
+from tilery.compiler.ir.views import MemoryOp, Multiply
 from tilery.compiler.layouts import matrix, shared
 from tilery.compiler.layouts.algebra import apply, permutation_images
-from tilery.compiler.passes.schedule.legalize import to_float
-from tilery.compiler.target import Target, registers_at_launch
+from tilery.compiler.target import GROUP_WARPS, Target, registers_at_launch, tuning
+from tilery.compiler.target.matrix import INSTRUCTIONS, WGMMA
 from tilery.dialect import block_ops, tile
 from tilery.dialect.definition import OPS, attributes_of, set_attribute
-from tilery.dialect.elements import F32, F64
 from tilery.dialect.kernel import Kernel
-from tilery.dialect.traversal import find_all, is_unused, producer, users
+from tilery.dialect.traversal import find_all, producer, users
 from tilery.dialect.types import SharedLayout, type_of
 
 _MOST_HELD_ROW_BYTES = 256
-_LEAST_WGMMA_REGISTERS = 96
-"""`ptxas` cannot spill in the middle of a `wgmma`, and would refuse the kernel."""
 
 
 def start_multiplies(kernel: Kernel, target: Target) -> None:
@@ -72,9 +68,6 @@ def start_multiplies(kernel: Kernel, target: Target) -> None:
             stager.hold_until(buffer, producer(product))
         replace(op, product)
     remove_dead_code(kernel)
-    for load in find_all(kernel.body, block_ops.LOAD_SHARED):
-        if is_unused(load.result):
-            load.erase()
     if any(
         attributes_of(op)["instruction"] == "wgmma"
         for op in find_all(kernel.body, block_ops.MMA_START)
@@ -85,23 +78,20 @@ def start_multiplies(kernel: Kernel, target: Target) -> None:
 
 def _choose_instruction(op: ir.Operation, kernel: Kernel, target: Target) -> tuple[str, str]:
     """Also says why a faster one is not open."""
-    lhs, rhs = type_of(op.operands[0]), type_of(op.operands[1])
-    rows, depth, columns = *lhs.shape[-2:], rhs.shape[-1]
-    if lhs.element is F32:
-        return "fma", "f32 stays f32; convert to tf32 for the tensor cores"
-    if depth * lhs.element.bytes < matrix.STEP_BYTES:
-        return "fma", f"the tensor cores need {matrix.STEP_BYTES} bytes along K"
-    warps = kernel.get("warps", matrix.GROUP_WARPS)
-    registers = registers_at_launch(warps + matrix.GROUP_WARPS, kernel.get("resident_ctas", 1))
-    obstacles = {
-        f"{target.arch} has no wgmma": not target.has_wgmma,
-        "wgmma has no f64": lhs.element is F64,
-        "wgmma needs 64 rows and 8 columns": rows < matrix.GROUP_ROWS or columns < 8,
-        "wgmma needs 4 warps": warps < matrix.GROUP_WARPS,
-        "the options leave too few registers for wgmma": registers < _LEAST_WGMMA_REGISTERS,
-    }
-    reason = next((text for text, applies in obstacles.items() if applies), "")
-    return "mma_sync" if reason else "wgmma", reason
+    lhs, rhs = map(type_of, Multiply(op).factors)
+    options, reason = Options(kernel), ""
+    warps = options.warps or GROUP_WARPS
+    registers = registers_at_launch(warps + GROUP_WARPS, options.resident_ctas or 1)
+    for instruction in INSTRUCTIONS.values():
+        obstacle = instruction.obstacle(lhs, rhs, target)
+        if not obstacle and warps < instruction.warps:
+            obstacle = f"{instruction} needs {instruction.warps} warps"
+        if not obstacle and instruction is WGMMA and registers < tuning.LEAST_WGMMA_REGISTERS:
+            obstacle = f"the options leave too few registers for {instruction}"
+        if not obstacle:
+            break
+        reason = obstacle
+    return instruction.name, reason
 
 
 def _widened(op: ir.Operation, side: int) -> ir.Value:
@@ -115,7 +105,7 @@ def _widened(op: ir.Operation, side: int) -> ir.Value:
 def _stays_in_registers(op: ir.Operation, instruction: str) -> bool:
     """Whether the left operand is computed afresh for the multiply, in a layout that suits it."""
     lhs = op.operands[0]
-    if follows_a_multiply(op):
+    if follows_a_multiply(Multiply(op)):
         # Only with 16-bit elements is an accumulator's layout also an operand's.
         return instruction != "fma" and type_of(lhs).element.bytes == 2
     source = producer(lhs)
@@ -124,7 +114,7 @@ def _stays_in_registers(op: ir.Operation, instruction: str) -> bool:
     is_converted = source.name in OPS and OPS[source.name].elementwise
     row_bytes = type_of(lhs).shape[-1] * type_of(lhs).element.bytes
     is_small = row_bytes <= _MOST_HELD_ROW_BYTES and type_of(lhs).shape[-2] <= 128
-    sources = backward_slice([lhs], lambda source: not is_multiply(source))
+    sources = since_multiplies(lhs)
     from_ring = any(block_ops.LOAD_SHARED.defines(value) for value in sources)
     return is_converted and is_small and from_ring
 
@@ -168,7 +158,7 @@ class _Stager:
         if source is not None and OPS.get(source.name) is block_ops.LOAD_SHARED:
             layout = type_of(source.operands[0]).layout
         elif source is not None and OPS.get(source.name) is tile.LOAD_VIEW:
-            axis = unit_axis(source)
+            axis = MemoryOp(source).unit_axis
             layout = shared.for_operand(
                 kind.shape, len(kind.shape) - 1 if axis is None else axis, kind.element.bytes
             )

@@ -4,83 +4,86 @@ Before:  %b = convert_layout %a
          store_view %view, %b, %i, %j
 After:   store_async %ring, %view, %a, %i, %j
 
-Each warp stages its own rows, so no warp waits for another, and none waits for memory.
+Each warp stages its own rows, so no warp waits for another, and none waits for memory. A store in
+a loop may write one tile twice. The same warp then writes each element both times, so it is enough
+that it waits for its earlier copies to land.
 """
 
 from mlir import ir
 
 from tilery.compiler import notes
-from tilery.compiler.analysis import Aliases, Facts
+from tilery.compiler.analysis import Memory
 from tilery.compiler.analysis import boxes as tma
-from tilery.compiler.analysis.accesses import describe
-from tilery.compiler.analysis.memory import overlap
-from tilery.compiler.ir.addressing import ACCESSES, is_ordered
+from tilery.compiler.analysis.accesses import Access, describe
+from tilery.compiler.analysis.multiplies import consumer_block
+from tilery.compiler.ir.control_flow import loops_around
 from tilery.compiler.ir.dead_code import remove_dead_code
-from tilery.compiler.ir.editing import before, layout_of, loops_around
+from tilery.compiler.ir.editing import before, layout_of
+from tilery.compiler.ir.settings import Decisions
+from tilery.compiler.ir.views import ACCESSES, MemoryOp, source_of
 from tilery.compiler.layouts import shared
-from tilery.compiler.passes.schedule.specialize_warps import consumer_block
+from tilery.compiler.target import tuning
 from tilery.dialect import block_ops, tile
 from tilery.dialect.kernel import Kernel
 from tilery.dialect.traversal import find_all, ops_in, terminator, view_parts
-from tilery.dialect.types import TileType, type_of
-
-_SMALLEST_BYTES = 4096
-_MOST_SLOTS = 4
+from tilery.dialect.types import TileType
 
 
 def store_async(kernel: Kernel) -> None:
+    decided = Decisions(kernel)
     # Gathering atomics makes a kernel persistent too, and on targets that have no TMA.
-    if not (kernel.get("persistent") and kernel.get("producer_warps")):
+    if not (decided.persistent and decided.producer_warps):
         return
-    facts, aliases = Facts(kernel), Aliases(kernel)
-    everything = find_all(kernel.body, *ACCESSES)
+    memory, accesses = Memory(kernel), find_all(kernel.body, *ACCESSES)
     chosen = []
-    for op in find_all(kernel.body, tile.STORE_VIEW):
-        view, value = op.operands[:2]
-        kind = type_of(value)
-        if kind.bytes < _SMALLEST_BYTES or is_ordered(op):
+    for store in MemoryOp.all_in(kernel.body, tile.STORE_VIEW):
+        if store.type.bytes < tuning.SMALLEST_BULK_STORE_BYTES or store.is_ordered:
             continue
-        value = value.owner.operands[0] if block_ops.CONVERT_LAYOUT.defines(value) else value
-        access = describe(op, facts)
+        is_converted = block_ops.CONVERT_LAYOUT.defines(store.value)
+        value = source_of(store.value.owner) if is_converted else store.value
+        access = describe(store, memory.facts)
         boxes = tma.store_boxes(access, layout_of(value))
-        others = (other for other in everything if other != op)
-        reason = tma.obstacle(kernel, facts, view, access)
-        if any(overlap(aliases[view], aliases.touched_by(other)) for other in others):
-            reason = "the kernel touches the same memory elsewhere"
-        elif _may_repeat(kernel, op, aliases):
-            reason = "it may write the same place twice"
-        elif facts.divisor(view_parts(view)[1][access.axis]) < access.width:
-            # The engine clips a row only to whole 16 bytes, and would write past its end.
-            reason = "the length of a row is not a multiple of 16 bytes"
+        reason = _obstacle(kernel, memory, store, access, accesses)
         if reason or boxes is None:
-            notes.record(op, "access", f"no TMA store: {reason or 'a warp holds no whole box'}")
+            notes.refuse(store.op, "access", "no TMA store", reason or "a warp holds no whole box")
         else:
-            notes.record(op, "access", "stored by TMA")
-            chosen.append((op, value, boxes))
-    for op, value, boxes in chosen:
-        _rewrite(kernel, op, value, boxes)
+            notes.retract(store.op, "access")
+            notes.record(store.op, "access", "stored by TMA")
+            chosen.append((store, value, boxes))
+    for store, value, boxes in chosen:
+        _rewrite(kernel, store, value, boxes)
     if chosen:
         with before(terminator(consumer_block(kernel))):
             block_ops.FINISH_STORES()
         remove_dead_code(kernel)
 
 
-def _may_repeat(kernel: Kernel, op: ir.Operation, aliases: Aliases) -> bool:
-    """The loop over blocks visits each tile once, and so does that over a mapped partition."""
-    outputs = [root.name for root in aliases[op.operands[0]] if root.kind == "output"]
-    is_mapped = any(kernel.signature.parameter(name).map for name in outputs)
-    return len(loops_around(op)) > 1 + is_mapped
+def _obstacle(
+    kernel: Kernel, memory: Memory, store: MemoryOp, access: Access, accesses: list[ir.Operation]
+) -> str | None:
+    if any(memory.conflict(store.op, other) for other in accesses if other != store.op):
+        return "the kernel touches the same memory elsewhere"
+    if _may_repeat(store) and not memory.has_fixed_places(store.view):
+        return "two warps may write the same place"
+    if memory.facts.divisor(view_parts(store.view)[1][access.axis]) < access.width:
+        # The engine clips a row only to whole 16 bytes, and would write past its end.
+        return "the length of a row is not a multiple of 16 bytes"
+    return tma.obstacle(kernel, memory.facts, store.view, access)
 
 
-def _rewrite(kernel: Kernel, op: ir.Operation, value: ir.Value, boxes: tma.Boxes) -> None:
-    element, warps = type_of(value).element, kernel.get("warps")
-    shape = (warps, boxes.size // element.bytes)
-    rounds = type_of(value).size // (shape[0] * shape[1])
-    slot = TileType(shape, element, shared.row_major(shape[0] * shape[1]))
-    with ir.InsertionPoint(ops_in(kernel.body)[0]), op.location:
-        ring = block_ops.ALLOCATE(
-            result=slot, ring="store", slots=1, most_slots=min(rounds, _MOST_SLOTS)
-        )
-    with before(op):
-        block_ops.STORE_ASYNC(ring, op.operands[0], value, *op.operands[2:])
-    op.erase()
+def _may_repeat(store: MemoryOp) -> bool:
+    """Whether one logical block may run the store twice. The outermost loop is over blocks."""
+    return len(loops_around(store.op)) > 1
+
+
+def _rewrite(kernel: Kernel, store: MemoryOp, value: ir.Value, boxes: tma.Boxes) -> None:
+    element, warps = store.type.element, Decisions(kernel).compute_warps
+    box_size = boxes.size // element.bytes
+    slot = TileType((warps, box_size), element, shared.row_major(warps * box_size))
+    most = min(store.type.size // slot.size, tuning.MOST_STORE_SLOTS)
+    with ir.InsertionPoint(ops_in(kernel.body)[0]), store.op.location:
+        ring = block_ops.ALLOCATE(result=slot, ring="store", slots=1, most_slots=most)
+    with before(store.op):
+        operands = ring, store.view, value, *store.indices
+        block_ops.STORE_ASYNC(*operands, vector_axis=store.vector_axis, in_order=_may_repeat(store))
+    store.op.erase()

@@ -16,6 +16,7 @@ from tilery.compiler.analysis import Facts
 from tilery.compiler.analysis.integers.failures import Way, failing_launches, index_and_count
 from tilery.compiler.analysis.integers.launch import to_condition
 from tilery.compiler.analysis.integers.prover import Knowledge, opposite
+from tilery.compiler.ir.settings import Options
 from tilery.compiler.passes.simplify.hoist import hoist_invariants
 from tilery.dialect import builder, tile
 from tilery.dialect.contract.errors import CompileError, Diagnostic
@@ -85,7 +86,7 @@ class _Placement:
         attributes = attributes_of(check)
         if attributes.get("must_prove"):
             reason = "a bounded or owned index needs no check in the kernel, but this one would"
-        elif attributes["index_check"] and self._kernel.get("deny_in_kernel_checks"):
+        elif attributes["index_check"] and Options(self._kernel).deny_in_kernel_checks:
             reason = "`deny_in_kernel_checks` is set, but this check would run in the kernel"
         else:
             return

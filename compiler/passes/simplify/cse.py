@@ -4,12 +4,12 @@ from typing import Any
 
 from mlir import ir
 
-from tilery.compiler.analysis.memory import ANYWHERE, Aliases, Roots, overlap
-from tilery.compiler.analysis.memory_order import is_weak_load, synchronizes
+from tilery.compiler.analysis import Memory
+from tilery.compiler.analysis.memory import Roots, is_weak_load
 from tilery.dialect import tile
 from tilery.dialect.definition import OPS, Effect
 from tilery.dialect.kernel import Kernel
-from tilery.dialect.traversal import blocks_of, ops_in, walk_op
+from tilery.dialect.traversal import blocks_of, ops_in
 
 _COMMUTATIVE = (tile.ADDI, tile.MULI, tile.ANDI, tile.ORI, tile.XORI, tile.MINI, tile.MAXI)
 
@@ -21,7 +21,7 @@ def merge_common_ops(kernel: Kernel) -> None:
 
 class _Merger:
     def __init__(self, kernel: Kernel) -> None:
-        self._aliases = Aliases(kernel)
+        self._memory = Memory(kernel)
         self._available: dict[tuple[Any, ...], tuple[ir.Value, int]] = {}
         self._writes = 0
         """Counts writes, and so serves as a clock."""
@@ -55,21 +55,15 @@ class _Merger:
     def _visit_regions(self, op: ir.Operation) -> None:
         if op.name in ("scf.for", "scf.while"):
             # A write late in the body comes before the start of the next trip.
-            for inner in walk_op(op):
-                if inner.name in OPS:
-                    self._note_write(inner)
+            self._note_write(op)
         for block in blocks_of(op):
             self.visit(block)
 
     def _note_write(self, op: ir.Operation) -> None:
-        effect = OPS[op.name].effect
-        if effect is not Effect.NONE and (synchronizes(op) or Effect.WRITE in effect):
+        if changed := self._memory.changed_by([op]):
             self._writes += 1
-            roots = ANYWHERE if synchronizes(op) else self._aliases.touched_by(op)
-            self._last_write[roots] = self._writes
+            self._last_write[changed] = self._writes
 
     def _unwritten(self, load: ir.Operation, since: int) -> bool:
-        read = self._aliases.touched_by(load)
-        return not any(
-            at > since and overlap(read, roots) for roots, at in self._last_write.items()
-        )
+        later = (roots for roots, at in self._last_write.items() if at > since)
+        return self._memory.may_move(load, frozenset().union(*later))

@@ -10,12 +10,12 @@ from collections import Counter
 from mlir import ir
 
 from tilery.compiler import notes
-from tilery.compiler.analysis import Aliases, Facts
-from tilery.compiler.analysis.memory_order import is_weak_load, synchronizes
+from tilery.compiler.analysis import Facts, Memory
+from tilery.compiler.analysis.memory import Roots
 from tilery.dialect import tile
 from tilery.dialect.definition import OPS, Effect
 from tilery.dialect.kernel import Kernel
-from tilery.dialect.traversal import blocks_of, ops_in, view_parts, walk, walk_op
+from tilery.dialect.traversal import blocks_of, ops_in, view_parts, walk
 from tilery.dialect.types import type_of
 
 _FREE = (tile.CONSTANT, tile.IOTA, tile.BROADCAST, tile.RESHAPE, tile.PERMUTE)
@@ -32,14 +32,15 @@ def hoist_invariants(kernel: Kernel) -> None:
 
 class _Hoister:
     def __init__(self, kernel: Kernel) -> None:
-        self._kernel, self._facts, self._aliases = kernel, Facts(kernel), Aliases(kernel)
+        self._kernel, self._facts = kernel, Facts(kernel)
+        self._memory = Memory(kernel, self._facts)
 
     def hoist_from(self, loop: ir.Operation) -> None:
-        waits = any(op.name in OPS and synchronizes(op) for op in walk_op(loop))
+        changed = self._memory.changed_by([loop])
         for block in blocks_of(loop):
             varying, invariant = set(block.arguments), []
             for op in ops_in(block):
-                if varying.isdisjoint(op.operands) and self._may_move(op, loop, waits):
+                if varying.isdisjoint(op.operands) and self._may_move(op, loop, changed):
                     invariant.append(op)
                 else:
                     varying.update(op.results)
@@ -53,12 +54,12 @@ class _Hoister:
                     if OPS[op.name] is tile.LOAD_VIEW:
                         notes.record(op, "hoist", "loaded once, before the loop")
 
-    def _may_move(self, op: ir.Operation, loop: ir.Operation, waits: bool) -> bool:
+    def _may_move(self, op: ir.Operation, loop: ir.Operation, changed: Roots) -> bool:
         row = OPS.get(op.name)
         if row is not tile.LOAD_VIEW:
             return row is not None and row.effect is Effect.NONE and row not in _TIED_TO_THEIR_PLACE
         view = op.operands[0]
-        if waits or not is_weak_load(op) or self._aliases.may_be_written(view):
+        if not self._memory.may_move(op, changed):
             return False
         # If the loop may be empty, the load is one that the kernel did not ask for.
         return self._is_whole_parameter(view) or (

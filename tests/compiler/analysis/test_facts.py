@@ -3,7 +3,7 @@
 import pytest
 from mlir import ir
 
-from tilery.compiler.analysis import Aliases, Facts
+from tilery.compiler.analysis import Facts, Memory
 from tilery.compiler.pass_manager import run_passes
 from tilery.compiler.passes.simplify import PASSES
 from tilery.dialect import (
@@ -195,15 +195,15 @@ def test_aliasing(with_output):
     k = with_output
     x, y, z = k.x.view(), k.y.view(), k.z.view()
     either = tile.SELECT(tile.CMPI(k.any, k.id, predicate="equal"), k.x.base, k.z.base)
-    aliases = Aliases(k.kernel)
+    aliases = Memory(k.kernel)
     assert not aliases.may_alias(x, z)
     assert all(aliases.may_alias(*pair) for pair in [(x, y), (k.raw, z), (either, z), (z, z)])
 
     zeros = builder.constant(0, TileType((64,), F32))
     tile.STORE_VIEW(z, zeros, k.id)
-    assert [Aliases(k.kernel).may_be_written(v) for v in (x, z, k.raw)] == [False, True, True]
+    assert [_is_written(k.kernel, v) for v in (x, z, k.raw)] == [False, True, True]
     tile.STORE_VIEW(y, zeros, k.id)
-    assert Aliases(k.kernel).may_be_written(x)
+    assert _is_written(k.kernel, x)
 
 
 def test_long_chains_need_no_recursion():
@@ -224,3 +224,8 @@ def test_long_chains_need_no_recursion():
         assert [op.attributes["message"].value for op in find_all(kernel.body, tile.ASSERT)] == [
             "kept"
         ]
+
+
+def _is_written(kernel, address):
+    memory = Memory(kernel)
+    return memory.overlap(memory[address], memory.changed_by([kernel.op]))

@@ -117,7 +117,7 @@ def test_raw_views_that_overlap_otherwise_are_refused_at_launch(simulator):
 
 
 def test_what_can_be_neither_held_nor_stripped_is_a_located_error():
-    with pytest.raises(tilery.CompileError, match=r"(?s)E0810.*kernels\.rs:\d+"):
+    with pytest.raises(tilery.CompileError, match=r"(?s)E0810.*resizing\.rs:\d+"):
         explained(kernels.flip_in_place, N=4096)
 
 

@@ -15,15 +15,9 @@ from typing import NamedTuple
 from mlir import ir
 
 from tilery.compiler.analysis import Facts
-from tilery.compiler.ir.addressing import (
-    ACCESSES,
-    LOADS,
-    VIEW_ACCESSES,
-    accessed,
-    indices_of,
-    unit_axis,
-)
-from tilery.compiler.ir.rebuild import register_words
+from tilery.compiler.analysis.resources import working_words
+from tilery.compiler.ir.settings import Decisions, Options
+from tilery.compiler.ir.views import ACCESSES, LOADS, VIEW_ACCESSES, MemoryOp, indices_of
 from tilery.compiler.notes import record
 from tilery.compiler.passes.resize.pack.batching import Batcher, block_id_axis
 from tilery.compiler.passes.resize.pack.variation import Axes, Variation, keeps_blocks_apart
@@ -46,15 +40,15 @@ _MOST_ASKED = 1 << 16
 
 def pack_blocks(kernel: Kernel) -> None:
     asked = _asked_factors(kernel)
-    if kernel.get("packed") or kernel.get("split"):
+    if Decisions(kernel).is_resized:
         return
     if asked == (1, 1, 1):
         record(kernel.op, "pack", "blocks are not packed, as asked")
         return
-    for op in walk(kernel.body):
-        if reason := keeps_blocks_apart(op):
-            record(op, "pack", f"blocks are not packed: {reason}")
-            return
+    if found := keeps_blocks_apart(kernel):
+        op, reason = found
+        record(op, "pack", f"blocks are not packed: {reason}")
+        return
     variation = Variation(kernel)
     plan = _Plan(kernel, variation)
     wanted = plan.follow(asked) if asked else plan.choose()
@@ -64,14 +58,14 @@ def pack_blocks(kernel: Kernel) -> None:
     if wanted == (1, 1, 1):
         return
     Batcher(kernel, variation, wanted).rebuild()
-    kernel.set("packed", wanted)
+    Decisions(kernel).packed = wanted
     counts = " and ".join(f"{n} along {name}" for n, name in zip(wanted, "xyz") if n > 1)
     record(kernel.op, "pack", f"each thread block runs {math.prod(wanted)} blocks: {counts}")
     simplify(kernel)
 
 
 def _asked_factors(kernel: Kernel) -> tuple[int, ...] | None:
-    asked = kernel.get("pack")
+    asked = Options(kernel).pack
     if asked is None:
         return None
     factors = asked if isinstance(asked, tuple) else (asked,)
@@ -117,7 +111,7 @@ class _Plan:
         is_tiny = _bytes(largest) <= _TARGET_BYTES // 4
         # Short rows share more of a reduction's fixed cost in a larger batch.
         usual = _TARGET_BYTES * (2 if is_tiny and self._across else 1)
-        target = self.kernel.get("pack_bytes") or usual
+        target = Decisions(self.kernel).pack_bytes or usual
         run = self._run(largest)
         splits_sectors = run is not None and run.bytes < _SECTOR_BYTES and run.goes_on
         if _bytes(largest) >= target and not splits_sectors:
@@ -169,11 +163,11 @@ class _Plan:
         return True
 
     def _run(self, op: ir.Operation) -> _Run | None:
-        axis = unit_axis(op) if OPS[op.name] in VIEW_ACCESSES else None
+        axis = MemoryOp(op).unit_axis if OPS[op.name] in VIEW_ACCESSES else None
         follows = None if axis is None else block_id_axis(indices_of(op)[axis])
         if axis is None or follows is None:
             return None
-        data = type_of(accessed(op))
+        data = MemoryOp(op).type
         width, size = data.shape[axis], data.element.bytes
         # A tensor's extent is at least what is known to divide it.
         assured = self.facts.divisor(view_parts(op.operands[0])[1][axis]) * size
@@ -188,7 +182,7 @@ class _Plan:
         for op in walk(self.kernel.body):
             axes = self.variation.of(*op.operands, *op.results)
             for value in (*op.operands, *op.results):
-                words[axes] = max(words.get(axes, 0), register_words(value))
+                words[axes] = max(words.get(axes, 0), working_words(value))
         return words
 
     @cached_property
@@ -198,7 +192,7 @@ class _Plan:
         for query in find_all(self.kernel.body, tile.GET_TILE_BLOCK_ID):
             most[attributes_of(query)["axis"]] = self.facts.range(query.result)[1] + 1
         for op in find_all(self.kernel.body, *VIEW_ACCESSES):
-            extents, shape = view_parts(op.operands[0])[1], type_of(accessed(op)).shape
+            extents, shape = view_parts(op.operands[0])[1], MemoryOp(op).type.shape
             for index, extent, size in zip(indices_of(op), extents, shape):
                 if (axis := block_id_axis(index)) is not None:
                     most[axis] = min(most[axis], -(-self.facts.range(extent)[1] // size))
@@ -207,7 +201,7 @@ class _Plan:
     def _likely_axes(self, op: ir.Operation) -> list[int]:
         """The axes that the access varies along, less those that its tile most likely spans."""
         axes = [axis for axis in sorted(self._axes(op)) if self._useful[axis] > 1]
-        shape, spanned = type_of(accessed(op)).shape, set()
+        shape, spanned = MemoryOp(op).type.shape, set()
         for across in self._across if OPS[op.name] in VIEW_ACCESSES else ():
             source, reduced = type_of(across.operands[0]).shape, attributes_of(across)["axis"]
             for k, index in enumerate(indices_of(op)):
@@ -219,8 +213,8 @@ class _Plan:
 def _indexed_lengths(op: ir.Operation) -> dict[int | None, int]:
     """The tile's extent along each grid axis whose id indexes the access."""
     indices = indices_of(op) if OPS[op.name] in VIEW_ACCESSES else []
-    return dict(zip(map(block_id_axis, indices), type_of(accessed(op)).shape))
+    return dict(zip(map(block_id_axis, indices), MemoryOp(op).type.shape))
 
 
 def _bytes(access: ir.Operation) -> int:
-    return type_of(accessed(access)).bytes
+    return MemoryOp(access).type.bytes

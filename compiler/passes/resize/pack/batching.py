@@ -20,8 +20,10 @@ from collections.abc import Sequence
 from mlir import ir
 
 from tilery.compiler.ir import addressing, combining
-from tilery.compiler.ir.addressing import accessed, along, both, indices_of, iota, splat, together
-from tilery.compiler.ir.rebuild import LOOPS, Rebuilder, Shape, like, unassumed, zeros
+from tilery.compiler.ir.addressing import along, both, iota, splat, together
+from tilery.compiler.ir.control_flow import LOOPS
+from tilery.compiler.ir.rebuild import Rebuilder, Shape, like, unassumed, zeros
+from tilery.compiler.ir.views import VIEW_ACCESSES, MemoryOp, indices_of
 from tilery.compiler.notes import record
 from tilery.compiler.passes.resize.pack.variation import NO_AXES, Axes, Variation
 from tilery.dialect import builder, tile
@@ -99,7 +101,7 @@ class Batcher(Rebuilder):
         row, attributes, depth = OPS[op.name], attributes_of(op), len(self.factors)
         if row is tile.GET_TILE_BLOCK_ID:
             return self._ids(attributes["axis"])
-        if row in addressing.VIEW_ACCESSES:
+        if row in VIEW_ACCESSES:
             return self._view_access(op, axes)
         if row.effect:
             return self._masked(op, axes)
@@ -172,7 +174,7 @@ class Batcher(Rebuilder):
         if adjacent and not self.guard_axes and not self.axes(view):
             return self._wider_access(op, axes)
         record(op, "pack", "goes through pointers, as packed blocks do not access adjacent tiles")
-        shape = type_of(accessed(op)).shape
+        shape = MemoryOp(op).type.shape
         depth = len(self.factors)
         rank = depth + len(shape)
         return addressing.access_by_pointers(
@@ -181,14 +183,14 @@ class Batcher(Rebuilder):
             [self._with_rank(self.values[index], rank) for index in indices],
             [along(iota(size), depth + axis, rank) for axis, size in enumerate(shape)],
             self._active(axes, len(shape)),
-            None if op.results else self.spread(accessed(op), axes),
+            None if op.results else self.spread(MemoryOp(op).tile, axes),
         )
 
     def _wider_access(self, op: ir.Operation, axes: Axes) -> ir.Value:
         """Accesses the adjacent tiles of a batch as one."""
         parts = [self.values[part] for part in op.operands[0].owner.operands]
         indices = [self.values[index] for index in indices_of(op)]
-        shape = type_of(accessed(op)).shape
+        shape = MemoryOp(op).type.shape
         batched, depth = self.batch(axes) + shape, len(self.factors)
         # The batch's axes in the order of memory: each just outside the tile axis that it extends.
         order = [place for place, axis in enumerate(self.factors) if axis not in axes]
@@ -202,7 +204,7 @@ class Batcher(Rebuilder):
             order.append(depth + k)
         view = tile.MAKE_TENSOR_VIEW(*parts)
         if not op.results:
-            value = _permuted(self.spread(accessed(op), axes), order)
+            value = _permuted(self.spread(MemoryOp(op).tile, axes), order)
             return like(op, [view, builder.reshape(value, tuple(wide)), *indices], ())
         loaded = like(op, [view, *indices], tuple(wide))
         loaded = builder.reshape(loaded, tuple(batched[k] for k in order))

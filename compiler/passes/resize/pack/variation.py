@@ -2,12 +2,12 @@
 
 from mlir import ir
 
-from tilery.compiler.ir.addressing import ACCESSES, is_mere_update, is_ordered
-from tilery.compiler.ir.rebuild import receivers
+from tilery.compiler.analysis.memory import communication
+from tilery.compiler.ir.control_flow import receivers
 from tilery.dialect import tile
 from tilery.dialect.definition import OPS, attributes_of
 from tilery.dialect.kernel import Kernel
-from tilery.dialect.traversal import blocks_of, ops_in
+from tilery.dialect.traversal import blocks_of, find_all, ops_in
 
 Axes = frozenset[int]
 
@@ -16,7 +16,6 @@ ALL_AXES: Axes = frozenset(range(3))
 
 _SOLITARY = {
     tile.GET_GLOBAL: "the kernel uses a global",
-    tile.PRINT: "the kernel prints",
     tile.MMAF: "the kernel multiplies matrices",
     tile.MMAI: "the kernel multiplies matrices",
 }
@@ -80,11 +79,7 @@ class Variation:
             self.obstacles.setdefault(axis, (op, reason))
 
 
-def keeps_blocks_apart(op: ir.Operation) -> str | None:
-    """Why a kernel with this op needs a thread block for each logical block, if it does."""
-    row = OPS.get(op.name)
-    if row is None or is_mere_update(op):
-        return None
-    if row in (tile.ATOMIC_RMW, tile.ATOMIC_CAS) or (row in ACCESSES and is_ordered(op)):
-        return "an access may communicate with other blocks"
-    return _SOLITARY.get(row)
+def keeps_blocks_apart(kernel: Kernel) -> tuple[ir.Operation, str] | None:
+    """The op for which the kernel needs a thread block for each logical block, and why."""
+    solitary = ((op, _SOLITARY[OPS[op.name]]) for op in find_all(kernel.body, *_SOLITARY))
+    return next(solitary, None) or communication(kernel)

@@ -10,12 +10,15 @@ from typing import TYPE_CHECKING
 from mlir import ir
 
 from tilery.compiler.analysis import Facts
-from tilery.compiler.analysis.matrix_loops import matrix_loops
-from tilery.compiler.ir.addressing import LOADS, STORES, accessed
-from tilery.compiler.ir.rebuild import register_words
+from tilery.compiler.analysis.accesses import describe
+from tilery.compiler.analysis.multiplies import matrix_loops
+from tilery.compiler.analysis.resources import working_words
+from tilery.compiler.ir.settings import Decisions, Options
+from tilery.compiler.ir.views import LOADS, STORES, MemoryOp
 from tilery.compiler.notes import record
 from tilery.compiler.passes.simplify import hoist_invariants, simplify
-from tilery.compiler.target import LARGEST_TILE, MAX_WARPS, TILE_WORDS
+from tilery.compiler.target import MAX_WARPS
+from tilery.compiler.target.tuning import LARGEST_TILE, TILE_WORDS
 from tilery.dialect import tile
 from tilery.dialect.kernel import Kernel
 from tilery.dialect.traversal import find_all, walk
@@ -32,15 +35,15 @@ _REREAD_BYTES = 65536
 
 
 def strip_large_tiles(kernel: Kernel) -> None:
-    chunk = kernel.get("chunk")
+    chunk = Options(kernel).chunk
     if chunk is not None and not (is_power_of_two(chunk) and 2 <= chunk <= TILE_WORDS):
         message = f"`chunk` is {chunk!r}, not a power of two from 2 to {TILE_WORDS}"
         raise error_at(kernel.op, "E0811", message)
     # Only a kernel that would otherwise not compile may have launches refused for its sake.
     may_check = _holds_more_than(kernel, LARGEST_TILE)
     threshold, target = (chunk, chunk) if chunk else _split_sizes(kernel)
-    is_whole = kernel.get("split") is None and kernel.get("packed") is None
-    if is_whole and any(register_words(value) > threshold for value in _tiles(kernel)):
+    is_whole = not Decisions(kernel).is_resized
+    if is_whole and any(working_words(value) > threshold for value in _tiles(kernel)):
         _split(kernel, target, may_check)
     too_large = [type_of(value).size for value in _tiles(kernel) if _is_too_large(value)]
     # One limit in elements for all types, so that an op's operands and result agree.
@@ -68,7 +71,7 @@ def _is_too_large(value: ir.Value) -> bool:
     """A load that just fits would leave no room to overlap with, unless its elements pack."""
     kind = type_of(value)
     fills = tile.LOAD_VIEW.defines(value) and kind.bytes >= 4 * TILE_WORDS
-    return fills or register_words(value) > TILE_WORDS
+    return fills or working_words(value) > TILE_WORDS
 
 
 def _tiles(kernel: Kernel) -> list[ir.Value]:
@@ -92,18 +95,18 @@ def _split(kernel: Kernel, target: int, may_check: bool) -> None:
         record(kernel.op, "strip", "not split: a block's work has no independent parts")
         return
     Splitter(kernel, facts, classes, fixed).rebuild()
-    kernel.set("split", 1 << len(fixed))
+    Decisions(kernel).split = 1 << len(fixed)
     record(kernel.op, "strip", f"each block is split among {1 << len(fixed)} thread blocks")
     _finish(kernel, hazards)
 
 
 def _loop_over_chunks(kernel: Kernel, limit: int, asked: int | None, may_check: bool) -> None:
-    from tilery.compiler.ir.pieces import CannotStrip
     from tilery.compiler.passes.resize.strip.order import Hazards
+    from tilery.compiler.passes.resize.strip.pieces import CannotStrip
     from tilery.compiler.passes.resize.strip.sinks import Stripper
 
     reduced = [op.operands[0] for op in find_all(kernel.body, tile.REDUCE)]
-    stored = [accessed(op) for op in find_all(kernel.body, *STORES)]
+    stored = [MemoryOp(op).tile for op in find_all(kernel.body, *STORES)]
     rereads = all(any(type_of(v).size > limit for v in values) for values in (reduced, stored))
     facts = Facts(kernel)
     chunk, warps = _for_rereading(kernel, facts, limit) if rereads else (_CHUNK_ELEMENTS, 1)
@@ -119,8 +122,8 @@ def _loop_over_chunks(kernel: Kernel, limit: int, asked: int | None, may_check: 
         record(obstacle.op, "strip", f"large tiles stay whole: {obstacle}")
         return
     if rereads and not asked:
-        kernel.set("least_warps", warps)
-        kernel.set("evict_stores", True)
+        Decisions(kernel).least_warps = warps
+        Decisions(kernel).evict_stores = True
     _finish(kernel, hazards)
     hoist_invariants(kernel)
 
@@ -128,10 +131,9 @@ def _loop_over_chunks(kernel: Kernel, limit: int, asked: int | None, may_check: 
 def _for_rereading(kernel: Kernel, facts: Facts, limit: int) -> tuple[int, int]:
     """The chunk and the warps for several passes over a row. With one large thread block on a
     multiprocessor, few rows are in flight, so each is still in the cache when it is read again."""
-    from tilery.compiler.analysis.accesses import describe
 
     loads = (op for op in find_all(kernel.body, *LOADS) if type_of(op.result).size > limit)
-    accesses = [describe(op, facts) for op in loads]
+    accesses = [describe(MemoryOp(op), facts) for op in loads]
     if any(access.width * access.element.bytes < 4 for access in accesses):
         # Such narrow loads need a second block to hide their latency.
         return _CHUNK_ELEMENTS, MAX_WARPS // 2

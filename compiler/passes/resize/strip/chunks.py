@@ -27,8 +27,14 @@ from tilery.compiler.analysis.index_bits import (
 )
 from tilery.compiler.analysis.integers.patterns import bits_by_axis
 from tilery.compiler.ir import addressing
-from tilery.compiler.ir.addressing import LOADS, VIEW_ACCESSES, indices_of, is_ordered
-from tilery.compiler.ir.pieces import (
+from tilery.compiler.ir.control_flow import LOOPS
+from tilery.compiler.ir.rebuild import Shape
+from tilery.compiler.ir.views import LOADS, VIEW_ACCESSES, MemoryOp, indices_of
+from tilery.compiler.layouts.algebra import log2
+from tilery.compiler.notes import record
+from tilery.compiler.passes.resize.strip.loops import ChunkLoop
+from tilery.compiler.passes.resize.strip.order import Hazards
+from tilery.compiler.passes.resize.strip.pieces import (
     CannotStrip,
     Cut,
     Cutter,
@@ -38,11 +44,6 @@ from tilery.compiler.ir.pieces import (
     piece_shape,
     whole,
 )
-from tilery.compiler.ir.rebuild import LOOPS, Shape
-from tilery.compiler.layouts.algebra import log2
-from tilery.compiler.notes import record
-from tilery.compiler.passes.resize.strip.loops import ChunkLoop
-from tilery.compiler.passes.resize.strip.order import Hazards
 from tilery.dialect import builder, tile
 from tilery.dialect.definition import OPS, attributes_of
 from tilery.dialect.elements import BOOL
@@ -223,7 +224,9 @@ class Chunker(Cutter):
         if row is None or row in ACROSS_ELEMENTS or value in self.exported or entangled_bits(op):
             return False
         if row in LOADS:
-            return not is_ordered(op) and not self.hazards.writes_between(op, self.sinks[-1])
+            return not MemoryOp(op).is_ordered and not self.hazards.writes_between(
+                op, self.sinks[-1]
+            )
         return not row.effect and not self.is_large(*op.operands)
 
     def operand_pieces(self, op: ir.Operation, cut: Cut) -> list[Piece]:

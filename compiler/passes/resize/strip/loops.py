@@ -6,8 +6,14 @@ from mlir import ir
 
 from tilery.compiler.ir import combining
 from tilery.compiler.ir.addressing import less
-from tilery.compiler.ir.pieces import CannotStrip, Cut, as_integers, axis_cuts, is_interval
 from tilery.compiler.ir.rebuild import like, zeros
+from tilery.compiler.passes.resize.strip.pieces import (
+    CannotStrip,
+    Cut,
+    as_integers,
+    axis_cuts,
+    is_interval,
+)
 from tilery.dialect import builder, tile
 from tilery.dialect.definition import attributes_of
 from tilery.dialect.elements import F32, Element

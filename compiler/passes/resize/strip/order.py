@@ -2,23 +2,18 @@
 
 from mlir import ir
 
-from tilery.compiler.analysis import Aliases, Facts
-from tilery.compiler.ir.addressing import ACCESSES, VIEW_ACCESSES, accessed
-from tilery.compiler.ir.rebuild import LOOPS, unassumed
+from tilery.compiler.analysis import Facts, Memory
+from tilery.compiler.ir.control_flow import LOOPS
+from tilery.compiler.ir.views import ACCESSES, VIEW_ACCESSES, MemoryOp
 from tilery.compiler.passes.resize.strip.overlap import apart_at_launch, are_like_vectors
-from tilery.dialect import tile
 from tilery.dialect.contract.signature import LaunchCheck
-from tilery.dialect.definition import OPS, Effect, attributes_of
+from tilery.dialect.definition import OPS, Effect
 from tilery.dialect.kernel import Kernel
 from tilery.dialect.traversal import (
     blocks_of,
-    constant_value,
-    is_unused,
     terminator,
-    view_parts,
     walk,
 )
-from tilery.dialect.types import type_of
 
 
 class Hazards:
@@ -27,7 +22,7 @@ class Hazards:
     def __init__(self, kernel: Kernel, facts: Facts, may_check: bool) -> None:
         self._may_check = may_check
         self.checks: dict[LaunchCheck, None] = {}
-        self.kernel, self.facts, self._aliases = kernel, facts, Aliases(kernel)
+        self.kernel, self.facts, self._memory = kernel, facts, Memory(kernel, facts)
         ops = list(walk(kernel.body))
         self.position = {op: place for place, op in enumerate(ops)}
         self.writes = [
@@ -36,26 +31,22 @@ class Hazards:
 
     def conflict(self, a: ir.Operation, b: ir.Operation) -> bool:
         """Whether the order of two ops can show in memory."""
-        if not all(OPS.get(op.name) in ACCESSES for op in (a, b)):
+        if not self._memory.conflict(a, b):
             return False
-        if any(attributes_of(op)["ordering"] not in ("weak", "relaxed") for op in (a, b)):
+        if any(MemoryOp(op).ordering not in ("weak", "relaxed") for op in (a, b)):
             return True
-        if not any(Effect.WRITE in OPS[op.name].effect for op in (a, b)) or _commute(a, b):
-            return False
-        if not self._aliases.may_alias(a.operands[0], b.operands[0]):
-            return False
         return not self._checked_apart(a, b) or are_like_vectors(self.facts, a, b)
 
     def _checked_apart(self, a: ir.Operation, b: ir.Operation) -> bool:
         if not self._may_check or a.operands[0] == b.operands[0]:
             return False
-        check = apart_at_launch(self.facts, *sorted((a, b), key=self.position.__getitem__))
+        check = apart_at_launch(self._memory, *sorted((a, b), key=self.position.__getitem__))
         self.checks.update(dict.fromkeys([check] if check else ()))
         return check is not None
 
     def same_places(self, a: ir.Operation, b: ir.Operation) -> bool:
         """Whether an address that both accesses touch is at the same place in both tiles."""
-        first, second = (type_of(accessed(op)) for op in (a, b))
+        first, second = (MemoryOp(op).type for op in (a, b))
         if (first.shape, first.element.bytes) != (second.shape, second.element.bytes):
             return False
         target, other = a.operands[0], b.operands[0]
@@ -65,7 +56,7 @@ class Hazards:
             )
         # Tiles of one view are the same or apart, whatever their indices.
         if list(target.owner.operands) == list(other.owner.operands):
-            return self._is_one_to_one(target)
+            return not self._memory.overlaps_itself(target)
         return self._checked_apart(a, b) and are_like_vectors(self.facts, a, b)
 
     def writes_between(self, load: ir.Operation, use: ir.Operation) -> list[ir.Operation]:
@@ -82,25 +73,3 @@ class Hazards:
             loops += [around] if around.name in LOOPS else []
             around = around.parent
         return loops
-
-    def _is_one_to_one(self, view: ir.Value) -> bool:
-        base, _, strides = view_parts(view)
-        if list(map(constant_value, strides)) == [1]:
-            return True
-        # A launch refuses an output that overlaps itself.
-        inputs = self.kernel.inputs()
-        kind, name, *_ = inputs.get(unassumed(base), ("", ""))
-        if kind != "address" or not (parameter := self.kernel.signature.parameter(name)).is_output:
-            return False
-        axes = range(len(parameter.shape))
-        own = [("stride", name, k) if k not in parameter.unit_axes else 1 for k in axes]
-        found = [inputs.get(unassumed(stride), constant_value(stride)) for stride in strides]
-        return len(found) == len(own) and all(stride in found for stride in own)
-
-
-def _commute(a: ir.Operation, b: ir.Operation) -> bool:
-    """Updates of one kind give the same memory in any order, provided that nobody looks."""
-    if not all(OPS[op.name] is tile.ATOMIC_RMW and is_unused(op.result) for op in (a, b)):
-        return False
-    alike = type_of(a.result).element is type_of(b.result).element
-    return alike and attributes_of(a)["mode"] == attributes_of(b)["mode"] != "xchg"

@@ -14,11 +14,14 @@ from mlir import ir
 
 from tilery.compiler.analysis import Facts
 from tilery.compiler.analysis.index_bits import Bit, BitClasses, domain
-from tilery.compiler.ir.addressing import ACCESSES, is_mere_update, is_ordered
-from tilery.compiler.ir.pieces import Cut, Cutter, piece_shape
-from tilery.compiler.ir.rebuild import LOOPS, Shape, register_words
+from tilery.compiler.analysis.memory import communication
+from tilery.compiler.analysis.resources import working_words
+from tilery.compiler.ir.control_flow import LOOPS
+from tilery.compiler.ir.rebuild import Shape
+from tilery.compiler.ir.views import ACCESSES, MemoryOp
 from tilery.compiler.passes.resize.strip.order import Hazards
-from tilery.compiler.target import TILE_WORDS
+from tilery.compiler.passes.resize.strip.pieces import Cut, Cutter, piece_shape
+from tilery.compiler.target.tuning import TILE_WORDS
 from tilery.dialect import tile
 from tilery.dialect.definition import OPS, attributes_of
 from tilery.dialect.kernel import Kernel
@@ -35,7 +38,7 @@ def choose_split(kernel: Kernel, classes: BitClasses, hazards: Hazards, target: 
     """The classes to fix to shrink tiles towards `target` registers, nearest in memory first."""
     independent = _independent(kernel, classes, hazards, target)
     sizes = {
-        holder: register_words(holder if isinstance(holder, ir.Value) else domain(holder))
+        holder: working_words(holder if isinstance(holder, ir.Value) else domain(holder))
         for holder in classes.tied
     }
     spans = {
@@ -59,14 +62,13 @@ def choose_split(kernel: Kernel, classes: BitClasses, hazards: Hazards, target: 
 
 def _independent(kernel: Kernel, classes: BitClasses, hazards: Hazards, target: int) -> set[Bit]:
     accesses = find_all(kernel.body, *ACCESSES)
-    synchronizes = any(is_ordered(op) and not is_mere_update(op) for op in accesses)
-    if not hazards.writes or synchronizes or find_all(kernel.body, tile.PRINT):
+    if not hazards.writes or communication(kernel):
         return set()
     # Every part would repeat a reduction that lacks the class.
     costly = [
         op.operands[0]
         for op in find_all(kernel.body, tile.REDUCE, tile.SCAN)
-        if register_words(op.operands[0]) > target and op.operands[0] not in classes.loose
+        if working_words(op.operands[0]) > target and op.operands[0] not in classes.loose
     ]
     bits = set.intersection(*(set(classes.of(holder)) for holder in [*hazards.writes, *costly]))
     bits = {bit for bit in bits - classes.dependent if classes.distance[bit] >= _SECTOR_BITS}
@@ -77,7 +79,10 @@ def _independent(kernel: Kernel, classes: BitClasses, hazards: Hazards, target: 
         """Two of each kind of access, which keeps a long kernel's pairs few."""
         kinds: dict[object, list[ir.Operation]] = defaultdict(list)
         for op in ops:
-            data, mode = type_of(domain(op)), (attributes_of(op).get("mode"), is_mere_update(op))
+            data, mode = (
+                type_of(domain(op)),
+                (attributes_of(op).get("mode"), MemoryOp(op).is_mere_update),
+            )
             kinds[op.name, op.operands[0], data, mode, op in repeated, *classes.of(op)].append(op)
         return [op for alike in kinds.values() for op in alike[:2]]
 

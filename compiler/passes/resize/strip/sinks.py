@@ -8,11 +8,10 @@ from collections.abc import Sequence
 
 from mlir import ir
 
-from tilery.compiler.ir import addressing
-from tilery.compiler.ir.addressing import LOADS, is_ordered
-from tilery.compiler.ir.pieces import CannotStrip, whole
 from tilery.compiler.ir.rebuild import zeros
+from tilery.compiler.ir.views import ACCESSES, LOADS, MemoryOp
 from tilery.compiler.passes.resize.strip.chunks import Chunker, source_of, why_not
+from tilery.compiler.passes.resize.strip.pieces import CannotStrip, whole
 from tilery.dialect import builder, tile
 from tilery.dialect.definition import OPS, Effect, attributes_of
 from tilery.dialect.elements import VIEW
@@ -53,7 +52,7 @@ class Stripper(Chunker):
                 else:
                     super().emit_ops([op])
             else:
-                is_free = row in LOADS and not waits and not is_ordered(op)
+                is_free = row in LOADS and not waits and not MemoryOp(op).is_ordered
                 if not is_free or any(self.hazards.conflict(op, sink) for sink in group):
                     flush()
                 super().emit_ops([op])
@@ -75,7 +74,7 @@ class Stripper(Chunker):
         row = OPS.get(op.name)
         if row is None or not self.is_large(*op.operands, *op.results):
             return False
-        if row in addressing.ACCESSES and is_ordered(op) and (row in LOADS or not _is_relaxed(op)):
+        if row in ACCESSES and MemoryOp(op).is_ordered and (row in LOADS or not _is_relaxed(op)):
             raise CannotStrip(op, "an ordered access cannot be repeated or divided")
         if row is tile.REDUCE:
             return not self.is_large(op.result)

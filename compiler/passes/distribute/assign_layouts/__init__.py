@@ -1,6 +1,6 @@
 """`assign-layouts`: give every tile a layout, once.
 
-`layout_classes` chooses one for each class of tiles. Where an op then wants something other than
+`classes` chooses one for each class of tiles. Where an op then wants something other than
 its operand's class has, a `convert_layout` goes in. Since layouts flow from big tiles to small
 ones, that is where the data is smallest.
 
@@ -11,8 +11,11 @@ from collections import defaultdict
 
 from mlir import ir
 
+from tilery.compiler import notes
 from tilery.compiler.analysis.accesses import Access
 from tilery.compiler.analysis.recompute import cheap_values
+from tilery.compiler.analysis.resources import launch_registers
+from tilery.compiler.ir.control_flow import receivers
 from tilery.compiler.ir.editing import (
     after,
     before,
@@ -21,39 +24,37 @@ from tilery.compiler.ir.editing import (
     in_registers,
     with_layout,
 )
-from tilery.compiler.ir.rebuild import receivers
+from tilery.compiler.ir.views import ACCESSES, MemoryOp, Multiply
 from tilery.compiler.layouts import algebra
-from tilery.compiler.layouts.blocked import (
-    LINE_BYTES,
-    blocked,
-    contiguous_per_warp,
-)
-from tilery.compiler.layouts.shared import VECTOR_BYTES
-from tilery.compiler.passes.distribute.layout_classes import (
+from tilery.compiler.layouts.blocked import blocked, contiguous_per_warp
+from tilery.compiler.passes.distribute.assign_layouts.classes import (
     Classes,
     bits_along,
     narrowing,
     permuted,
     tiles_of,
 )
+from tilery.compiler.target import LINE_BYTES, SECTOR_BYTES, VECTOR_BYTES, tuning
+from tilery.compiler.target.matrix import WGMMA
 from tilery.dialect import block_ops, tile
 from tilery.dialect.definition import OPS, attributes_of
 from tilery.dialect.kernel import Kernel
 from tilery.dialect.traversal import blocks_of, is_unused
 from tilery.dialect.types import Layout, type_of
 
-_SECTOR_BYTES = 32
-_SCAN_STRETCH = 16
-
 
 def _serves(layout: Layout, access: Access, warps: int) -> bool:
     """Whether an access in this layout wastes so little that a conversion would not pay."""
     size = algebra.size_of(layout)
-    if not access.contiguous or size <= 64 * warps or algebra.has_replicas(layout):
+    if (
+        not access.contiguous
+        or size <= tuning.FEW_ELEMENTS_PER_WARP * warps
+        or algebra.has_replicas(layout)
+    ):
         return True
     vector, element_bytes = access.vector(layout), access.element.bytes
     is_wide = vector == access.width or vector * element_bytes >= VECTOR_BYTES // 2
-    wanted = (_SECTOR_BYTES if is_wide else LINE_BYTES // 2) // element_bytes
+    wanted = (SECTOR_BYTES if is_wide else LINE_BYTES // 2) // element_bytes
     length = contiguous_per_warp(layout, access.run, vector)
     return length >= min(wanted, access.shape[access.axis])
 
@@ -63,7 +64,26 @@ def _for_scan(op: ir.Operation, layout: Layout, warps: int) -> Layout:
     run = bits_along(op)
     if run[:1] != layout.lanes[:1] or len(set(run) & set(layout.registers)) < 2:
         return layout
-    return blocked(type_of(op.result).shape, attributes_of(op)["axis"], _SCAN_STRETCH, warps)
+    return blocked(type_of(op.result).shape, attributes_of(op)["axis"], tuning.SCAN_STRETCH, warps)
+
+
+def _note_width(op: ir.Operation, access: Access, layout: Layout) -> None:
+    length = access.vector(layout)
+    what = f"{length * access.element.bytes * 8}-bit {OPS[op.name].name}"
+    if reason := access.limit if length == access.width else "the layout holds no more in a row":
+        notes.refuse(op, "access", what, reason)
+    else:
+        notes.record(op, "access", what)
+
+
+def _limit_columns(kernel: Kernel) -> None:
+    """`ptxas` wants each `wgmma` to fit in the registers that a thread is launched with."""
+    room = launch_registers(kernel) - tuning.SCALAR_REGISTERS
+    for multiply in Multiply.all_in(kernel.body):
+        if multiply.instruction is WGMMA:
+            # A thread holds half of a column, of 64 rows over 128 threads.
+            columns = max(1, 8 * room // type_of(multiply.result).element.bytes)
+            multiply.most_columns = max(64, min(256, 1 << algebra.log2(columns)))
 
 
 class _Assigner:
@@ -80,6 +100,9 @@ class _Assigner:
             for value in filter(in_registers, (*op.results, *arguments)):
                 if layout := self.classes[value]:
                     with_layout(value, layout)
+        for access in filter(None, map(MemoryOp.of, ops)):
+            found = self.classes.accesses[id(access.op)]
+            access.vector_axis, access.vector_width = found.axis, found.width
         # Backward, so that every use of a cheap tile is known before it is recomputed.
         for op in reversed(ops):
             if op.name in OPS and op.results and op.result in self.cheap:
@@ -89,7 +112,10 @@ class _Assigner:
                     if flow and in_registers(flow[0]):
                         self._demand(op, i, self.classes[flow[0]])
             elif tiles_of(op):
-                self._settle(op, self._plan(op))
+                plan = self._plan(op)
+                if OPS[op.name] in ACCESSES:
+                    _note_width(op, self.classes.accesses[id(op)], plan[MemoryOp(op).tile])
+                self._settle(op, plan)
 
     def _recompute(self, op: ir.Operation) -> None:
         for layout, uses in self.wanted.pop(op.result, {}).items():
@@ -158,4 +184,5 @@ class _Assigner:
 
 
 def assign_layouts(kernel: Kernel) -> None:
+    _limit_columns(kernel)
     _Assigner(kernel).run()

@@ -12,20 +12,22 @@ a last resort, so it is left to a second run, `shorten-held-multiplies`.
 from mlir import ir
 
 from tilery.compiler import notes
-from tilery.compiler.analysis import Aliases, Facts
+from tilery.compiler.analysis import Facts, Memory
 from tilery.compiler.analysis.index_bits import MMAS, operand_bits
-from tilery.compiler.ir.addressing import LOADS, is_ordered
-from tilery.compiler.ir.editing import RELABELS, backward_slice, before, replace
-from tilery.compiler.ir.pieces import Cut, Cutter, piece_shape
+from tilery.compiler.analysis.resources import operand_room
+from tilery.compiler.ir.editing import before, replace
 from tilery.compiler.ir.rebuild import like
+from tilery.compiler.ir.slicing import backward_slice
+from tilery.compiler.ir.views import LOADS, RELABELS
 from tilery.compiler.layouts.algebra import log2
+from tilery.compiler.passes.resize.strip.pieces import Cut, Cutter, piece_shape
 from tilery.compiler.passes.simplify import simplify
 from tilery.compiler.target import Target
 from tilery.dialect import builder, tile
 from tilery.dialect.builder import i32
-from tilery.dialect.definition import OPS, Effect
+from tilery.dialect.definition import OPS
 from tilery.dialect.kernel import Kernel
-from tilery.dialect.traversal import effects, find_all, ops_in, producer
+from tilery.dialect.traversal import find_all, ops_in, producer
 from tilery.dialect.types import type_of
 
 _SLICES_THAT_FIT = 3
@@ -37,7 +39,8 @@ _RECOMPUTED = (*RELABELS, tile.BROADCAST, tile.CONSTANT, tile.IOTA)
 def shorten_multiplies(kernel: Kernel, target: Target, may_hold: bool) -> None:
     multiplies, changed = find_all(kernel.body, *MMAS), False
     # Several multiplies need room to pass results from one to the next.
-    room = target.shared_bytes * 3 // 4 if len(multiplies) > 1 else target.shared_bytes
+    room = operand_room(kernel, target, has_producer=False)
+    room = room * 3 // 4 if len(multiplies) > 1 else room
     for op in multiplies:
         count = _count_slices(op, target, room)
         if count > 1:
@@ -64,7 +67,7 @@ def _count_slices(op: ir.Operation, target: Target, room: int) -> int:
 class _Slicer:
     def __init__(self, kernel: Kernel, op: ir.Operation, count: int) -> None:
         self._op, self._count = op, count
-        self._aliases, self._cutter = Aliases(kernel), Cutter(kernel, Facts(kernel))
+        self._memory, self._cutter = Memory(kernel), Cutter(kernel, Facts(kernel))
         self._cutter.values.update((value, value) for value in backward_slice(op.operands[:2]))
         self.recomputes = [self._can_recompute(side) for side in (0, 1)]
 
@@ -112,11 +115,8 @@ class _Slicer:
         row = OPS.get(source.name)
         if row not in LOADS:
             return row is not None and (row.elementwise or row in _RECOMPUTED)
-        if is_ordered(source):
-            return False
         ops = ops_in(self._op.block)
-        if source in ops:
-            between = ops[ops.index(source) : ops.index(self._op)]
-            if not any(Effect.WRITE in effects(op) for op in between):
-                return True
-        return not self._aliases.may_be_written(source.operands[0])
+        if source not in ops:
+            return self._memory.may_move(source)
+        between = ops[ops.index(source) : ops.index(self._op)]
+        return self._memory.may_move(source, self._memory.changed_by(between))

@@ -17,8 +17,9 @@ from tilery.compiler.analysis import Facts
 from tilery.compiler.analysis.index_bits import bit_count, domain, operand_bits
 from tilery.compiler.analysis.integers.patterns import bits_by_axis
 from tilery.compiler.ir import addressing
-from tilery.compiler.ir.addressing import along, indices_of, iota, splat, together
+from tilery.compiler.ir.addressing import along, iota, splat, together
 from tilery.compiler.ir.rebuild import Rebuilder, Shape, like
+from tilery.compiler.ir.views import VIEW_ACCESSES, indices_of
 from tilery.dialect import builder, tile
 from tilery.dialect.definition import OPS
 from tilery.dialect.elements import Element
@@ -128,7 +129,7 @@ class Cutter(Rebuilder):
         """Does one piece of the op's work."""
         row, shape = OPS[op.name], piece_shape(domain(op), cut)
         operands = [self.piece(*piece) for piece in self.operand_pieces(op, cut)]
-        if row in addressing.VIEW_ACCESSES:
+        if row in VIEW_ACCESSES:
             return self._access(op, cut, operands)
         if row is tile.IOTA:
             return as_integers(builder.reshape(coordinates(cut), shape), type_of(op.result).element)

@@ -14,12 +14,10 @@ from mlir import ir
 
 from tilery.compiler.analysis import Facts, accesses
 from tilery.compiler.analysis.accesses import Access
-from tilery.compiler.ir.addressing import ACCESSES
-from tilery.compiler.ir.editing import (
-    in_registers,
-    loops_around,
-)
-from tilery.compiler.ir.rebuild import receivers
+from tilery.compiler.ir.control_flow import loops_around, receivers
+from tilery.compiler.ir.editing import in_registers
+from tilery.compiler.ir.settings import Decisions
+from tilery.compiler.ir.views import ACCESSES, MemoryOp
 from tilery.compiler.layouts import algebra, matrix
 from tilery.compiler.layouts.blocked import (
     blocked,
@@ -27,7 +25,7 @@ from tilery.compiler.layouts.blocked import (
     memory_order,
 )
 from tilery.compiler.layouts.relations import dropped_bits
-from tilery.compiler.layouts.shared import VECTOR_BYTES
+from tilery.compiler.target import VECTOR_BYTES
 from tilery.dialect import block_ops, tile
 from tilery.dialect.definition import OPS, attributes_of
 from tilery.dialect.kernel import Kernel
@@ -87,7 +85,7 @@ class Classes:
     """Decides each class's layout. It changes no IR."""
 
     def __init__(self, kernel: Kernel, cheap: set[ir.Value]) -> None:
-        self._kernel, self._cheap, self.warps = kernel, cheap, kernel.get("warps")
+        self._kernel, self._cheap, self.warps = kernel, cheap, Decisions(kernel).compute_warps
         self.ops = list(walk(kernel.body))
         self._parents: dict[ir.Value, ir.Value] = {}
         self._layouts: dict[ir.Value, Layout] = {}
@@ -106,9 +104,7 @@ class Classes:
         facts = Facts(kernel)
         # By `id`, because an op's hash changes with its types.
         self.accesses = {
-            id(op): accesses.describe(op, facts)
-            for op in self.ops
-            if OPS.get(op.name) in ACCESSES and tiles_of(op)
+            id(op): accesses.describe(MemoryOp(op), facts) for op in self.ops if MemoryOp.of(op)
         }
         self._seed()
 
@@ -196,7 +192,7 @@ class Classes:
             self._flood(op.operands[0], self.for_left_operand(op))
         seeds: list[tuple[tuple[int, ...], ir.Value, Callable[[], Layout]]] = []
         by_class: dict[ir.Value, list[Access]] = defaultdict(list)
-        for op in (op for op in self.ops if id(op) in self.accesses):
+        for op in (op for op in self.ops if OPS.get(op.name) in ACCESSES):
             access = self.accesses[id(op)]
             for value in [value for value in tiles_of(op) if value not in self._cheap][:1]:
                 peers = by_class[self._find(value)]

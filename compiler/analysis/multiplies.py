@@ -1,0 +1,60 @@
+"""Where a kernel multiplies matrices, and where the operands come from."""
+
+from mlir import ir
+
+from tilery.compiler.ir.control_flow import Branch, ForLoop, loops_around, nearest_loop
+from tilery.compiler.ir.slicing import backward_slice
+from tilery.compiler.ir.views import RELABELS, Allocation, Multiply, operand, source_of
+from tilery.dialect import block_ops
+from tilery.dialect.definition import OPS
+from tilery.dialect.kernel import Kernel
+from tilery.dialect.traversal import ops_in, producer
+from tilery.dialect.types import type_of
+
+
+def matrix_loops(kernel: Kernel) -> list[ir.Operation]:
+    """Each `scf.for` that is the nearest loop around a multiply."""
+    nearest = (nearest_loop(each.op) for each in Multiply.all_in(kernel.body))
+    return list(dict.fromkeys(loop for loop in nearest if loop is not None and ForLoop.of(loop)))
+
+
+def is_multiply(op: ir.Operation) -> bool:
+    return OPS.get(op.name) in Multiply.ROWS
+
+
+def since_multiplies(value: ir.Value) -> set[ir.Value]:
+    """What the value is computed from, back to the nearest products."""
+    return backward_slice([value], lambda source: not is_multiply(source))
+
+
+def follows_a_multiply(multiply: Multiply) -> bool:
+    """Whether the left operand is computed from another product in the same loops."""
+    products = filter(None, map(Multiply.defining, since_multiplies(multiply.lhs)))
+    return any(loops_around(product.op) == loops_around(multiply.op) for product in products)
+
+
+def before_relabels(value: ir.Value) -> tuple[ir.Value, list[ir.Operation]]:
+    """The tile before its reshapes and transposes, and those in the order they apply."""
+    steps: list[ir.Operation] = []
+    while (op := producer(value)) and OPS.get(op.name) in RELABELS and type_of(source_of(op)).shape:
+        steps.insert(0, op)
+        value = source_of(op)
+    return value, steps
+
+
+def slot_of(buffer: ir.Value) -> ir.Value:
+    """The buffer itself, or the one that it is a view of."""
+    return operand(buffer.owner, "buffer") if block_ops.VIEW_SHARED.defines(buffer) else buffer
+
+
+def producer_rings(kernel: Kernel) -> list[Allocation]:
+    """The rings that a producer fills."""
+    return [ring for ring in Allocation.all_in(kernel.body) if ring.has_producer]
+
+
+def consumer_block(kernel: Kernel) -> ir.Block:
+    """The code of the warps that compute."""
+    for branch in filter(None, map(Branch.of, ops_in(kernel.body))):
+        if block_ops.IS_PRODUCER.defines(branch.condition):
+            return branch.else_block
+    return kernel.body

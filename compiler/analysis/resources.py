@@ -1,0 +1,122 @@
+"""What a kernel needs of a multiprocessor's registers and shared memory.
+
+Passes plan by these estimates, and `allocate-shared` has the last word. Where it finds that the
+plan overruns, the block stage runs again with that much less to plan with.
+"""
+
+from collections import defaultdict
+from collections.abc import Collection
+from itertools import accumulate
+
+from mlir import ir
+
+from tilery.compiler.analysis.multiplies import before_relabels, follows_a_multiply
+from tilery.compiler.analysis.recompute import cheap_values
+from tilery.compiler.ir.control_flow import Branch, loops_around
+from tilery.compiler.ir.editing import in_registers
+from tilery.compiler.ir.settings import Decisions
+from tilery.compiler.ir.views import RELABELS, Multiply, source_of
+from tilery.compiler.target import WARP_THREADS, Target, registers_at_launch, tuning
+from tilery.dialect import block_ops, tile
+from tilery.dialect.definition import OPS, attributes_of
+from tilery.dialect.elements import VIEW
+from tilery.dialect.kernel import Kernel
+from tilery.dialect.traversal import find_all, walk
+from tilery.dialect.types import type_of
+
+# Registers
+
+
+def held_words(value: ir.Value) -> int:
+    """The registers that hold the tile between ops, where narrow elements share one."""
+    return type_of(value).bytes // 4
+
+
+def working_words(value: ir.Value) -> int:
+    """The registers that the tile takes while it is computed on: at least one for each element."""
+    kind = type_of(value)
+    return 0 if kind.element is VIEW else max(kind.size, held_words(value))
+
+
+def thread_registers(words: int, warps: int) -> int:
+    """What each thread needs in order to hold its share of so many words."""
+    return words // (WARP_THREADS * warps) + tuning.SCALAR_REGISTERS
+
+
+def launch_registers(kernel: Kernel) -> int:
+    """The most that each thread can start with, once the warps are chosen."""
+    decided = Decisions(kernel)
+    warps = decided.compute_warps + decided.producer_warps
+    return registers_at_launch(warps, decided.resident_ctas)
+
+
+def register_budget(kernel: Kernel) -> int:
+    """The most that a thread that computes can have, with what a producer hands over."""
+    claims = (attributes_of(op)["count"] for op in find_all(kernel.body, block_ops.SET_REGISTERS))
+    budget: int = max(claims, default=launch_registers(kernel))
+    return budget
+
+
+def peak_words(kernel: Kernel) -> int:
+    """The most registers that are live between two ops."""
+    ops, cheap = list(walk(kernel.body)), cheap_values(kernel)
+    root: dict[ir.Value, ir.Value] = {}
+    first: dict[ir.Value, int] = {}
+    last: dict[ir.Value, int] = {}
+    for position, op in enumerate(ops):
+        for operand in op.operands:
+            last[root.get(operand, operand)] = position
+        if OPS.get(op.name) in (*RELABELS, tile.BROADCAST):
+            root[op.result] = root.get(source_of(op), source_of(op))
+        elif not Branch.of(op):
+            first.update((value, position) for value in op.results if in_registers(value))
+    changes = [0] * len(ops)
+    for value, position in first.items():
+        if value not in cheap and value in last:
+            changes[position] += held_words(value)
+            changes[last[value]] -= held_words(value)
+    # Even a tile that costs no registers costs instructions.
+    sizes = (type_of(result).size for op in ops for result in op.results if in_registers(result))
+    return max(0, *accumulate(changes), max(sizes, default=0) // 2)
+
+
+def accumulator_words(multiplies: list[Multiply]) -> int:
+    """The most accumulator registers that one block of ops has."""
+    totals: dict[ir.Block, int] = defaultdict(int)
+    for multiply in multiplies:
+        if not block_ops.MMA_WAIT.defines(multiply.acc):
+            totals[multiply.op.block] += held_words(multiply.result)
+    # Multiplies that merely follow one another are not all live at once.
+    largest = max(held_words(multiply.result) for multiply in multiplies)
+    return max(largest, min(max(totals.values()), 3 * largest))
+
+
+# Shared memory
+
+
+def exchange_bytes(has_producer: bool) -> int:
+    """The most that a change of layout moves at once. It cannot borrow a producer's rings."""
+    return tuning.EXCHANGE_BYTES // 2 if has_producer else tuning.EXCHANGE_BYTES
+
+
+def operand_room(kernel: Kernel, target: Target, has_producer: bool, resident: int = 1) -> int:
+    """The shared memory that the operands of multiplies, in rings or not, may plan to take."""
+    aside = tuning.BOOKKEEPING_BYTES + (exchange_bytes(True) if has_producer else 0)
+    shortfall = Decisions(kernel).shared_shortfall
+    return target.shared_capacity(resident) - aside // resident - shortfall
+
+
+def staged_bytes(
+    multiplies: list[Multiply], in_rings: Collection[ir.Value], has_producer: bool
+) -> int:
+    """The most that operands outside the rings take while the rings are in use."""
+    staged: dict[tuple[ir.Operation, ...], set[ir.Value]] = defaultdict(set)
+    for multiply in multiplies:
+        lhs, loops = type_of(multiply.lhs), tuple(loops_around(multiply.op))
+        owns_rows = has_producer or lhs.shape[-2] >= tuning.ROWS_FOR_ALL_WARPS
+        is_held = owns_rows and lhs.element.bytes == 2 and follows_a_multiply(multiply)
+        if loops or has_producer:
+            operands = [multiply.rhs] if is_held else multiply.factors
+            staged[loops].update(before_relabels(value)[0] for value in operands)
+    groups = ([value for value in values if value not in in_rings] for values in staged.values())
+    return max((sum(type_of(value).bytes for value in group) for group in groups), default=0)

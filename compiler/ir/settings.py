@@ -1,0 +1,108 @@
+"""What the user asked of a kernel, and what the passes have decided about it.
+
+Both are attributes of the kernel's function, named `tile.<name>`, so they survive printing and
+`tilery opt`. Passes read `Options` and write `Decisions`; lowering reads only `Decisions`.
+"""
+
+import json
+from collections.abc import Callable
+from typing import Any, Generic, TypeVar
+
+from tilery.dialect.contract.expressions import Expr, from_json
+from tilery.dialect.kernel import Kernel
+
+T = TypeVar("T")
+
+
+class _Settings:
+    def __init__(self, kernel: Kernel) -> None:
+        self.kernel = kernel
+
+
+class Setting(Generic[T]):
+    """One typed attribute. `read` and `write` convert a value that MLIR cannot hold as it is."""
+
+    def __init__(
+        self,
+        default: T,
+        summary: str,
+        read: Callable[[Any], T] = lambda stored: stored,
+        write: Callable[[T], Any] = lambda value: value,
+    ) -> None:
+        self.default, self.summary, self._read, self._write = default, summary, read, write
+
+    def __set_name__(self, _: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, settings: _Settings, _: type) -> T:
+        stored = settings.kernel.get(self._name)
+        return self.default if stored is None else self._read(stored)
+
+    def __set__(self, settings: _Settings, value: T) -> None:
+        settings.kernel.set(self._name, self._write(value))
+
+
+class Options(_Settings):
+    """What `with_options` may override. None leaves the choice to the compiler."""
+
+    warps = Setting[int | None](None, "Warps that compute, a power of two from 1 to 32.")
+    stages = Setting[int | None](
+        None, "Depth of the ring of shared buffers that feeds a matrix loop."
+    )
+    resident_ctas = Setting[int | None](
+        None, "Thread blocks that should fit on one multiprocessor."
+    )
+    pack = Setting[int | tuple[int, ...] | None](
+        None, "Logical blocks in one thread block, along each grid axis; (1, 1, 1) packs none."
+    )
+    privatize = Setting[int](1, "0 sends every atomic update straight to global memory.")
+    chunk = Setting[int | None](
+        None, "Elements in each strip of a tile that is too large for the registers."
+    )
+
+    @property
+    def deny_in_kernel_checks(self) -> bool:
+        """The entry key of that name."""
+        return bool(self.kernel.get("deny_in_kernel_checks"))
+
+    def hint(self, capability: int, key: str) -> int | None:
+        """One of the entry's `optimization_hints`."""
+        value: int | None = self.kernel.get(f"hint.sm_{capability}.{key}")
+        return value
+
+
+OPTIONS = {name: each.summary for name, each in vars(Options).items() if isinstance(each, Setting)}
+"""What each option means, by its name."""
+
+UNPACKED = (1, 1, 1)
+
+
+class Decisions(_Settings):
+    """What the passes have settled, in the order in which they do."""
+
+    shared_shortfall = Setting(0, "Bytes by which earlier attempts overran shared memory.")
+    split = Setting(1, "Thread blocks that share one logical block.")
+    packed = Setting[tuple[int, ...]](
+        UNPACKED,
+        "Logical blocks in one thread block, along each grid axis.",
+        read=lambda factors: (*factors, *UNPACKED)[:3],
+    )
+    pack_bytes = Setting(0, "What the largest access of a pack should move, if not the usual.")
+    least_warps = Setting(1, "The fewest warps that suit the chunks of a long row.")
+    evict_stores = Setting(False, "Whether results should be the first to leave L2.")
+    compute_warps = Setting(0, "Warps that hold tiles; 0 until they are chosen.")
+    residency = Setting(0, "Thread blocks that must fit on a multiprocessor; 0 for no promise.")
+    persistent = Setting(False, "Whether each thread block loops over logical blocks.")
+    ctas = Setting[Expr | None](None, "Thread blocks to launch.", from_json, json.dumps)
+    producer_warps = Setting(0, "Warps that only fill rings.")
+    shared_bytes = Setting(0, "The shared memory of one thread block.")
+
+    @property
+    def is_resized(self) -> bool:
+        """Whether a thread block does other work than that of one logical block."""
+        return self.split > 1 or self.packed != UNPACKED
+
+    @property
+    def resident_ctas(self) -> int:
+        """How many thread blocks share a multiprocessor's registers and shared memory."""
+        return self.residency or 1

@@ -1,0 +1,85 @@
+"""Every tuned threshold, with its reason. Facts of the hardware are in `tilery.compiler.target`.
+
+A *word* is one 32-bit register of one thread; a count of words is over the whole thread block.
+"""
+
+from tilery.compiler.target import REGISTER_FILE
+
+# Registers
+
+TILE_WORDS = REGISTER_FILE // 2
+"""The largest tile that a thread block holds with room to compute."""
+LARGEST_TILE = 2 * REGISTER_FILE
+"""In elements. Near it, a tile spills; past it, the compiler refuses to hold the tile whole."""
+SCALAR_REGISTERS = 32
+"""What a thread needs beside its tiles: addresses, indices, ring cursors and temporaries."""
+LEAST_WGMMA_REGISTERS = 64 + SCALAR_REGISTERS
+"""One instruction of 128 columns. `ptxas` cannot spill in the middle of one, and would refuse."""
+PRODUCER_REGISTERS = 40
+"""For a thread that only steers the copy engine: scalars, and one step of eight to spare."""
+MOST_CONSUMER_REGISTERS = 232
+"""What two warpgroups get beside a producer. More would help no kernel that two can hold."""
+
+# Warps
+
+USUAL_WARPS = 8
+"""Enough to hide latency, while several thread blocks still share a multiprocessor."""
+BYTES_PER_THREAD = 32
+"""Two vectors in flight for each thread keep memory busy."""
+LIGHT_TILE_BYTES = 4096
+"""Up to this size one vector for each thread is better, or too few threads would run."""
+COMFORTABLE_REGISTERS = 72
+"""Tile registers of one thread. With its scalars, 512 threads still fit on a multiprocessor."""
+GROUP_ACCUMULATORS = 168
+"""Accumulator registers of one thread, past which one warpgroup has no room for operands."""
+MOST_ACCUMULATORS = 208
+"""Past this, the scalars and one operand's fragments no longer fit beside the accumulator."""
+WARP_ACCUMULATORS = 128
+"""With `mma.sync`, a thread also holds fragments of both operands: leave them half."""
+WORDS_PER_MULTIPLYING_WARP = 128
+"""A warp of `mma.sync` with less than one 16x8 result to make would only repeat another."""
+
+# Shared memory
+
+EXCHANGE_BYTES = 32768
+"""A larger tile changes layout in several rounds, to leave room for rings and other blocks."""
+SMALL_BUFFER_BYTES = 1024
+"""Reusing the bytes of a buffer this small would save little, and cost a barrier."""
+MOST_UNSHARED_BYTES = 8192
+"""So many bytes of small buffers keep places of their own; a long kernel has many."""
+BOOKKEEPING_BYTES = 2048
+"""Set aside for mbarriers, alignment and a reduction's partial results."""
+
+# Rings
+
+USUAL_SLOTS = 4
+"""One slot in use and three on their way cover the latency of L2."""
+MOST_SLOTS = 8
+"""For small tiles. A producer's ring grows to this while under `BYTES_AHEAD`."""
+BYTES_AHEAD = 128 * 1024
+"""More than this in flight hides no more latency, and was measured to slow a large GEMM."""
+SLOTS_WORTH_KEEPING = 3
+"""A second thread block joins a multiprocessor only if both keep rings this deep."""
+LIGHT_ACCUMULATOR_WORDS = 128 * 128
+"""Accumulators that fit in half of the register file, beside a producer."""
+SMALLEST_INDIRECT_BYTES = 2048
+"""A load that reaches a multiply only through arithmetic gets a ring from this size."""
+ROWS_FOR_ALL_WARPS = 128
+"""With fewer rows, warps of `mma.sync` share them, and so exchange a first product."""
+SMALLEST_BULK_STORE_BYTES = 4096
+"""Below this, staging a result for the copy engine costs more than the stores that it saves."""
+MOST_STORE_SLOTS = 4
+"""By the fourth box, the first has left shared memory."""
+
+# The order of blocks
+
+SQUARE_BAND = 8
+"""Rows of tiles in a band. With 132 multiprocessors, the tiles in flight then form a near square,
+which loads the least from memory."""
+
+# Layouts
+
+SCAN_STRETCH = 16
+"""Elements in a row for each thread, since every stretch costs a scan five shuffles."""
+FEW_ELEMENTS_PER_WARP = 64
+"""An access this small is one or two instructions in any layout, so no conversion pays."""
