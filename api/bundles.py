@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from tilery.compilation import Job
 from tilery.dialect.contract import records
+from tilery.dialect.contract.conditions import manifest_data
 from tilery.dialect.contract.errors import TileryError
 from tilery.dialect.contract.manifest import FORMAT_VERSION, Manifest
 
@@ -25,7 +26,7 @@ class Bundle:
 
 def pack(manifest: Manifest, ptx: str, cubin: bytes, job: Job) -> bytes:
     bundle = Bundle(manifest, ptx, binascii.b2a_base64(cubin, newline=False).decode(), job)
-    body = json.dumps(records.to_data(bundle)).encode()
+    body = json.dumps(records.to_data(bundle) | {"manifest": manifest_data(manifest)}).encode()
     checksum = hashlib.sha256(body).hexdigest().encode()
     return b"%s %d %s\n%s" % (MAGIC, manifest.version, checksum, body)
 
@@ -43,7 +44,10 @@ def unpack(contents: bytes, name: str) -> tuple[Manifest, str, bytes, Job]:
     try:
         if hashlib.sha256(body).hexdigest().encode() != words[2]:
             raise ValueError("its checksum is wrong")
-        bundle = records.from_data(Bundle, json.loads(body))
+        match data := json.loads(body):
+            case {"manifest": dict(fields)}:
+                fields.pop("conditions", None)  # they follow from the rest
+        bundle = records.from_data(Bundle, data)
         return bundle.manifest, bundle.ptx, binascii.a2b_base64(bundle.cubin), bundle.job
     except (ValueError, RecursionError) as error:
         raise TileryError(f"`{name}` is damaged ({error}); compile it again") from None

@@ -1,6 +1,7 @@
 """The one path from source or IR to any stage. MLIR and Lark load only when work is done."""
 
 import os
+import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -209,6 +210,10 @@ def set_target(module: "Module", arch: str) -> None:
         message = f"the IR has been lowered for {arch_of(module)}, so cannot be compiled for {arch}"
         raise CompileError(Diagnostic("E0900", message))
     module.operation.attributes["tile.arch"] = StringAttr.get(arch)
+
+
+def without_line_info(ptx: str) -> str:
+    return re.sub(r"(?m)^\t\.(loc|file)\t.*\n", "", ptx)
 
 
 def cubin_of(ptx: str, arch: str) -> bytes:

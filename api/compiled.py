@@ -6,10 +6,11 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from tilery.compilation import IR_PATH, Job, cubin_of
-from tilery.dialect.contract import records
+from tilery.dialect.contract.conditions import manifest_data
 from tilery.dialect.contract.errors import ArgumentError, CompileError, Diagnostic
 from tilery.dialect.contract.manifest import Manifest, TensorMap
 from tilery.dialect.contract.signature import Signature
+from tilery.dialect.contract.targets import full_arch
 from tilery.files import FilePath, opened, write_file
 from tilery.launcher import Launcher
 from tilery.runtime import driver
@@ -67,8 +68,7 @@ class CompiledKernel(Launcher):
     @property
     def manifest(self) -> dict[str, Any]:
         """How to launch the code, as JSON-able data."""
-        data: dict[str, Any] = records.to_data(self.launch_manifest)
-        return data
+        return manifest_data(self.launch_manifest)
 
     @property
     def cubin(self) -> bytes:
@@ -160,7 +160,7 @@ def compile_ir(module_or_text: Any, arch: str | None = None) -> CompiledKernel:
             module, text = module_or_text, print_generic(module_or_text)
         else:
             raise ArgumentError.expected("an MLIR module or its text", module_or_text)
-        target = str(arch or arch_of(module) or driver.local_arch())
+        target = str(full_arch(arch or "") or arch_of(module) or driver.local_arch())
         return CompiledKernel(Job((), (), target, text))
 
 

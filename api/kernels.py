@@ -15,6 +15,7 @@ from tilery.compilation import (
 from tilery.compiled import CompiledKernel
 from tilery.dialect.contract.declaration import Declaration
 from tilery.dialect.contract.errors import ArgumentError, CompileError, Diagnostic
+from tilery.dialect.contract.targets import full_arch
 from tilery.files import FilePath, path_text
 from tilery.launcher import Launcher
 from tilery.runtime import driver
@@ -82,6 +83,7 @@ class Kernel(Launcher):
 
     def job(self, /, *args: Any, arch: str | None = None, **keywords: Any) -> Job:
         """What `compile` would compile."""
+        arch = arch and full_arch(arch)
         names = [parameter.name for parameter in self.declaration.parameters]
         strided = "strided" not in names and bool(keywords.pop("strided", False))
         if args or any(name in keywords for name in names):

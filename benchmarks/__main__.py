@@ -14,7 +14,13 @@ from typing import Any
 
 from benchmarks.measurements import GPU_SUITES, PEERS
 
-HOST_SUITES = {"compile": "compile_time", "launch": "launch", "interpreter": "interpreter"}
+HOST_SUITES = {
+    "compile": "compile_time",
+    "launch": "launch",
+    "interpreter": "interpreter",
+    "aot": "aot",
+    "build": "build_time",
+}
 """Each of these modules has a `run()` that prints its table and returns JSON-able figures."""
 
 
@@ -80,7 +86,7 @@ def main() -> None:
         if suite in HOST_SUITES:
             module = importlib.import_module(f"benchmarks.{HOST_SUITES[suite]}")
             document["suites"][suite] = module.run()
-            if suite == "launch":
+            if suite in ("launch", "aot"):
                 document["machine"]["gpu"] = sys.modules["torch"].cuda.get_device_name()
             save()
 

@@ -78,7 +78,8 @@ def _run(
 ) -> tuple[subprocess.CompletedProcess[str], bytes]:
     source, output = folder / "kernel.ptx", folder / "kernel.cubin"
     source.write_text(ptx, encoding="utf-8")
-    command = [program, "-v", "-lineinfo", f"-arch={arch}", str(source), "-o", str(output)]
+    line_info = ["-lineinfo"] if "\n\t.loc\t" in ptx else []
+    command = [program, "-v", *line_info, f"-arch={arch}", str(source), "-o", str(output)]
     environment = {"GLIBC_TUNABLES": _HUGE_PAGES, **os.environ}
     done = subprocess.run(
         command, capture_output=True, text=True, errors="replace", env=environment

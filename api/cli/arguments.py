@@ -1,15 +1,30 @@
 """The command line's grammar. It imports nothing heavy, so `--help` and usage errors are quick."""
 
 import argparse
+from functools import partial
 from typing import Any
 
 from tilery import __version__
+from tilery.dialect.contract.targets import full_arch
 
 STAGES = ("tile", "block", "nvvm", "llvm", "ptx", "cubin", "bundle")
+LANGUAGES = ("c", "rust")
 
 
 class UsageError(Exception):
     """The command line is wrong in a way that shows only once the input has been read."""
+
+
+class _Once(argparse.Action):
+    """Stores a value, or `const` if the flag takes none. The last of two must not quietly win."""
+
+    _is_given = False
+
+    def __call__(self, parser: Any, namespace: Any, values: Any, flag: str | None = None) -> None:
+        if flag and self._is_given:
+            raise argparse.ArgumentError(self, "it is given twice")
+        self._is_given = True
+        setattr(namespace, self.dest, self.const if self.nargs == 0 else values)
 
 
 def build_parser() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParser]]:
@@ -21,19 +36,41 @@ def build_parser() -> tuple[argparse.ArgumentParser, dict[str, argparse.Argument
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
     for name, add_arguments, summary in (
         ("compile", _compile, "compile kernels to PTX, or to any other stage"),
+        ("build", _build, "build the kernels that a TOML file lists, for C and Rust programs"),
         ("run", _run, "run a kernel and print its outputs"),
         ("check", _check, "parse and type-check kernels"),
         ("opt", _opt, "run passes on IR, or resume compiling from it"),
         ("explain", _explain, "show what the compiler chose for a kernel, and why"),
     ):
-        add_arguments(commands.add_parser(name, help=summary, description=summary))
+        command = commands.add_parser(name, help=summary, description=summary)
+        command.register("action", None, _Once)
+        command.register("action", "store_true", partial(_Once, nargs=0, const=True, default=False))
+        add_arguments(command)
     return parser, commands.choices
 
 
 def _compile(command: argparse.ArgumentParser) -> None:
     _source(command)
     _specialisation(command)
-    _output(command)
+    _output(command, (*STAGES, "manifest", *LANGUAGES))
+    command.add_argument(
+        "--no-line-info",
+        dest="line_info",
+        nargs=0,
+        const=False,
+        default=True,
+        help="leave out the tables that lead profilers to the source",
+    )
+
+
+def _build(command: argparse.ArgumentParser) -> None:
+    command.add_argument(
+        "file", nargs="?", default="tilery.toml", metavar="FILE", help="default: tilery.toml"
+    )
+    command.add_argument("-o", "--output", required=True, metavar="FOLDER")
+    command.add_argument(
+        "-j", "--jobs", type=_natural, metavar="N", help="processes (default: one for each core)"
+    )
 
 
 def _run(command: argparse.ArgumentParser) -> None:
@@ -105,22 +142,32 @@ def _selection(command: argparse.ArgumentParser) -> None:
 
 def _specialisation(command: argparse.ArgumentParser) -> None:
     _arch(command)
-    command.add_argument(
+    command.add_argument("--name", help="the kernel's symbol (default: the entry's name)")
+    assumptions = command.add_mutually_exclusive_group()
+    assumptions.add_argument(
         "--strided", action="store_true", help="assume no unit stride and no alignment"
+    )
+    _assignments(
+        assumptions,
+        "--like",
+        metavar="PARAM=EXTENTS[:STRIDES]",
+        help="assume what is true of this example, as in c=4096x4096",
     )
     _overrides(command)
 
 
 def _arch(command: argparse.ArgumentParser) -> None:
-    command.add_argument("--arch", help="sm_80 to sm_120 (default: the local GPU, else sm_90a)")
+    command.add_argument(
+        "--arch", type=full_arch, help="sm_80 to sm_120 (default: the local GPU, else sm_90a)"
+    )
 
 
 def _overrides(command: argparse.ArgumentParser) -> None:
     _assignments(command, "--set", dest="settings", help="override a choice, as in warps=8")
 
 
-def _output(command: argparse.ArgumentParser) -> None:
-    command.add_argument("--emit", choices=STAGES, help="the stage to stop at (default: ptx)")
+def _output(command: argparse.ArgumentParser, stages: tuple[str, ...] = STAGES) -> None:
+    command.add_argument("--emit", choices=stages, help="the stage to stop at (default: ptx)")
     command.add_argument("-o", "--output", default="-", metavar="OUT", help="default: stdout")
     command.add_argument(
         "--generic", action="store_true", help="print MLIR's own form, which `tilery opt` reads"
@@ -131,7 +178,7 @@ def _output(command: argparse.ArgumentParser) -> None:
     command.add_argument("--timing", action="store_true", help="print each pass's time to stderr")
 
 
-def _assignments(command: argparse.ArgumentParser, *flags: str, **details: Any) -> None:
+def _assignments(command: argparse._ActionsContainer, *flags: str, **details: Any) -> None:
     details.setdefault("metavar", "NAME=VALUE")
     command.add_argument(*flags, action="append", default=[], type=_assignment, **details)
 

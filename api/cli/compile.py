@@ -1,33 +1,65 @@
 """`tilery compile`."""
 
+import re
 from argparse import Namespace
 from dataclasses import replace
+from pathlib import PurePath
 
 from tilery.cli import selection
-from tilery.cli.streams import write_output
-from tilery.compilation import Job, cubin_of, show_requested_ir
+from tilery.cli.arguments import LANGUAGES
+from tilery.cli.streams import warn, write_output
+from tilery.compilation import Job, cubin_of, show_requested_ir, without_line_info
 from tilery.compiled import CompiledKernel
 
 
 def run(options: Namespace) -> int:
     stage = options.emit or "ptx"
     selection.protect_sources(options.output, options)
-    kernels = selection.select(options, several=stage != "bundle")
+    takes_several = stage not in ("bundle", "manifest") and options.name is None
+    kernels = selection.select(options, several=takes_several)
     job = selection.job_for(kernels, options)
     for kernel, instance in zip(kernels, job.instances):
         show_requested_ir(kernel.declaration, replace(job, instances=(instance,)))
     if options.timing or options.print_after_all:
         _watch(job, stage, options)
-    write_output(options.output, _content(job, stage, options.generic), stage)
+    if stage in LANGUAGES:
+        bare = selection.job_for(
+            kernels, Namespace(**vars(options) | {"strided": True, "like": []})
+        )
+        write_output(options.output, _launchers(bare, stage, options))
+    else:
+        write_output(options.output, _content(job, stage, options), stage)
     return 0
 
 
-def _content(job: Job, stage: str, generic: bool) -> str | bytes:
-    if stage == "bundle":
-        return CompiledKernel(job).to_bundle()
-    if stage == "cubin":
-        return cubin_of(job.code().ptx, job.arch)
-    return job.code().ptx if stage == "ptx" else job.text(stage, generic)
+def _content(job: Job, stage: str, options: Namespace) -> str | bytes:
+    if stage not in ("ptx", "cubin", "bundle", "manifest"):
+        return job.text(stage, options.generic)
+    code = job.code()
+    ptx = code.ptx if options.line_info else without_line_info(code.ptx)
+    if stage in ("ptx", "cubin"):
+        return ptx if stage == "ptx" else cubin_of(ptx, job.arch)
+    from tilery.build.products import content_of
+
+    content = content_of(CompiledKernel._restore(code.manifests[0], ptx, None, job), stage)
+    return content if stage == "bundle" else content.decode()
+
+
+def _launchers(bare: Job, language: str, options: Namespace) -> str:
+    from tilery.build import c, products, rust
+    from tilery.build.compiling import compile_recipes
+
+    recipes = []
+    for instance in bare.instances:
+        examples = selection.examples_for(instance.signature, options)
+        like = [examples] if examples else []
+        recipes.append(products.recipe_for(bare.sources, instance, like, options.strided))
+    built = compile_recipes(recipes, [bare.arch], options.line_info)
+    warn(*products.warnings_of(built))
+    is_one = len(recipes) == 1
+    name = bare.instances[0].signature.name if is_one else PurePath(bare.sources[0].path).stem
+    library = products.launchers_for(re.sub(r"^[^A-Za-z]|[^A-Za-z0-9]", "_", name), built)
+    return c.whole(library) if language == "c" else rust.source(library)
 
 
 def _watch(job: Job, stage: str, options: Namespace) -> None:

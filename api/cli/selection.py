@@ -8,11 +8,12 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
+from tilery.build import names, variants
 from tilery.cli.arguments import UsageError, by_name, integers
 from tilery.compilation import Instance, Job, Source, read_source, source_from
 from tilery.dialect.contract.declaration import Generic
 from tilery.dialect.contract.errors import TileryError
-from tilery.dialect.contract.signature import GenericValue
+from tilery.dialect.contract.signature import GenericValue, Signature
 from tilery.kernels import Kernel, Kernels
 from tilery.runtime.driver import local_arch
 from tilery.runtime.generics import canonical
@@ -39,8 +40,8 @@ def select(options: Namespace, several: bool = False) -> list[Kernel]:
     if not chosen:
         raise TileryError(f"{sources[0].path} has no function marked `#[cutile::entry]`")
     if len(chosen) > 1 and not several:
-        names = listed(kernel.name for kernel in chosen)
-        raise UsageError(f"{sources[0].path} has several entries; choose with -k from {names}")
+        entries = listed(kernel.name for kernel in chosen)
+        raise UsageError(f"{sources[0].path} has several entries; choose with -k from {entries}")
     check_generic_names(chosen, options)
     return [kernel.with_options(**settings(options)) for kernel in chosen]
 
@@ -82,7 +83,7 @@ def missing_generics(kernel: Kernel, options: Namespace) -> list[Generic]:
 
 
 def job_for(kernels: Sequence[Kernel], options: Namespace) -> Job:
-    """One module of all these kernels, with the default assumptions."""
+    """One module of all these kernels, with the default assumptions or those of `--like`."""
     lacking = [
         f"`{kernel.name}` ({kernel.declaration.location}) needs {flags_needed(missing)}"
         for kernel in kernels
@@ -91,20 +92,37 @@ def job_for(kernels: Sequence[Kernel], options: Namespace) -> Job:
     if lacking:
         advice = ["or choose one entry with -k"] * (len(kernels) > 1)
         raise UsageError("\n       ".join(lacking + advice))
+    parameters = {each.name: None for kernel in kernels for each in kernel.declaration.parameters}
+    for name in by_name(options.like).keys() - parameters:
+        raise UsageError(f"there is no parameter `{name}`; the parameters are {listed(parameters)}")
     uses = Counter(kernel.name for kernel in kernels)
-    instances = (k.instance(given_generics(k, options), options.strided) for k in kernels)
-    unique = (_qualified(each) if uses[each.signature.name] > 1 else each for each in instances)
-    return Job(kernels[0].sources, tuple(unique), options.arch or local_arch())
+    instances = (_instance(kernel, options, uses[kernel.name] > 1) for kernel in kernels)
+    return Job(kernels[0].sources, tuple(instances), options.arch or local_arch())
+
+
+def examples_for(signature: Signature, options: Namespace) -> dict[str, str]:
+    """The `--like` values that this kernel has a use for."""
+    texts = by_name(options.like)
+    return {each.name: texts[each.name] for each in signature.parameters if each.name in texts}
 
 
 def listed(names: Iterable[str]) -> str:
     return ", ".join(f"`{name}`" for name in names) or "none"
 
 
-def _qualified(instance: Instance) -> Instance:
-    """Entries of different modules may share a name, but symbols may not."""
-    symbol = instance.entry.replace("::", "__")
-    return replace(instance, signature=replace(instance.signature, name=symbol))
+def _instance(kernel: Kernel, options: Namespace, shares_its_name: bool) -> Instance:
+    instance = kernel.instance(given_generics(kernel, options), options.strided)
+    signature = instance.signature
+    try:
+        if options.name is not None:
+            names.check_identifier(options.name, "the name")
+        if examples := examples_for(signature, options):
+            signature = variants.like(signature, examples)
+    except TileryError as error:
+        raise UsageError(error) from None
+    # Entries of different modules may share a name, but symbols may not.
+    symbol = instance.entry.replace("::", "__") if shares_its_name else signature.name
+    return replace(instance, signature=replace(signature, name=options.name or symbol))
 
 
 def _generic_value(generic: Generic, text: str) -> GenericValue:

@@ -13,7 +13,7 @@ from tilery.files import write_file
 def show(text: str, stage: str | None = None, stream: TextIO | None = None) -> None:
     """Prints text, highlighted on a terminal if it is the code of some stage."""
     stream = stream or sys.stdout
-    if stage and _takes_colour(stream):
+    if stage not in (None, "manifest") and _takes_colour(stream):
         text = for_terminal(text, "ptx" if stage == "ptx" else "ir")
     stream.flush()
     stream.buffer.write(_encoded(text))
@@ -40,6 +40,10 @@ def report(error: Exception | str) -> None:
     else:
         text = f"error: {error}\n"
     show(text, stream=sys.stderr)
+
+
+def warn(*messages: str) -> None:
+    show("".join(f"warning: {message}\n" for message in messages), stream=sys.stderr)
 
 
 def _takes_colour(stream: TextIO) -> bool:

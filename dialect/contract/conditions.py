@@ -10,7 +10,8 @@ from typing import Any, TypeAlias
 
 from tilery.dialect.contract.expressions import Expr, Input, evaluate, inputs
 from tilery.dialect.contract.manifest import Manifest
-from tilery.dialect.contract.signature import LaunchCheck, Parameter
+from tilery.dialect.contract.records import to_data
+from tilery.dialect.contract.signature import LaunchCheck, Parameter, Signature
 
 MAX_INDEX = 2**31 - 1
 """Extents, strides and block counts are `i32`."""
@@ -121,6 +122,15 @@ def assumptions(parameter: Parameter) -> tuple[Condition, ...]:
     return tuple(_assumption(holds, claim) for holds, claim in _assumed(parameter))
 
 
+def assumptions_of(signature: Signature) -> list[Condition]:
+    """Those of each parameter, and of each pair."""
+    found = [each for parameter in signature.parameters for each in assumptions(parameter)]
+    for a, b in signature.disjoint_pairs():
+        # An address alone says nothing of its allocation, so such a host has to refuse.
+        found.append(disjointness(a, b, 0 if "pointer" in (a.kind, b.kind) else None))
+    return found
+
+
 def _assumption(holds: Expr, claim: Message) -> Condition:
     advice = "; compile it for arguments like these"
     return Condition(holds, ("the compiled code assumes that ", *claim, advice))
@@ -228,11 +238,14 @@ def conditions_of(manifest: Manifest) -> list[Condition]:
         if parameter.tile and parameter.map:
             found += mapping_limits(parameter.name, parameter.tile, parameter.map)
     found.append(GRID_LIMIT)
-    found += [condition for parameter in parameters for condition in assumptions(parameter)]
-    for a, b in manifest.signature.disjoint_pairs():
-        # An address alone says nothing of its allocation, so such a host has to refuse.
-        found.append(disjointness(a, b, 0 if "pointer" in (a.kind, b.kind) else None))
+    found += assumptions_of(manifest.signature)
     return [*found, *map(from_check, manifest.signature.checks), cta_limit(manifest)]
+
+
+def manifest_data(manifest: Manifest) -> dict[str, Any]:
+    """As JSON-able data for other hosts, with its conditions spelled out."""
+    data: dict[str, Any] = to_data(manifest)
+    return data | {"conditions": to_data(tuple(conditions_of(manifest)))}
 
 
 def _fold(operator: str, operands: Iterable[Expr], identity: int) -> Expr:

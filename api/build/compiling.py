@@ -1,0 +1,192 @@
+"""Compiles every variant of every kernel for every target, on all the processors."""
+
+import gc
+import multiprocessing
+import os
+import re
+import signal
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any, TypeAlias
+
+from tilery.compilation import Code, Instance, Job, Source, cubin_of, without_line_info
+from tilery.compiled import CompiledKernel
+from tilery.dialect.contract.conditions import assumptions_of
+from tilery.dialect.contract.errors import CompileError
+from tilery.dialect.contract.expressions import Expr
+from tilery.dialect.contract.manifest import Manifest
+from tilery.dialect.contract.signature import Signature
+from tilery.workers import Progress
+
+_HEADER = re.compile(r"(//.*\n)*")
+
+Mapper: TypeAlias = Callable[[Callable[..., Any], Sequence[Any]], Iterator[Any]]
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """One kernel to build."""
+
+    sources: tuple[Source, ...]
+    instance: Instance
+    """The variant that stands alone, as in a bundle."""
+    variants: tuple[Signature, ...] = ()
+    """Those that a launcher chooses among, in order; empty if there is to be no launcher."""
+
+    def job(self, signature: Signature, arch: str) -> Job:
+        return Job(self.sources, (replace(self.instance, signature=signature),), arch)
+
+
+@dataclass
+class Built:
+    """One kernel, for one target."""
+
+    alone: CompiledKernel
+    variants: list[CompiledKernel] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+
+def compile_recipes(
+    recipes: Sequence[Recipe], archs: Sequence[str], line_info: bool, processes: int | None = None
+) -> list[list[Built]]:
+    """For each recipe, for each target. Raises one `CompileError` with all that went wrong."""
+    pairs = [(recipe, arch) for recipe in recipes for arch in archs]
+    wanted = [
+        [recipe.job(each, arch) for each in (recipe.instance.signature, *recipe.variants)]
+        for recipe, arch in pairs
+    ]
+    jobs = list({_key(job): job for group in wanted for job in group}.values())
+    with _processes(min(processes or _cores(), len(jobs)), archs[0]) as run:
+        codes = dict(zip(map(_key, jobs), _with_progress("Compiling", run, _compile, jobs)))
+        # The variant that stands alone must compile, and so must the user's first example.
+        _raise_any([codes[_key(job)] for group in wanted for job in group[:2]])
+        if not line_info:
+            codes = {key: _stripped(code) for key, code in codes.items()}
+        # Variants whose code turns out the same are assembled once.
+        distinct: dict[str, tuple[str, str]] = {}
+        for job in jobs:
+            if isinstance(code := codes[_key(job)], Code):
+                distinct.setdefault(_body(code.ptx), (code.ptx, job.arch))
+        assembled = _with_progress("Assembling", run, _assemble, list(distinct.values()))
+    _raise_any(assembled)
+    cubins = dict(zip(distinct, assembled))
+    built = iter([_gather([(job, codes[_key(job)]) for job in group], cubins) for group in wanted])
+    return [[next(built) for _ in archs] for _ in recipes]
+
+
+def _key(job: Job) -> tuple[int, str]:
+    """Of the jobs of one build. Recipes keep their sources alive, which are long."""
+    return id(job.sources), f"{job.instances} {job.arch}"
+
+
+def _compile(job: Job) -> Code | CompileError:
+    try:
+        return job.code()
+    except CompileError as error:
+        return error
+
+
+def _assemble(ptx_and_arch: tuple[str, str]) -> bytes | CompileError:
+    try:
+        return cubin_of(*ptx_and_arch)
+    except CompileError as error:
+        return error
+
+
+def _raise_any(outcomes: Sequence[object]) -> None:
+    errors = (outcome for outcome in outcomes if isinstance(outcome, CompileError))
+    if diagnostics := dict.fromkeys(each for error in errors for each in error.diagnostics):
+        raise CompileError(diagnostics)
+
+
+def _stripped(code: Code | CompileError) -> Code | CompileError:
+    return replace(code, ptx=without_line_info(code.ptx)) if isinstance(code, Code) else code
+
+
+def _body(ptx: str) -> str:
+    """Without the comment that lists its assumptions."""
+    return _HEADER.sub("", ptx, count=1)
+
+
+def _gather(outcomes: list[tuple[Job, Code | CompileError]], cubins: dict[str, bytes]) -> Built:
+    compiled, warnings = [], []
+    for job, code in outcomes:
+        if isinstance(code, Code):
+            parts = code.manifests[0], code.ptx, cubins[_body(code.ptx)], job
+            compiled.append(CompiledKernel._restore(*parts))
+        else:
+            name, problem = job.instances[0].signature.name, code.diagnostics[0].message
+            warnings.append(f"`{name}` for {job.arch} will refuse unaligned arguments: {problem}")
+    alone, *variants = compiled
+    kept = [
+        variant
+        for variant, following in zip(variants, [*variants[1:], None])
+        if following is None or not _stands_in_for(following, variant)
+    ]
+    return Built(alone, kept, warnings[-1:])
+
+
+def _stands_in_for(weaker: CompiledKernel, stronger: CompiledKernel) -> bool:
+    """Whether the first has the same code, and takes all the arguments that the second does."""
+
+    def launching(kernel: CompiledKernel) -> Manifest:
+        return replace(kernel.launch_manifest, signature=replace(kernel.signature, parameters=()))
+
+    known = [condition.holds for condition in assumptions_of(stronger.signature)]
+    needed = [condition.holds for condition in assumptions_of(weaker.signature)]
+    return (
+        _body(weaker.ptx) == _body(stronger.ptx)
+        and launching(weaker) == launching(stronger)
+        and all(any(_implies(fact, need) for fact in known) for need in needed)
+    )
+
+
+def _implies(fact: Expr, need: Expr) -> bool:
+    match fact, need:
+        case ("eq", ("rem", value, int(larger)), 0), ("eq", ("rem", same, int(smaller)), 0):
+            return value == same and larger % smaller == 0
+    return fact == need
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _with_progress(
+    title: str, run: Mapper, work: Callable[[Any], Any], items: Sequence[Any]
+) -> list[Any]:
+    results = []
+    with Progress(title, len(items)) as progress:
+        for result in run(work, items):
+            results.append(result)
+            progress.advance()
+    return results
+
+
+@contextmanager
+def _processes(count: int, arch: str) -> Iterator[Mapper]:
+    """They are forked once the compiler is loaded, which takes as long as ten small kernels."""
+    if count <= 1:
+        yield map
+        return
+    _load_the_compiler(arch)
+    gc.freeze()  # or each child's collector would copy all the pages that it shares
+    leave_interrupts = partial(signal.signal, signal.SIGINT, signal.SIG_IGN)
+    pool = ProcessPoolExecutor(count, multiprocessing.get_context("fork"), leave_interrupts)
+    try:
+        yield pool.map
+    finally:
+        pool.shutdown(cancel_futures=True)
+        gc.unfreeze()
+
+
+def _load_the_compiler(arch: str) -> None:
+    import tilery.frontend.emission.kernels  # noqa: F401
+    from tilery.compiler import pipeline
+    from tilery.dialect import session
+
+    with session():
+        pipeline(arch)

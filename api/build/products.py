@@ -1,0 +1,111 @@
+"""From a project to the contents of its files."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import replace
+
+from tilery.build import c, rust, variants
+from tilery.build.compiling import Built, Recipe, compile_recipes
+from tilery.build.launchers import Library, library_of
+from tilery.build.names import check_function_names, check_identifier
+from tilery.build.project import SUFFIXES, KernelTable, Project
+from tilery.cli.arguments import LANGUAGES
+from tilery.compilation import Instance, Source
+from tilery.compiled import CompiledKernel
+from tilery.dialect.contract.errors import CompileError, TileryError
+from tilery.kernels import Kernel, Kernels
+
+
+def recipe_for(
+    sources: tuple[Source, ...], bare: Instance, like: Sequence[dict[str, str]], strided: bool
+) -> Recipe:
+    """`bare` assumes nothing. `like` holds sets of example arguments."""
+    signature = bare.signature
+    if strided:
+        return Recipe(sources, bare, (signature,))
+    alone = variants.like(signature, like[0]) if like else variants.for_dense_tensors(signature)
+    choices = variants.variants_of(signature, like)
+    return Recipe(sources, replace(bare, signature=alone), tuple(choices))
+
+
+def launchers_for(name: str, built: Sequence[Sequence[Built]]) -> Library:
+    return library_of(name, [[target.variants for target in kernel] for kernel in built])
+
+
+def warnings_of(built: Sequence[Sequence[Built]]) -> list[str]:
+    return [warning for kernel in built for target in kernel for warning in target.warnings]
+
+
+def content_of(compiled: CompiledKernel, kind: str) -> bytes:
+    """One of the outputs that hold a single variant."""
+    if kind == "manifest":
+        fields = (
+            f" {json.dumps(key)}: {json.dumps(each)}" for key, each in compiled.manifest.items()
+        )
+        return ("{\n" + ",\n".join(fields) + "\n}\n").encode()
+    if kind == "ptx":
+        return compiled.ptx.encode()
+    return compiled.cubin if kind == "cubin" else compiled.to_bundle()
+
+
+def compile_project(project: Project, processes: int | None) -> list[list[Built]]:
+    return compile_recipes(recipes_of(project), project.archs, project.line_info, processes)
+
+
+def make(project: Project, processes: int | None) -> tuple[dict[str, bytes], list[str]]:
+    """The files by name, and any warnings."""
+    built = compile_project(project, processes)
+    files = {}
+    for compiled in (target.alone for kernel in built for target in kernel):
+        for kind in filter(SUFFIXES.__contains__, project.emit):
+            name = f"{compiled.signature.name}.{compiled.arch}.{SUFFIXES[kind]}"
+            files[name] = content_of(compiled, kind)
+    if built[0][0].variants:
+        library = launchers_for(project.name, built)
+        printers = {"c": {"h": c.header, "c": c.source}, "rust": {"rs": rust.source}}
+        for kind in project.emit:
+            for suffix, printer in printers.get(kind, {}).items():
+                files[f"{project.name}.{suffix}"] = printer(library).encode()
+    return files, warnings_of(built)
+
+
+def recipes_of(project: Project) -> list[Recipe]:
+    languages = [kind for kind in project.emit if kind in LANGUAGES]
+    recipes: dict[str, Recipe] = {}
+    for table in project.kernels:
+        try:
+            recipe = _recipe(table)
+            name = recipe.instance.signature.name
+            if name in recipes:
+                raise TileryError(
+                    f"an earlier kernel is named `{name}` too; give this one a `name`"
+                )
+            check_identifier(name, "the kernel's name")
+            for language in languages:
+                check_function_names([name], project.name, language)
+        except CompileError:
+            raise
+        except TileryError as error:
+            raise TileryError(f"{table.place}: {error}") from None
+        recipes[name] = recipe if languages else replace(recipe, variants=())
+    return list(recipes.values())
+
+
+def _recipe(table: KernelTable) -> Recipe:
+    kernel = _entry(table).with_options(**table.options)
+    bare = kernel.instance(table.generics, strided=True)
+    named = replace(bare, signature=replace(bare.signature, name=table.name or kernel.name))
+    return recipe_for(table.sources, named, table.like, table.strided)
+
+
+def _entry(table: KernelTable) -> Kernel:
+    kernels = Kernels(table.sources)
+    if table.entry is None:
+        if len(kernels) != 1:
+            found = ", ".join(f"`{kernel.name}`" for kernel in kernels) or "none"
+            raise TileryError(f"`entry` is missing; {table.sources[0].path} has {found}")
+        return next(iter(kernels))
+    try:
+        return kernels[table.entry]
+    except KeyError as error:
+        raise TileryError(error.args[0]) from None

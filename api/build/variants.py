@@ -1,0 +1,103 @@
+"""The assumptions that a kernel is compiled under ahead of time, with no arguments to look at.
+
+A launch from Python gets code for what is true of its arguments. A build gets the same code by
+compiling for example arguments: the user's own, and some that stand for the common cases.
+"""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from tilery.dialect.contract.errors import ArgumentError, LaunchError
+from tilery.dialect.contract.signature import Parameter, Signature
+from tilery.runtime.arguments import spec
+from tilery.runtime.assumptions import MAX_DIVISOR, assume_aligned, specialize
+from tilery.runtime.binding import check_types
+from tilery.runtime.request import ArrayArgument, Request, ScalarArgument, suggestion
+
+Example = ArrayArgument | ScalarArgument
+
+_ODD = 3
+"""A size of which nothing can be assumed."""
+_SIZES = re.compile(r"(-?[0-9]{1,19}([x,]-?[0-9]{1,19})*)?")
+
+
+def like(signature: Signature, examples: Mapping[str, str]) -> Signature:
+    """Assumes what is true of examples such as `64x128:256x1`, and the default of the rest."""
+    parameters = {parameter.name: parameter for parameter in signature.parameters}
+    read = {}
+    for name, text in examples.items():
+        if name not in parameters:
+            hint = suggestion(name, parameters) or f"; it takes {', '.join(parameters)}"
+            raise ArgumentError(f"`{signature.name}` has no parameter `{name}`{hint}")
+        try:
+            read[name] = _read_example(parameters[name], text)
+        except LaunchError as error:
+            raise ArgumentError(f"the example `{name}={text:.60}`: {error}") from None
+    check_types(*_request(signature, read))
+    return _specialized(signature, read)
+
+
+def for_dense_tensors(signature: Signature) -> Signature:
+    """For row-major tensors whose rows are whole multiples of 16 bytes, as a TMA store needs."""
+    examples = {}
+    for parameter in signature.parameters:
+        if (rank := len(parameter.shape)) > 1:
+            row = MAX_DIVISOR // parameter.element_type.bytes
+            examples[parameter.name] = _array(parameter, (_ODD,) * (rank - 1) + (row,))
+    return _specialized(signature, examples)
+
+
+def for_round_sizes(signature: Signature) -> Signature:
+    """For row-major tensors whose extents, like the integer arguments, are multiples of 16."""
+    examples: dict[str, Example] = {}
+    for parameter in signature.parameters:
+        if parameter.kind == "tensor":
+            examples[parameter.name] = _array(parameter, (MAX_DIVISOR,) * len(parameter.shape))
+        elif parameter.kind == "scalar" and parameter.element_type.is_integer:
+            examples[parameter.name] = ScalarArgument(MAX_DIVISOR)
+    return _specialized(signature, examples)
+
+
+def variants_of(signature: Signature, examples: Sequence[Mapping[str, str]]) -> list[Signature]:
+    """From the most assumed to nothing assumed, so that the last takes any arguments."""
+    first = [like(signature, each) for each in examples] or [for_round_sizes(signature)]
+    return [*first, for_dense_tensors(signature), assume_aligned(signature), signature]
+
+
+def _array(parameter: Parameter, extents: tuple[int, ...]) -> ArrayArgument:
+    """With these extents wherever the type leaves them open."""
+    shape = [given if fixed < 0 else fixed for fixed, given in zip(parameter.shape, extents)]
+    return ArrayArgument(spec(parameter.element_type, shape))
+
+
+def _read_example(parameter: Parameter, text: str) -> Example:
+    extents, has_strides, strides = text.partition(":")
+    if parameter.kind == "scalar" and parameter.element_type.is_integer:
+        if has_strides or len(number := _sizes(extents)) != 1:
+            raise ArgumentError("expected one integer")
+        return ScalarArgument(number[0])
+    if parameter.kind != "tensor":
+        raise ArgumentError("only a tensor or an integer takes an example")
+    steps = _sizes(strides) if has_strides else None
+    return ArrayArgument(spec(parameter.element_type, _sizes(extents), steps))
+
+
+def _sizes(text: str) -> list[int]:
+    if not _SIZES.fullmatch(text):
+        raise ArgumentError("expected extents like `64x128`, or with strides `64x128:256x1`")
+    return [int(size) for size in re.findall(r"-?[0-9]+", text)]
+
+
+def _request(signature: Signature, examples: Mapping[str, Example]) -> tuple[Signature, Request]:
+    """The signature with only the parameters that have examples, and a call with those."""
+    arrays = {name: each for name, each in examples.items() if isinstance(each, ArrayArgument)}
+    scalars = {name: each for name, each in examples.items() if isinstance(each, ScalarArgument)}
+    known = tuple(parameter for parameter in signature.parameters if parameter.name in examples)
+    return replace(signature, parameters=known), Request(signature.name, arrays, scalars, {})
+
+
+def _specialized(signature: Signature, examples: Mapping[str, Example]) -> Signature:
+    found = specialize(*_request(signature, examples)).parameters
+    by_name, default = {parameter.name: parameter for parameter in found}, assume_aligned(signature)
+    return replace(default, parameters=tuple(by_name.get(p.name, p) for p in default.parameters))

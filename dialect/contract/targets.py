@@ -1,0 +1,12 @@
+"""What the name of a target, such as `sm_90a`, says about the GPUs that its code runs on."""
+
+
+def full_arch(arch: str) -> str:
+    """The H100's `wgmma` needs `sm_90a`, and no other GPU loads a cubin for `sm_90`."""
+    return "sm_90a" if arch == "sm_90" else arch
+
+
+def capabilities_for(arch: str) -> tuple[int, int]:
+    """The oldest and the newest GPU that can load its cubin, as numbers like 86."""
+    oldest = int(arch.removeprefix("sm_").removesuffix("a"))
+    return oldest, oldest if arch.endswith("a") else oldest // 10 * 10 + 9
