@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
+from tilery.compiler.target import BARE
 from tilery.dialect.contract.errors import CompileError, Diagnostic, FileError, TileryError
 
 _REPORT = re.compile(
@@ -52,7 +53,7 @@ def ptxas_path() -> str:
 
 def assemble(ptx: str, arch: str) -> Assembly:
     """Raises `CompileError` if the PTX is at fault, and `FileError` if the machine is."""
-    program = ptxas_path()
+    program, arch = ptxas_path(), arch.removesuffix(BARE)
     try:
         with tempfile.TemporaryDirectory(prefix="tilery-") as folder:
             done, cubin = _run(program, ptx, arch, Path(folder))

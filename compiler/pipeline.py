@@ -38,6 +38,7 @@ def _block_passes(gpu: Target) -> list[Pass]:
     from tilery.compiler.passes.resize.strip.multiplies import shorten_multiplies
     from tilery.compiler.passes.schedule.choose_warps import choose_residency, choose_warps
     from tilery.compiler.passes.schedule.hints import follow_hints
+    from tilery.compiler.passes.schedule.keep_grid import keep_grid
     from tilery.compiler.passes.schedule.legalize import reduce_extracts, widen_multiplies
     from tilery.compiler.passes.schedule.map_blocks import map_blocks
     from tilery.compiler.passes.schedule.overlap import overlap_multiplies
@@ -75,7 +76,7 @@ def _block_passes(gpu: Target) -> list[Pass]:
         step("choose-warps", choose_warps, INSTRUCTIONS),
         step("choose-residency", partial(choose_residency, target=gpu), WARPS),
         # Before `specialize-warps`, so that the producer loops over the blocks too.
-        step("map-blocks", map_blocks),
+        step("map-blocks", keep_grid if gpu.is_bare else map_blocks),
         # After `map-blocks`, since it follows the order in which blocks run.
         step("prefetch-next-block", prefetch_next_block, GRID),
         step("specialize-warps", partial(specialize_warps, target=gpu), WARPS),
@@ -124,12 +125,12 @@ def lower(
         return
     if passes is None:
         passes = simplify.PASSES if wanted == ("tile",) else pipeline(arch)
+    if stage != "tile":
+        module.operation.attributes["tile.arch"] = ir.StringAttr.get(arch)
     for each in wanted:
         run = partial(run_passes, module, [step for step in passes if step.stage == each], after)
         if each == "block":
             stepping_down(module, run)
         else:
             run()
-    if stage != "tile":
-        module.operation.attributes["tile.arch"] = ir.StringAttr.get(arch)
     module.operation.attributes["tile.stage"] = ir.StringAttr.get(stage)

@@ -7,6 +7,7 @@ from mlir import ir
 
 from tilery.compiler.analysis import Facts
 from tilery.compiler.analysis.accesses import Access
+from tilery.compiler.ir.settings import target_of
 from tilery.compiler.layouts import shared
 from tilery.compiler.layouts.algebra import Bases, Shape, axis_bits, bits_of, log2
 from tilery.compiler.target import LINE_BYTES, MAX_BOX_EXTENT, MAX_MAP_RANK, VECTOR_BYTES
@@ -87,6 +88,8 @@ def obstacle(kernel: Kernel, facts: Facts, view: ir.Value, access: Access) -> st
         return access.limit
     if len(access.shape) > MAX_MAP_RANK:
         return f"its rank is over {MAX_MAP_RANK}"
+    if target_of(kernel).is_bare:
+        return "the host makes no tensor maps"
     base, extents, strides = view_parts(view)
     address = facts.launch_expression(base)
     sizes = [facts.launch_expression(value) for value in extents + strides]

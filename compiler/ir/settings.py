@@ -8,10 +8,17 @@ import json
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
+from tilery.compiler.target import DEFAULT_ARCH, Target, target
 from tilery.dialect.contract.expressions import Expr, from_json
 from tilery.dialect.kernel import Kernel
 
 T = TypeVar("T")
+
+
+def target_of(kernel: Kernel) -> Target:
+    """What the kernel's module is being compiled for."""
+    named = kernel.op.parent.attributes.get("tile.arch")
+    return target(DEFAULT_ARCH if named is None else named.value)
 
 
 class _Settings:
@@ -67,7 +74,9 @@ class Options(_Settings):
 
     def hint(self, capability: int, key: str) -> int | None:
         """One of the entry's `optimization_hints`."""
-        value: int | None = self.kernel.get(f"hint.sm_{capability}.{key}")
+        value: int | None = self.kernel.get(
+            f"hint.sm_{capability}.{key}", self.kernel.get(f"hint.default.{key}")
+        )
         return value
 
 

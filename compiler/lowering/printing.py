@@ -114,14 +114,31 @@ class _Line:
         self._arguments.append(argument)
 
 
-def _call_vprintf(emit: Emitter, c_format: str, arguments: Sequence[ir.Value]) -> None:
-    data = c_format.encode() + b"\0"
+def abort(emit: Emitter, message: str, file: str, line: int, function: str) -> None:
+    """Fails as C's `assert` does: the driver prints the message, and the context is lost."""
+    emit.declare(
+        "__assertfail", "llvm.func @__assertfail(!llvm.ptr, !llvm.ptr, i32, !llvm.ptr, i64)"
+    )
+    text, path, name = (_c_string(emit, each) for each in (message, file, function))
+    character_bytes = emit.constant(1, "i64")
+    call(
+        emit, "__assertfail", None, [text, path, emit.constant(line, "i32"), name, character_bytes]
+    )
+
+
+def _c_string(emit: Emitter, text: str) -> ir.Value:
+    data = text.encode() + b"\0"
     symbol = f"tilery_format_{hashlib.sha256(data).hexdigest()[:16]}"
     escaped = "".join(f"\\{byte:02X}" for byte in data)
     in_global_memory = "{addr_space = 1 : i32}"
     emit.declare(
         symbol, f'llvm.mlir.global internal constant @{symbol}("{escaped}") {in_global_memory}'
     )
+    address = emit.op("llvm.mlir.addressof", "!llvm.ptr<1>", global_name=f"@{symbol}")
+    return cast(emit, "addrspacecast", address, "!llvm.ptr")
+
+
+def _call_vprintf(emit: Emitter, c_format: str, arguments: Sequence[ir.Value]) -> None:
     emit.declare("vprintf", "llvm.func @vprintf(!llvm.ptr, !llvm.ptr) -> i32")
     buffer, offset = emit.local(8 * max(len(arguments), 1)), 0
     for argument in arguments:
@@ -133,5 +150,4 @@ def _call_vprintf(emit: Emitter, c_format: str, arguments: Sequence[ir.Value]) -
         )
         emit.create("llvm.store", [], [argument, place])
         offset += size
-    text = emit.op("llvm.mlir.addressof", "!llvm.ptr<1>", global_name=f"@{symbol}")
-    call(emit, "vprintf", "i32", [cast(emit, "addrspacecast", text, "!llvm.ptr"), buffer])
+    call(emit, "vprintf", "i32", [_c_string(emit, c_format), buffer])

@@ -48,10 +48,16 @@ def llvm(emit: Emitter, name: str, first: ir.Value, *rest: Operand) -> ir.Value:
 
 
 def call(
-    emit: Emitter, symbol: str, result: str, arguments: Sequence[ir.Value], inline: bool = True
+    emit: Emitter,
+    symbol: str,
+    result: str | None,
+    arguments: Sequence[ir.Value],
+    inline: bool = True,
 ) -> ir.Value:
     attributes = _sizes(arguments) if inline else {**_sizes(arguments), "no_inline": "unit"}
-    return emit.create("llvm.call", [result], arguments, callee=f"@{symbol}", **attributes).result
+    results = [result] if result else []
+    op = emit.create("llvm.call", results, arguments, callee=f"@{symbol}", **attributes)
+    return op.result if result else None
 
 
 def _sizes(arguments: Sequence[ir.Value]) -> dict[str, str]:

@@ -1,4 +1,7 @@
-"""Lowers `assert` and `print`. A failed check never traps, which would destroy the context."""
+"""Lowers `assert` and `print`.
+
+A failed check destroys the context only on a bare target, whose host reads no fault record.
+"""
 
 from functools import partial
 
@@ -7,7 +10,7 @@ from mlir import ir
 from tilery.compiler.lowering import instructions as ptx
 from tilery.compiler.lowering import words
 from tilery.compiler.lowering.integers import Int, conjunction
-from tilery.compiler.lowering.printing import Printed, print_scalars
+from tilery.compiler.lowering.printing import Printed, abort, print_scalars
 from tilery.compiler.lowering.registers import llvm
 from tilery.compiler.lowering.state import Lowering, rule
 from tilery.dialect import tile
@@ -24,12 +27,19 @@ def lower_assert(low: Lowering, op: ir.Operation) -> None:
     holds = conjunction(emit, *dict.fromkeys(low.values[condition]))
     if holds is None:
         return
+    fails = conjunction(emit, llvm(emit, "xor", holds, 1), low.is_owner(low.layout(condition)))
+    if emit.target.is_bare:
+        span = span_of(op)
+        place = (span.file, span.line) if span else ("", 0)
+        with emit.when(fails):
+            abort(emit, attributes_of(op)["message"], *place, low.kernel.name)
+        return
     fault = Fault(attributes_of(op)["message"], str(span_of(op) or low.kernel.name))
     number = low.faults.setdefault(fault, len(low.faults)) + 1
     tag = Int(emit, low.argument(("fault_tag",), U32)).wide(unsigned=True)
     emit.ptx(
         ptx.REPORT_FAULT,
-        mask=conjunction(emit, llvm(emit, "xor", holds, 1), low.is_owner(low.layout(condition))),
+        mask=fails,
         record=low.argument(("fault_record",), POINTER),
         fault=(tag << 32 | number).value,
     )

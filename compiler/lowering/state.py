@@ -1,5 +1,6 @@
 """What the walk over a kernel knows: each tile's registers, and what the launch must supply."""
 
+import hashlib
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import TypeAlias, TypeVar
@@ -149,11 +150,15 @@ class Lowering:
         return (self.thread & mask).compare("eq", 0) if mask else None
 
     def shared_address(self, offset: int) -> Int:
-        symbol = f'@"{SHARED_SYMBOL}"'
+        name, linkage, size = SHARED_SYMBOL, "external", 0
+        if self.emit.target.is_bare:  # Its shared memory is static, and each kernel's own.
+            name += f"${hashlib.sha256(self.kernel.name.encode()).hexdigest()[:16]}"
+            linkage, size = "internal", self.decided.shared_bytes
+        symbol = f'@"{name}"'
         self.emit.declare(
-            SHARED_SYMBOL,
-            f"llvm.mlir.global external {symbol}() {{addr_space = 3 : i32, alignment = 1024}}"
-            " : !llvm.array<0 x i8>",
+            name,
+            f"llvm.mlir.global {linkage} {symbol}() {{addr_space = 3 : i32, alignment = 1024}}"
+            f" : !llvm.array<{size} x i8>",
         )
         base = self.emit.op("llvm.mlir.addressof", "!llvm.ptr<3>", global_name=symbol)
         return Int(self.emit, self.emit.op("llvm.ptrtoint", "i32", base)) + offset

@@ -1,5 +1,7 @@
 """`lower-to-nvvm`: one walk turns each kernel into the code of a thread, and its manifest."""
 
+from dataclasses import replace
+
 from mlir import ir
 
 from tilery.compiler.ir.settings import Decisions
@@ -27,6 +29,7 @@ from tilery.dialect.contract.manifest import (
     Argument,
     Manifest,
 )
+from tilery.dialect.contract.signature import LaunchCheck
 from tilery.dialect.elements import by_name
 from tilery.dialect.kernel import Kernel, kernels_in
 from tilery.dialect.traversal import is_unused, ops_in
@@ -67,7 +70,7 @@ def _lower_kernel(kernel: Kernel, container: ir.Block, target: Target) -> Manife
         entry = function.regions[0].blocks.append()
         low = Lowering(kernel, Emitter(target, container, entry), entry)
     for argument, (name, element) in zip(kernel.body.arguments, kernel.signature.inputs()):
-        if not is_unused(argument):
+        if target.is_bare or not is_unused(argument):
             low.values[argument] = [low.argument(name, element)]
     producers = decided.producer_warps
     if not producers:
@@ -77,7 +80,7 @@ def _lower_kernel(kernel: Kernel, container: ir.Block, target: Target) -> Manife
     threads = 32 * (low.warps + producers)
     _declare(function, low, threads)
     arguments, size = _arguments(low)
-    return Manifest(
+    manifest = Manifest(
         symbol,
         target.arch,
         kernel.signature,
@@ -89,6 +92,18 @@ def _lower_kernel(kernel: Kernel, container: ir.Block, target: Target) -> Manife
         tuple(low.faults),
         dependent_launch=target.has_dependent_launch,
     )
+    return _for_a_bare_host(kernel, manifest) if target.is_bare else manifest
+
+
+def _for_a_bare_host(kernel: Kernel, manifest: Manifest) -> Manifest:
+    """A host that does read the manifest launches along x, so it can run only such grids."""
+    signature = manifest.signature
+    if len(manifest.arguments) != len(signature.inputs()):
+        raise error_at(kernel.op, "E0901", "the kernel needs a value that a bare host cannot give")
+    is_a_line = ("eq", ("mul", ("grid", 1), ("grid", 2)), 1)
+    check = LaunchCheck(is_a_line, "a manifest launches bare code only along x", kernel.name)
+    checked = replace(signature, checks=(*signature.checks, check))
+    return replace(manifest, signature=checked, shared_bytes=0)
 
 
 def _declare(function: ir.Operation, low: Lowering, threads: int) -> None:

@@ -80,6 +80,13 @@ def lower_cta_id(low: Lowering, _: ir.Operation) -> Registers:
     return [low.emit.op("nvvm.read.ptx.sreg.ctaid.x", "i32")]
 
 
+@rule(tile.GET_TILE_BLOCK_ID, tile.GET_NUM_TILE_BLOCKS)
+def lower_grid_query(low: Lowering, op: ir.Operation) -> Registers:
+    """Only on a bare target do these outlive `map-blocks`."""
+    register = "ctaid" if tile.GET_TILE_BLOCK_ID.defines(op.result) else "nctaid"
+    return [low.emit.op(f"nvvm.read.ptx.sreg.{register}.{'xyz'[attributes_of(op)['axis']]}", "i32")]
+
+
 @rule(block_ops.LAUNCH_VALUE)
 def lower_launch_value(low: Lowering, op: ir.Operation) -> Registers:
     return [low.argument(from_json(attributes_of(op)["expression"]), I32)]

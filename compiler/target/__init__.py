@@ -1,6 +1,6 @@
 """The GPUs that Tilery compiles for, and what each can do."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tilery.dialect.contract.errors import CompileError, Diagnostic
 
@@ -24,6 +24,8 @@ SWIZZLE_PERIOD = 1024
 """The widest swizzle repeats after so many bytes of shared memory's addresses."""
 SYSTEM_SHARED_BYTES = 1024
 """The driver takes this much shared memory for each thread block."""
+PORTABLE_STATIC_BYTES = 48 * 1024
+"""The most static shared memory that `ptxas` grants code that is not for one exact architecture."""
 SLOT_BARRIER_BYTES = 16
 """The two mbarriers that guard a slot of a ring: `full`, and then `empty`."""
 MAX_BOX_EXTENT = 256
@@ -45,6 +47,9 @@ class Target:
     shared_bytes: int
     """The most for one thread block. A multiprocessor has 1 KiB more."""
     resident_threads: int
+    is_bare: bool = False
+    """Whether the host reads no manifest, as cuTile's do not. It launches the user's own grid,
+    with the entry's own parameters and no dynamic shared memory, and checks nothing."""
 
     @property
     def capability(self) -> int:
@@ -111,9 +116,15 @@ TARGETS = {
     )
 }
 DEFAULT_ARCH = "sm_90a"
+BARE = "+bare"
+"""Ends the name of a target whose host reads no manifest."""
 
 
 def target(arch: str) -> Target:
+    if arch.removesuffix(BARE) in TARGETS and arch.endswith(BARE):
+        gpu = TARGETS[arch.removesuffix(BARE)]
+        shared_bytes = gpu.shared_bytes if gpu.arch.endswith("a") else PORTABLE_STATIC_BYTES
+        return replace(gpu, shared_bytes=shared_bytes, is_bare=True)
     if arch not in TARGETS:
         known = ", ".join(TARGETS)
         raise CompileError(Diagnostic("E0800", f"unknown target `{arch}`", help=f"use {known}"))

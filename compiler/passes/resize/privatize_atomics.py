@@ -25,7 +25,7 @@ from tilery.compiler.ir.addressing import at_launch, both, less, splat
 from tilery.compiler.ir.control_flow import loops_around
 from tilery.compiler.ir.dead_code import remove_dead_code
 from tilery.compiler.ir.editing import before
-from tilery.compiler.ir.settings import Decisions, Options
+from tilery.compiler.ir.settings import Decisions, Options, target_of
 from tilery.compiler.ir.views import ACCESSES, MemoryOp, Multiply
 from tilery.compiler.layouts.shared import row_major
 from tilery.dialect import block_ops, builder, tile
@@ -110,6 +110,8 @@ def _find_updates(kernel: Kernel, explain: bool) -> list[_Update]:
 
 
 def _obstacle(kernel: Kernel) -> str | None:
+    if target_of(kernel).is_bare:
+        return "the host launches a thread block for each block, so none gathers many updates"
     if Multiply.all_in(kernel.body):
         return "a matrix product needs that memory"
     found = communication(kernel)

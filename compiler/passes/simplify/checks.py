@@ -16,7 +16,7 @@ from tilery.compiler.analysis import Facts
 from tilery.compiler.analysis.integers.failures import Way, failing_launches, index_and_count
 from tilery.compiler.analysis.integers.launch import to_condition
 from tilery.compiler.analysis.integers.prover import Knowledge, opposite
-from tilery.compiler.ir.settings import Options
+from tilery.compiler.ir.settings import Options, target_of
 from tilery.compiler.passes.simplify.hoist import hoist_invariants
 from tilery.dialect import builder, tile
 from tilery.dialect.contract.errors import CompileError, Diagnostic
@@ -71,7 +71,7 @@ class _Placement:
         if self._facts.proves(check.operands[0], at=check):
             return "proved never to fail"
         attributes, ways = attributes_of(check), failing_launches(self._facts, check)
-        if ways is None:
+        if ways is None or (ways and target_of(self._kernel).is_bare):
             self._deny(check)
             return None
         if not ways:

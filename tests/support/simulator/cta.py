@@ -27,6 +27,7 @@ class Cta:
         self.program, self.module, self.options = program, program.module, options
         self.entry = self.module.scope.find(manifest.symbol)
         self.threads, self.count, self.tensor_maps = manifest.threads, count, tensor_maps
+        self.grid = options.grid or (count, 1, 1)
         self.rng = random.Random(options.seed)
         proxies = self.uses("wgmma") or self.uses("cp.async.bulk") or self.uses("cp.reduce")
         self.clocks = Clocks(self.module, self.threads, proxies, options.independent_ctas)

@@ -32,6 +32,8 @@ class Options:
     """Whether it is a race for CTAs to conflict at all, other than through atomics."""
     profile: bool = False
     """Whether to fill in `Report.traffic`."""
+    grid: tuple[int, int, int] | None = None
+    """As a bare host launches it, in place of the manifest's line of CTAs."""
     step_limit: int = 5_000_000
     """For one CTA. Past it, the kernel is taken to hang."""
 
@@ -88,7 +90,7 @@ class Program:
 
         if math.prod(given(("grid", axis)) for axis in range(3)) == 0:
             return Report()
-        count = value_of(manifest.ctas)
+        count = math.prod(options.grid) if options.grid else value_of(manifest.ctas)
         self._check(manifest, count)
         parameters, tensor_maps = _pack(manifest, value_of)
         variables = [(address, variable.size) for variable, address in self.addresses.items()]

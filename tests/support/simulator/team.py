@@ -20,12 +20,14 @@ class Team:
         self.steps = [None] * len(cta.module.statements)
         self.registers, self.constants = {}, {}
         self.cta_id = np.zeros(width, np.uint32)
+        self.cta_ids = np.zeros((3, width), np.uint32)
         self.carry = np.zeros(width, bool)
         self.return_sites = {}
         self.multiplies = Multiplies(self) if cta.uses("wgmma") else None
 
     def start(self, site, cta_id):
         self.cta_id[:] = cta_id
+        self.cta_ids.T[:] = np.unravel_index(cta_id, self.cta.grid, order="F")
         self.alive = np.ones(self.width, bool)
         self.groups = {site: True}
         self.parked = {}
@@ -133,15 +135,15 @@ class Team:
         return self.constants[key].view(dtype)
 
     def special(self, name):
-        if name == "%ctaid.x":
-            return self.cta_id
+        if name.startswith("%ctaid."):
+            return self.cta_ids["xyz".index(name[-1])]
         below = (1 << self.lane) - 1
         values = {
-            **{f"%{id}.{axis}": 0 for id in ("tid", "ctaid") for axis in "yz"},
-            **{f"%{count}.{axis}": 1 for count in ("ntid", "nctaid") for axis in "yz"},
+            **{f"%tid.{axis}": 0 for axis in "yz"},
+            **{f"%ntid.{axis}": 1 for axis in "yz"},
+            **{f"%nctaid.{axis}": size for axis, size in zip("xyz", self.cta.grid)},
             "%tid.x": self.threads,
             "%ntid.x": self.cta.threads,
-            "%nctaid.x": self.cta.count,
             "%laneid": self.lane,
             "%warpid": self.threads // 32,
             "%lanemask_eq": below + 1,

@@ -16,7 +16,7 @@ from mlir import ir
 
 from tilery.compiler.analysis import Facts
 from tilery.compiler.analysis.resources import working_words
-from tilery.compiler.ir.settings import Decisions, Options
+from tilery.compiler.ir.settings import Decisions, Options, target_of
 from tilery.compiler.ir.views import ACCESSES, LOADS, VIEW_ACCESSES, MemoryOp, indices_of
 from tilery.compiler.notes import record
 from tilery.compiler.passes.resize.pack.batching import Batcher, block_id_axis
@@ -40,7 +40,7 @@ _MOST_ASKED = 1 << 16
 
 def pack_blocks(kernel: Kernel) -> None:
     asked = _asked_factors(kernel)
-    if Decisions(kernel).is_resized:
+    if Decisions(kernel).is_resized or target_of(kernel).is_bare:
         return
     if asked == (1, 1, 1):
         record(kernel.op, "pack", "blocks are not packed, as asked")

@@ -13,7 +13,7 @@ from tilery.compiler.analysis import Facts
 from tilery.compiler.analysis.accesses import describe
 from tilery.compiler.analysis.multiplies import matrix_loops
 from tilery.compiler.analysis.resources import working_words
-from tilery.compiler.ir.settings import Decisions, Options
+from tilery.compiler.ir.settings import Decisions, Options, target_of
 from tilery.compiler.ir.views import LOADS, STORES, MemoryOp
 from tilery.compiler.notes import record
 from tilery.compiler.passes.simplify import hoist_invariants, simplify
@@ -40,7 +40,7 @@ def strip_large_tiles(kernel: Kernel) -> None:
         message = f"`chunk` is {chunk!r}, not a power of two from 2 to {TILE_WORDS}"
         raise error_at(kernel.op, "E0811", message)
     # Only a kernel that would otherwise not compile may have launches refused for its sake.
-    may_check = _holds_more_than(kernel, LARGEST_TILE)
+    may_check = _holds_more_than(kernel, LARGEST_TILE) and not target_of(kernel).is_bare
     threshold, target = (chunk, chunk) if chunk else _split_sizes(kernel)
     is_whole = not Decisions(kernel).is_resized
     if is_whole and any(working_words(value) > threshold for value in _tiles(kernel)):

@@ -57,6 +57,8 @@ def call(at):
     callee, _, arguments = _call_parts(at.statement.scope, at.statement.text)
     if callee.name == "vprintf":
         return lambda mask: _print(at, mask, *arguments)
+    if callee.name == "__assertfail":
+        return trap(at)
     require(callee.start is not None, "unknown instruction", f"`{callee.name}` has no body")
     return_sites = team.return_sites.setdefault(callee, np.zeros(team.width, int))
 
