@@ -9,10 +9,11 @@ from tilery.compiler.lowering.state import Lowering, Registers, rule
 from tilery.dialect import tile
 from tilery.dialect.builder import body_of
 from tilery.dialect.definition import OPS
+from tilery.dialect.elements import I32
 from tilery.dialect.traversal import constant_value, ops_in
 from tilery.dialect.types import type_of
 
-_I32_MAX = (1 << 31) - 1
+_I32_MIN, _I32_MAX = I32.limits
 _MOST_UNROLLED_TRIPS = 32
 _MOST_UNROLLED_OPS = 2048
 
@@ -68,12 +69,14 @@ def lower_for(low: Lowering, op: ir.Operation) -> None:
     may_wrap = step.known != 1 and last + low.facts.range(op.operands[2])[1] > _I32_MAX
     if may_wrap:
         # Count the trips instead, since the index would overflow on its way past the end.
+        # The counter is signed, so it starts at the bottom if there may be 2^31 trips or more.
+        most_trips = (last - low.facts.range(op.operands[0])[0]) // (step.known or 1) + 1
+        first, stride = low.number(_I32_MIN if most_trips > _I32_MAX else 0), low.number(1)
         trips = (stop - start - 1).binary("udiv", step) + 1
-        first, stride = low.number(0), low.number(1)
-        end = first.unless(start.compare("slt", stop), trips)
+        end = first.unless(start.compare("slt", stop), first + trips)
 
     def body(counter: ir.Value, carried: Registers) -> Registers:
-        index = (start + Int(low.emit, counter) * step).value if may_wrap else counter
+        index = (start + (Int(low.emit, counter) - first) * step).value if may_wrap else counter
         return _enter(low, body_of(op), [index, *carried])
 
     initial = low.flatten(op.operands[3:])

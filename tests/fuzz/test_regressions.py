@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import tilery
+from support import Gpu, SimulationError, Simulator
 
 KERNELS = tilery.loads("""
 #[cutile::entry()]
@@ -26,3 +27,39 @@ def test_a_store_stops_within_the_last_16_bytes_of_a_row(backend, dtype, columns
     c = np.zeros((64, 64), dtype)
     backend.run(KERNELS.product, c[:, :columns], a, b)
     assert (c[:, :columns] == 128).all() and not c[:, columns:].any()
+
+
+LAST_INDEX = tilery.loads("""
+#[cutile::entry()]
+fn last_index(z: &mut Tensor<i32, {[1]}>, start: i32, stop: i32, step: i32, stores: bool) {
+    let mut last = -7;
+    for i in (start..stop).step_by(step as usize) {
+        last = i;
+        if stores { z.store(last.broadcast(shape![1])); }
+    }
+    z.store(last.broadcast(shape![1]));
+}
+""").last_index
+LOWEST, HIGHEST = -(2**31), 2**31 - 1
+
+
+@pytest.mark.parametrize("bounds", [(LOWEST, HIGHEST, HIGHEST), (-5, HIGHEST, 2**29), (9, 3, 1)])
+def test_a_loop_may_span_more_than_an_i32_holds(backend, bounds):
+    z = np.zeros(1, np.int32)
+    backend.run(LAST_INDEX, z, *bounds, False)
+    assert z[0] == [-7, *range(*bounds)][-1]
+
+
+@pytest.mark.parametrize("bounds", [(-5, HIGHEST, 1), (LOWEST, HIGHEST, 1), (LOWEST, HIGHEST, 2)])
+def test_a_loop_of_2_to_the_31_trips_starts(bounds):
+    z = np.zeros(1, np.int32)
+    with pytest.raises(SimulationError, match="still running"):
+        Simulator(step_limit=2000).run(LAST_INDEX, z, *bounds, True)
+    assert z[0] in range(*bounds)[3:2000] and z[0] != 0
+
+
+@pytest.mark.gpu
+def test_a_loop_of_2_to_the_31_trips_ends():
+    z = np.zeros(1, np.int32)
+    Gpu().run(LAST_INDEX, z, -5, HIGHEST, 1, False)
+    assert z[0] == HIGHEST - 1
