@@ -24,7 +24,7 @@ class Scalar:
     def declaration(self):
         return f"{self.name}: {self.element}"
 
-    def make(self):
+    def make(self, _):
         return self.value, None
 
 
@@ -45,6 +45,16 @@ class Array:
     """A mapped partition's band shape and block count."""
     signed_zeros: bool = True
     ulps: int = 0
+    below: int | None = None
+    """If set, it holds indices from 0 to below this."""
+    original: str | None = None
+    """If set, it is that argument's memory, from element `skip` on."""
+    skip: int = 0
+
+    @property
+    def base(self):
+        """An expression for a rank-0 pointer to the start of the memory."""
+        return f"pointer_to_tile({self.name})" + f".offset({-self.skip})" * bool(self.skip)
 
     @property
     def declaration(self):
@@ -56,18 +66,24 @@ class Array:
             return f"mut {self.name}: MappedPartitionMut<{self.element}, {shape}, {bands}>"
         return f"{self.name}: &{'mut ' * bool(self.tile)}Tensor<{self.element}, {shape}>"
 
-    def make(self):
-        """The argument, and the array in it."""
-        rng = np.random.default_rng(self.seed)
-        array = _allocate(self.shape, np.dtype(self.element.numpy), self.layout, rng)
-        array[...] = _contents(self.element, array.size, self.small, rng).reshape(self.shape)
-        if self.layout == "repeated" and array.size:
-            array = np.broadcast_to(array[:1], self.shape)
-        array.flags.writeable = self.written
+    def make(self, earlier):
+        """The argument, and the array in it. `earlier` has the arrays so far, by name."""
+        array = earlier[self.original][self.skip :] if self.original else self._fresh()
         if self.tile:
             partition = tilery.partition(array, self.tile)
             return partition.map(*self.mapping) if self.mapping else partition, array
         return tilery.pointer(array) if self.pointer else array, array
+
+    def _fresh(self):
+        rng = np.random.default_rng(self.seed)
+        array = _allocate(self.shape, np.dtype(self.element.numpy), self.layout, rng)
+        array[...] = _contents(self.element, array.size, self.small, rng).reshape(self.shape)
+        if self.below:
+            array[...] = rng.integers(self.below, size=self.shape)
+        if self.layout == "repeated" and array.size:
+            array = np.broadcast_to(array[:1], self.shape)
+        array.flags.writeable = self.written
+        return array
 
 
 def _allocate(shape, dtype, layout, rng):

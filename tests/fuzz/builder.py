@@ -6,7 +6,7 @@ floats are exact. Even then the sign of a zero is open, and nothing may depend o
 
 import math
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from fuzz.arrays import LAYOUTS, Array, Scalar
@@ -41,6 +41,9 @@ class Value:
     @property
     def size(self):
         return math.prod(self.shape)
+
+
+ZERO = Value("0", el.I32, None, count=1)
 
 
 def exact_up_to(element):
@@ -78,11 +81,17 @@ class Builder:
         self.budget = budget
         """The most elements in a tile, but for those of matrix products."""
         self.lines, self.arguments, self.values = [], [], []
-        self.depth = self.loops = self.names = 0
+        self.items = []
+        """What stands before the kernel."""
+        self.depth = self.names = 0
+        self.jumps = ()
+        """The ways to leave the innermost loop's body early."""
         self.may_fail = rng.random() < 0.08
         """Whether checked indices may be out of range."""
         self.regular = rng.random() < 0.3
         """Whether arrays keep to the aligned layouts that the fastest code needs."""
+        self.ordinary = rng.random() < 0.3
+        """Whether loops and operands keep to their commonest spellings."""
         self.scratch = self.matrix = None
         """The arrays that statements both read and write, once there are any."""
         self.emit("let pid = get_tile_block_id();")
@@ -97,6 +106,9 @@ class Builder:
 
     def pick(self, *options):
         return self.rng.choice(options)
+
+    def weighted(self, weights):
+        return self.rng.choices(list(weights), list(weights.values()))[0]
 
     def fresh(self, prefix):
         self.names += 1
@@ -143,6 +155,14 @@ class Builder:
         fields.setdefault("layout", self.pick(*layouts))
         seed = self.rng.getrandbits(32)
         self.arguments.append(Array(self.fresh("a"), element, tuple(shape), seed=seed, **fields))
+        return self.arguments[-1]
+
+    def alias(self, array):
+        """The array, or else a further argument that is the same memory."""
+        if self.chance(0.6):
+            return array
+        skip = self.pick(0, min(4, array.shape[0] - 1)) if array.pointer else 0
+        self.arguments.append(replace(array, name=self.fresh("a"), original=array.name, skip=skip))
         return self.arguments[-1]
 
     def parameter(self, element, number, **facts):

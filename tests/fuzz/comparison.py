@@ -53,7 +53,10 @@ class Assembler(Oracle):
 
 def _run(backend, kernel, case):
     """The arrays afterwards, what was printed, and whether one of the kernel's checks failed."""
-    arguments, arrays = zip(*(argument.make() for argument in case.arguments))
+    arguments, arrays = [], {}
+    for recipe in case.arguments:
+        argument, arrays[recipe.name] = recipe.make(arrays)
+        arguments.append(argument)
     failed = False
     with _capturing_output() as printed:
         try:
@@ -61,7 +64,7 @@ def _run(backend, kernel, case):
         except tilery.KernelError:
             failed = True
         printed.seek(0)
-        return arrays, printed.read(), failed
+        return list(arrays.values()), printed.read(), failed
 
 
 @contextmanager

@@ -35,6 +35,14 @@ def output(b, value, **fields):
     b.pick(*[_store_own_tile] * 6, _store_by_index, _scatter)(b, value, fields)
 
 
+def _repeats(b, value):
+    """What to store in one place: the value, at times after others in other layouts."""
+    if len(value.shape) == 2 and b.chance(0.12):
+        turned = f"{value}.reshape({shape_of(value.shape[::-1])}).transpose()"
+        return [*[turned] * b.pick(1, 2), value]
+    return [value]
+
+
 def _store_own_tile(b, value, fields):
     if not len(b.grid) <= len(value.shape) <= 3:
         padded = (1,) * (len(b.grid) - len(value.shape)) + value.shape
@@ -49,7 +57,8 @@ def _store_own_tile(b, value, fields):
         part = listed([0] * (len(shape) - 1) + [f"{index(b)} % 2"])
         b.emit(f"{tensor}.partition_mut({shape_of(shape)}).store({value}, {part});")
     else:
-        b.emit(f"{tensor}.store({value});")
+        for each in _repeats(b, value):
+            b.emit(f"{tensor}.store({each});")
     if "ulps" not in fields and b.chance(0.1):
         b.let(value.element, whole, f"{tensor}.load()", value)
 
@@ -61,7 +70,8 @@ def _store_by_index(b, value, fields):
     extents = [b.extent(n, i.count if i else 1) for n, i in zip(value.shape, indices)]
     tensor = b.array(value.element, extents, **fields).name
     place = listed(i or 0 for i in indices)
-    b.emit(f"{tensor}.partition_full_mut({shape_of(value.shape)}).store({value}, {place});")
+    for each in _repeats(b, value):
+        b.emit(f"{tensor}.partition_full_mut({shape_of(value.shape)}).store({each}, {place});")
     if "ulps" not in fields and b.chance(0.3):
         b.let(
             value.element,
@@ -108,7 +118,7 @@ def approximation(b):
         del b.values[known:]
 
 
-def _atomic(b, array, places, value, mode, mask, expected=None):
+def atomic(b, array, places, value, mode, mask, expected=None):
     pointers = pointers_into(b, array, places)
     how = f"ordering::{b.pick('Relaxed', 'Relaxed', 'AcqRel')}, scope::Device"
     rest = f"{how}, {f'Some({mask})' if mask else 'None'}, None"
@@ -133,21 +143,25 @@ def histogram(b):
         value = b.small(value, value.element, 2)
     fields = {"pointer": True, "written": True, "small": True, "signed_zeros": False}
     array, places = b.array(value.element, [bins], **fields), offsets(b, value.shape)
-    _atomic(
+    atomic(
         b, array, places, value, _commutative_mode(b, value.element), mask_within(b, places, bins)
     )
 
 
-def use_scratch(b):
-    """Reads, writes or updates memory that other statements reach in other layouts."""
+def scratch(b):
+    """A pointer to the kernel's scratch memory, and how many elements each block has of it."""
     if b.scratch is None:
         element = b.pick(el.I32, el.I32, el.U64, el.F16, el.F64, *NUMBERS[::3])
         size = min(b.budget, 1 << b.rng.randint(0, 10))
         b.scratch = b.array(element, [size * b.blocks], pointer=True, written=True)
-    array, element = b.scratch, b.scratch.element
-    room = array.shape[0] // b.blocks
+    return b.alias(b.scratch), b.scratch.shape[0] // b.blocks
+
+
+def use_scratch(b):
+    """Reads, writes or updates memory that other statements reach in other layouts."""
     for _ in range(b.pick(1, 2, 2, 3)):
-        shape = b.shape(max(room >> b.pick(0, 0, 1, 3), 1))
+        array, room = scratch(b)
+        element, shape = array.element, b.shape(max(room >> b.pick(0, 0, 1, 3), 1))
         places = _own_places(b, shape, room)
         mask = tile(b, [el.BOOL], shape) if b.chance(0.25) else None
         if b.chance(0.45):
@@ -161,7 +175,7 @@ def use_scratch(b):
             continue
         mode = "Xchg" if element.bits >= 32 and b.chance(0.3) else _commutative_mode(b, element)
         expected = tile(b, [element], shape) if element.is_integer and b.chance(0.2) else None
-        b.let(element, shape, _atomic(b, array, places, value, mode, mask, expected))
+        b.let(element, shape, atomic(b, array, places, value, mode, mask, expected))
 
 
 def _place_in_matrix(b, shape):
@@ -170,7 +184,8 @@ def _place_in_matrix(b, shape):
         extents = [b.extent(_SIDE, b.blocks), b.extent(_SIDE, 1)]
         b.matrix = b.array(el.F16, extents, written=True, small=True)
     rows, columns = (_SIDE // n for n in shape)
-    return b.matrix.name, f"[{b.block} * {rows} + {index(b)} % {rows}, {index(b)} % {columns}]"
+    place = f"[{b.block} * {rows} + {index(b)} % {rows}, {index(b)} % {columns}]"
+    return b.alias(b.matrix).name, place
 
 
 def _matrix_tile(b):

@@ -5,9 +5,12 @@ from dataclasses import dataclass
 
 from fuzz.builder import NUMBERS, Builder, Value
 from fuzz.effects import EFFECTS, output
+from fuzz.loops import counted_loop
 from fuzz.operations import OPERATIONS
-from fuzz.products import PRODUCTS
-from fuzz.sources import condition, index, integer, tile
+from fuzz.products import PRODUCTS, running_product
+from fuzz.promises import PROMISES
+from fuzz.sharing import SHARING
+from fuzz.sources import condition, integer, tile
 from tilery.dialect import elements as el
 
 _MAX_DEPTH = 2
@@ -16,6 +19,7 @@ _MAX_DEPTH = 2
 @dataclass(frozen=True)
 class Case:
     seed: int
+    items: list
     lines: list
     arguments: list
     grid: tuple
@@ -26,12 +30,14 @@ class Case:
     def source(self):
         parameters = "".join(f"    {argument.declaration},\n" for argument in self.arguments)
         body = "\n".join(self.lines)
-        return f"#[cutile::entry()]\nunsafe fn random(\n{parameters}) {{\n{body}\n}}\n"
+        items = "".join(f"{item}\n" for item in self.items)
+        return f"{items}#[cutile::entry()]\nunsafe fn random(\n{parameters}) {{\n{body}\n}}\n"
 
     def __str__(self):
         notes = [f"seed {self.seed}, grid {self.grid}, {self.arch}, options {self.options}"]
         notes += [
             f"{a.name}: {list(a.shape)} {a.layout}"
+            + f", the memory of {a.original}" * bool(a.original)
             if hasattr(a, "shape")
             else f"{a.name} = {a.value}"
             for a in self.arguments
@@ -41,7 +47,7 @@ class Case:
 
 def generate(seed, arch=None):
     rng = random.Random(seed)
-    multiplies = rng.random() < 0.3
+    multiplies = rng.random() < 0.4
     grid = tuple(rng.choice((1, 2, 2, 3)) for _ in range(rng.choice((1, 1, 2, 2, 3))))
     options = {}
     if rng.random() < 0.5:
@@ -58,7 +64,9 @@ def generate(seed, arch=None):
     if rng.random() < 0.15:
         options["pack"] = tuple(rng.choice((1, 1, 2, 4)) for _ in range(3))
     b = Builder(rng, grid, budget, _statements)
-    if multiplies and len(grid) == 1 and b.chance(0.2):
+    if multiplies and len(grid) == 1 and b.chance(0.12):
+        running_product(b)
+    elif multiplies and len(grid) == 1 and b.chance(0.2):
         _mapped_output(b, lambda: _run_one(b, PRODUCTS))
     elif multiplies:
         _statements(b, rng.choice((0, 0, 0, 1, 2)))
@@ -76,18 +84,18 @@ def generate(seed, arch=None):
     if not any(getattr(argument, "written", False) for argument in b.arguments):
         output(b, tile(b))
     arch = arch or rng.choice(("sm_80", "sm_90a", "sm_90a"))
-    return Case(seed, b.lines, b.arguments, grid, arch, options)
+    return Case(seed, b.items, b.lines, b.arguments, grid, arch, options)
 
 
 def _run_one(b, weights):
-    b.rng.choices(list(weights), list(weights.values()))[0](b)
+    b.weighted(weights)(b)
 
 
 def _statements(b, count, outputs=False):
     first = len(b.values)
     for _ in range(count):
-        control = {loop: 4, branch: 3} if b.depth < _MAX_DEPTH else {}
-        _run_one(b, OPERATIONS | EFFECTS | control | {jump: 3 if b.loops else 0.3})
+        control = {loop: 4, branch: 3} | PROMISES | SHARING if b.depth < _MAX_DEPTH else {}
+        _run_one(b, OPERATIONS | EFFECTS | control | {jump: 3 if b.jumps else 0.3})
     if outputs:
         _output_unused(b, first)
 
@@ -131,23 +139,9 @@ def _snapshot(b, variables):
 
 
 def loop(b, extra=None):
-    variables, name = _variables(b), b.fresh("i")
-    start, end = b.pick(0, 0, 0, 1), index(b)
-    count = min(end.count + 1, 4)
-    limit = f"min({end} + {b.pick(1, 2)}, {count})" if b.chance(0.6) else count
-    counted = b.chance(0.8)
-    head = f"for {name} in ({start}..{limit}).step_by({b.pick(1, 1, 1, 2, 3)})"
-    if not counted:
-        b.emit(f"let mut {name}_next: i32 = {start};")
-    with b.block_of(
-        head.removesuffix(".step_by(1)") if counted else f"while {name}_next < {limit}"
-    ):
-        if not counted:
-            b.emit(f"let {name} = {name}_next; {name}_next += 1;")
-        b.values.append(Value(name, el.I32, None, count=count))
-        b.loops += 1
+    variables = _variables(b)
+    with counted_loop(b, b.pick(0, 1, 2, 2, 3, 3, 4)):
         _body(b, variables, extra)
-        b.loops -= 1
     _snapshot(b, variables)
 
 
@@ -163,7 +157,7 @@ def branch(b, extra=None):
 
 
 def jump(b):
-    keyword = b.pick("break", "continue", "continue", "return") if b.loops else "return"
+    keyword = b.pick(*b.jumps or ["return"])
     b.emit(f"if {condition(b)} {{ {keyword}; }}")
 
 

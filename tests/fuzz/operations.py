@@ -34,10 +34,11 @@ def float_arithmetic(b):
     flush = f"ftz::{'Enabled' if first.element is el.F32 and b.chance(0.2) else 'Disabled'}"
     how = f"rounding::{b.pick(*_ROUNDINGS) if b.chance(0.3) else _ROUNDINGS[0]}, {flush}"
     form = b.pick(
-        *(f"{{}} {operator} {{}}" for operator in "++--/"),
+        *(f"{{}} {operator} {{}}" for operator in "++--**/"),
         *(f"{name}({{}}, {{}}, {how})" for name in ("addf", "subf", "mulf", "mulf", "divf")),
         *(f"{name}({{}}, {{}}, nan::Enabled, {flush})" for name in ("maxf", "minf")),
         *("max_tile({}, {})", "min_tile({}, {})", "-{}", "absf({})", "ceil({})", "floor({})"),
+        *("{} * {} + {}", "{} - {} * {}"),
         f"fma({{}}, {{}}, {{}}, {how})",
         f"sqrt({{}}, {how})",
         "{} % {}" if first.size <= 256 else "{} - {}",
@@ -55,6 +56,13 @@ def exact_product(b):
     x, y, z = (b.small(value, first.element, 8) for value in _operands(b, first, "{}{}{}"))
     text = b.pick("{} * {} + {}", "{} * {} - {}", "{2} - {0} * {1}").format(x, y, z)
     b.let(x.element, x.shape, text, x, y, z, bound=x.bound * y.bound + z.bound)
+
+
+def cancellation(b):
+    """Exactly zero or NaN, unless a product is fused or the sums are reordered."""
+    x, y = _operands(b, tile(b, FLOATS), "{}{}")
+    form = b.pick("{0} * {1} - {0} * {1}", "({0} + {1}) - {0} - {1}", "{0} * {1} + {0} * -{1}")
+    b.let(x.element, x.shape, form.format(x, y), x, y)
 
 
 def comparison(b):
@@ -212,6 +220,7 @@ OPERATIONS = {
     integer_arithmetic: 6,
     float_arithmetic: 6,
     exact_product: 1,
+    cancellation: 0.5,
     comparison: 1,
     selection: 2,
     conversion: 3,

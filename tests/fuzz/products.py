@@ -1,8 +1,12 @@
 """Matrix products: alone, in a loop over K, and chained in a loop as attention's are."""
 
+import math
+
 from fuzz.arrays import SMALL
-from fuzz.builder import STORABLE, Value
+from fuzz.builder import ZERO
 from fuzz.effects import output, read_matrix, write_matrix
+from fuzz.loops import counted_loop
+from fuzz.operands import operand
 from fuzz.sources import condition, index, load, tile
 from tilery.dialect import elements as el
 
@@ -12,7 +16,9 @@ _TYPES = (
     *((el.F8E4M3FN, el.F32), (el.F8E5M2, el.F32), (el.F8E4M3FN, el.F16)),
     *((el.I8, el.I32), (el.U8, el.I32)),
 )
-_ZERO = Value("0", el.I32, None, count=1)
+
+
+_MOST_TRIPS = 5
 
 
 def _sizes(b, element):
@@ -22,21 +28,6 @@ def _sizes(b, element):
     rows = b.pick(16, 32, 64, 64, 64, 128, 128, 256 if b.chance(0.3) else 64)
     columns = b.pick(8, 16, 32, 32, 64, 64, 128, 256 if rows <= 128 and b.chance(0.3) else 16)
     return rows, columns, b.pick(16, 32, 32, 64, 64, 128 if rows + columns <= 192 else 16)
-
-
-def _operand(b, element, shape, indices):
-    """A loaded matrix of small integers, which may be transposed or converted on the way."""
-    stored = element if element in STORABLE and b.chance(0.9) else el.F32
-    stored = element if element is el.U8 else stored
-    flipped, leading = b.chance(0.3), len(shape) == 2 and b.chance(0.2)
-    order = [*range(len(shape) - 2), *((-1, -2) if flipped else (-2, -1))]
-    form = (1,) * leading + tuple(shape[k] for k in order)
-    places = [index(b) for _ in range(leading)] + [indices[k] for k in order]
-    value = b.reshape(load(b, stored, form, places, small=True), form[leading:])
-    if flipped:
-        text = "{}.transpose()" if len(shape) == 2 else "permute({}, const_array![0, 2, 1])"
-        value = b.moved(value, shape, text.format(value))
-    return b.convert(value, element)
 
 
 def _multiply(left, right, accumulator):
@@ -62,9 +53,7 @@ def _variable(b, start):
 def _interlude(b, probability):
     """Whatever else a loop of products might do."""
     if b.chance(probability):
-        b.loops += 1
         b.statements(b.pick(1, 1, 2), outputs=True)
-        b.loops -= 1
 
 
 def _finish(b, variable, bound):
@@ -92,7 +81,7 @@ def product(b):
     left, right = (
         b.small(tile(b, [element], shape), element, 3)
         if b.chance(0.5)
-        else _operand(b, element, shape, [index(b) for _ in shape])
+        else operand(b, element, shape, [index(b) for _ in shape])
         for shape in ((*batch, m, k), (*batch, k, n))
     )
     start = _start(b, result, (*batch, m, n))
@@ -101,15 +90,7 @@ def product(b):
 
 
 def _steps(b):
-    """The index of a loop of up to five steps, and the loop's head."""
-    trips = b.pick(0, 1, 2, 2, 3, 3, 4, 5)
-    step = Value(b.fresh("k"), el.I32, None, count=max(trips, 1))
-    end = b.pick(trips, None, None) or format(b.parameter(el.I32, trips))
-    if b.chance(0.2):
-        end = f"min({end}, {index(b)} + {b.pick(0, 1)})"
-    return step, f"for {step} in " + b.pick(*["0..{}"] * 8, "1..{}", "(0..{}).step_by(2)").format(
-        end
-    )
+    return counted_loop(b, b.pick(0, 1, 2, 2, 3, 3, 4, _MOST_TRIPS, _MOST_TRIPS))
 
 
 def _backward(b, step):
@@ -117,52 +98,125 @@ def _backward(b, step):
 
 
 def _block_index(b, axis):
-    return b.ids[axis] if axis < len(b.ids) and b.chance(0.85) else _ZERO
+    return b.ids[axis] if axis < len(b.ids) and b.chance(0.85) else ZERO
+
+
+def _flips(b, step):
+    """A condition on the trip's number, of a kind that a loop may be split on."""
+    moving = b.pick("{}", "{}", "{} * 2", "({} << 1)", "{} * 3 - 1", "4 - {}").format(step)
+    return f"{moving} {b.pick('>=', '>=', '<', '==', '>')} {index(b)}"
+
+
+def _scales(b, shape, step):
+    """Small integers that are loaded on each trip: for each row, each column or all."""
+    form = b.pick((shape[0], 1), (1, shape[1]), (1, 1))
+    places = [step, ZERO] if b.chance(0.5) else [_block_index(b, 0), step]
+    return b.broadcast(load(b, el.F32, form, places, small=True), shape)
+
+
+def _accumulate(b, total, left, right, step):
+    """The statement that adds a product to the total. It adds at most `SMALL` times that."""
+    if b.chance(0.7):
+        return f"{total} = {_multiply(left, right, total)};"
+    part = _multiply(left, right, b.constant(total.element, total.shape, 0))
+    if total.element is el.F32 and len(total.shape) == 2 and b.chance(0.7):
+        part = f"{part} * {_scales(b, total.shape, step)}"
+    return f"{total} = {total} + {part};"
 
 
 def product_loop(b):
     element, result = b.pick(*_TYPES)
     m, n, k = _sizes(b, element)
     k = min(k, 64) if result is el.F16 else k
-    batch, (step, head) = _batch(b, m, n), _steps(b)
+    batch = _batch(b, m, n)
     outer, row, column = [_block_index(b, 2) for _ in batch], _block_index(b, 0), _block_index(b, 1)
-    twice = m * n <= 4096 and b.chance(0.2)
-    totals = [_variable(b, _start(b, result, (*batch, m, n))) for _ in range(1 + twice)]
-    fixed = _operand(b, element, (*batch, m, k), [*outer, row, _ZERO]) if b.chance(0.15) else None
-    with b.block_of(head):
-        b.values.append(step)
+    count = b.pick(1, 1, 1, 1, 2, 2, 3) if m * n <= 4096 else 1
+    totals = [_variable(b, _start(b, result, (*batch, m, n))) for _ in range(count)]
+    targets = totals + totals[:1] * (result is not el.F16 and count < 3 and b.chance(0.15))
+    fixed = operand(b, element, (*batch, m, k), [*outer, row, ZERO]) if b.chance(0.15) else None
+    with _steps(b) as step:
         _interlude(b, 0.12)
         along = b.pick(*[lambda b: step] * 8, index, lambda b: _backward(b, step))(b)
-        left = fixed or _operand(b, element, (*batch, m, k), [*outer, row, along])
-        for total in totals:
-            right = _operand(b, element, (*batch, k, n), [*outer, along, column])
-            assignment = f"{total} = {_multiply(left, right, total)};"
-            b.emit(f"if {condition(b)} {{ {assignment} }}" if b.chance(0.07) else assignment)
+        left = fixed or operand(b, element, (*batch, m, k), [*outer, row, along])
+
+        def add_to(total):
+            right = operand(b, element, (*batch, k, n), [*outer, along, column])
+            return _accumulate(b, total, left, right, step)
+
+        for total in targets:
+            if b.chance(0.85):
+                b.emit(add_to(total))
+                continue
+            guard = b.pick(condition, lambda b: _flips(b, step))(b)
+            loaded_outside = b.chance(0.5) and add_to(total)
+            with b.block_of(f"if {guard}"):
+                b.emit(loaded_outside or add_to(total))
+            if b.chance(0.3):
+                b.lines.pop()
+                with b.block_of("} else"):
+                    b.emit(add_to(total))
         _interlude(b, 0.12)
+    bound = SMALL**2 * k * _MOST_TRIPS + 8
     for total in totals:
-        _finish(b, total, SMALL**2 * k * step.count + 8)
+        _finish(b, total, bound if result is el.F16 else 2 * SMALL * bound)
+
+
+def running_sum(b):
+    """Row sums of products, which cancel exactly, added to numbers that round."""
+    m, n, k, f32 = b.pick(16, 64, 128), b.pick(16, 64), b.pick(16, 64), el.F32
+    start = b.broadcast(b.parameter(f32, b.pick(1e-5, 0.1, 1)), (m,))
+    total, decay = _variable(b, start), b.parameter(f32, b.pick(1, 2, 0.3, math.inf))
+    with _steps(b) as step:
+        left = operand(b, el.F16, (m, k), [_block_index(b, 0), step])
+        right = operand(b, el.F16, (k, n), [step, ZERO])
+        sums = f"reduce_sum({_multiply(left, right, b.constant(f32, (m, n), 0))}, 1)"
+        added = b.let(f32, (m,), sums, signed_zeros=False)
+        b.emit(f"{total} = {b.pick(f'{total} * {decay}', total)} + {added};")
+    _finish(b, total, None)
+
+
+def running_product(b):
+    """Stores the sum so far on every trip, to one tile of a mapped partition."""
+    (m, n), k, row = b.pick((64, 64), (64, 64), (128, 32), (16, 16)), b.pick(16, 64), b.ids[0]
+    b.regular = b.ordinary = b.chance(0.7)
+    fields = {
+        "layout": "dense",
+        "mapping": ((1, 1), b.blocks),
+        "written": True,
+        "signed_zeros": False,
+    }
+    tensor = b.array(el.F32, [m * b.blocks, n], tile=(m, n), **fields).name
+    total, place = _variable(b, b.constant(el.F32, (m, n), 0)), b.fresh("i")
+    by_hand = f"let {place} = {tensor}.index({row}, num_programs(0), 1);" * b.chance(0.6)
+    b.emit(by_hand)
+    with b.block_of("if true" if by_hand else f"for {place} in {tensor}.iter_indices()"):
+        with _steps(b) as step:
+            left = operand(b, el.F16, (m, k), [row, step])
+            b.emit(_accumulate(b, total, left, operand(b, el.F16, (k, n), [step, ZERO]), step))
+            b.emit(f"{tensor}.store({total}, {place});")
+        if b.chance(0.2):
+            b.emit(f"{tensor}.store({total} + 1.0, {place});")
 
 
 def chained_loop(b):
     """Attention's loop, with a clamp and a sign in place of its exponentials to keep it exact."""
     element, f32 = b.pick(el.F16, el.BF16, el.BF16, el.F8E4M3FN), el.F32
     m, n, d = b.pick(16, 64, 64, 128, 128), b.pick(16, 32, 64), b.pick(16, 32, 64)
-    (step, head), row = _steps(b), _block_index(b, 0)
-    query = _operand(b, element, (m, d), [row, _ZERO])
+    row = _block_index(b, 0)
+    query = operand(b, element, (m, d), [row, ZERO])
     top, total = (_variable(b, b.constant(f32, (m,), start)) for start in (-100, 0))
     accumulator = _variable(b, b.constant(f32, (m, d), 0))
 
     def across(column, width):
         return b.broadcast(b.reshape(column, (m, 1)), (m, width))
 
-    with b.block_of(head):
-        b.values.append(step)
+    with _steps(b) as step:
         _interlude(b, 0.08)
-        keys = _operand(b, element, (d, n), [_ZERO, step])
+        keys = operand(b, element, (d, n), [ZERO, step])
         zero = b.constant(f32, (m, n), 0)
         scores = _variable(b, b.let(f32, (m, n), f"mma({query}, {keys}, {zero})"))
         if b.chance(0.6):
-            with b.block_of(f"if {step} {b.pick('>=', '>=', '<', '==')} {index(b)}"):
+            with b.block_of(f"if {_flips(b, step)}"):
                 rows, columns = b.positions((m, n), 0), b.positions((m, n), 1)
                 seen = f"le_tile({columns} + {step} * {n}, {rows} + {row} * {m})"
                 b.emit(f"{scores} = select({seen}, {scores}, {b.constant(f32, (m, n), -50)});")
@@ -175,7 +229,7 @@ def chained_loop(b):
         added = b.let(f32, (m,), f"reduce_sum({weights}, 1)")
         b.emit(f"{total} = {total} * {decay} + {added};")
         b.emit(f"{top} = {new_top};")
-        narrow, values = b.convert(weights, element), _operand(b, element, (n, d), [step, _ZERO])
+        narrow, values = b.convert(weights, element), operand(b, element, (n, d), [step, ZERO])
         b.emit(f"{accumulator} = mma({narrow}, {values}, {accumulator} * {across(decay, d)});")
         for value in b.values[b.values.index(zero) :]:
             value.signed_zeros = not value.element.is_float
@@ -189,7 +243,7 @@ def chained_loop(b):
 def scaled_product(b):
     m, n, k = b.pick(8, 16, 64), b.pick(8, 16, 64), b.pick(32, 64)
     element = b.pick(el.F8E4M3FN, el.F8E5M2, el.F4E2M1FN)
-    left, right = (_operand(b, element, s, [index(b), index(b)]) for s in ((m, k), (k, n)))
+    left, right = (operand(b, element, s, [index(b), index(b)]) for s in ((m, k), (k, n)))
     scales = []
     for shape in ((m, k // 32), (k // 32, n)):
         one_or_two = b.let(el.U8, shape, f"({tile(b, [el.U8], shape)} & 1) + 127")
@@ -200,21 +254,42 @@ def scaled_product(b):
     _finish(b, b.let(el.F32, (m, n), text, signed_zeros=False), 16 * k + 8)
 
 
+def scaled_loop(b):
+    """fp8 with `f32` scales for each trip."""
+    m, n, k = b.pick(16, 64, 128), b.pick(16, 64, 128), b.pick(32, 128)
+    total, row = _variable(b, b.constant(el.F32, (m, n), 0)), _block_index(b, 0)
+    with _steps(b) as step:
+        left = operand(b, el.F8E4M3FN, (m, k), [row, step])
+        right = operand(b, el.F8E4M3FN, (k, n), [step, ZERO])
+        by_row = load(b, el.F32, (m, 1), [row, step], small=True)
+        by_column = load(b, el.F32, (1, b.pick(1, n)), [step, ZERO], small=True)
+        scales = f"{by_row}, {b.broadcast(by_column, (1, n))}"
+        b.emit(f"{total} = mmaf_scaled({left}, {right}, {total}, {scales});")
+    _finish(b, total, SMALL**4 * k * _MOST_TRIPS)
+
+
 def product_in_place(b):
     """A loop of products whose operands the kernel itself writes."""
-    size, (step, head) = b.pick(16, 32, 64), _steps(b)
+    size = b.pick(16, 32, 64)
     total = _variable(b, b.constant(el.F32, (size, size), 0))
     if b.chance(0.5):
         write_matrix(b)
-    with b.block_of(head):
-        b.values.append(step)
+    with _steps(b):
         left, right = read_matrix(b, (size, size)), read_matrix(b, (size, size))
         b.emit(f"{total} = mma({left}, {right}, {total});")
         if b.chance(0.6):
             write_matrix(b)
     if b.chance(0.5):
         write_matrix(b)
-    _finish(b, total, SMALL**2 * size * step.count)
+    _finish(b, total, SMALL**2 * size * _MOST_TRIPS)
 
 
-PRODUCTS = {product: 6, product_loop: 12, chained_loop: 5, scaled_product: 1, product_in_place: 2}
+PRODUCTS = {
+    product: 5,
+    product_loop: 16,
+    running_sum: 1.5,
+    scaled_loop: 1,
+    chained_loop: 5,
+    scaled_product: 1,
+    product_in_place: 2,
+}

@@ -42,7 +42,7 @@ def _mentions(lines, name):
 
 def _is_needed(lines, k):
     name = _defined(lines[k])
-    return name and ("_next" in lines[k] or _mentions(lines[k + 1 :], name))
+    return "_next" in lines[k] or (name and _mentions(lines[k + 1 :], name))
 
 
 def _without_dead_code(case):
@@ -50,5 +50,8 @@ def _without_dead_code(case):
     for k in reversed(range(len(lines))):
         if _defined(lines[k]) and "atomic" not in lines[k] and not _is_needed(lines, k):
             del lines[k]
-    arguments = [argument for argument in case.arguments if _mentions(lines, argument.name)]
-    return replace(case, lines=lines, arguments=arguments)
+    used = [argument for argument in case.arguments if _mentions(lines, argument.name)]
+    needed = {name for each in used for name in (each.name, getattr(each, "original", None))}
+    arguments = [argument for argument in case.arguments if argument.name in needed]
+    items = [item for item in case.items if _mentions(lines, re.match(r"static (\w+)", item)[1])]
+    return replace(case, lines=lines, arguments=arguments, items=items)

@@ -3,7 +3,17 @@
 import math
 
 from fuzz.arrays import SMALL
-from fuzz.builder import INTEGERS, NUMBERS, STORABLE, Value, listed, literal, shape_of, type_of
+from fuzz.builder import (
+    INTEGERS,
+    NUMBERS,
+    STORABLE,
+    ZERO,
+    Value,
+    listed,
+    literal,
+    shape_of,
+    type_of,
+)
 from tilery.dialect import elements as el
 
 
@@ -99,9 +109,7 @@ def load(b, element, shape, indices=None, small=None):
     """Loads from a new tensor, which has a tile for each value that the indices take."""
     small = b.chance(0.4) if small is None else small
     in_range = indices is not None
-    indices = indices or [
-        index(b) if axis < 3 else Value("0", el.I32, None, count=1) for axis in range(len(shape))
-    ]
+    indices = indices or [index(b) if axis < 3 else ZERO for axis in range(len(shape))]
     checked = b.chance(0.6)
     short = (b.may_fail or not checked) and b.chance(0.03 if in_range else 0.15)
     counts = [max(i.count - (short and b.chance(0.5)), 0) for i in indices]
@@ -157,9 +165,9 @@ def offsets(b, shape):
     return result
 
 
-def pointers_into(b, array, places):
+def pointers_into(b, array, places, base=None):
     """An expression for the pointers to these elements of the array."""
-    base = f"pointer_to_tile({array.name}).reshape({shape_of([1] * len(places.shape))})"
+    base = f"{base or array.base}.reshape({shape_of([1] * len(places.shape))})"
     return f"{base}.broadcast({shape_of(places.shape)}).offset_tile({places})"
 
 
@@ -170,17 +178,31 @@ def mask_within(b, places, length):
     return b.let(el.BOOL, places.shape, f"ge_tile({places}, {zero}) & lt_tile({places}, {end})")
 
 
-def load_pointers(b, array, places, mask=None):
+def load_pointers(b, array, places, mask=None, base=None):
     element, shape = array.element, places.shape
     fill = f"Some({literal(element, b.pick(0, 1, 2))})" if mask and b.chance(0.6) else "None"
     ordering = b.pick(*["Weak, None"] * 8, "Relaxed, Some(scope::Device)")
     text = (
-        f"load_ptr_tko({pointers_into(b, array, places)}, ordering::{ordering}, "
+        f"load_ptr_tko({pointers_into(b, array, places, base)}, ordering::{ordering}, "
         f"{f'Some({mask})' if mask else 'None'}, {fill}, None, Latency::<0>)"
     )
     pair = b.fresh("p")
     b.emit(f"let {pair}: ({type_of(element, shape)}, Token) = {text};")
     return b.let(element, shape, f"{pair}.0", bound=SMALL if array.small else None)
+
+
+def raw_view(b, element, base, extents, strides):
+    """The name of a new view of raw memory. Some of its numbers come as arguments."""
+
+    def spelled(kind, numbers):
+        static = [n if b.chance(0.9 if n == 1 else 0.3) else -1 for n in numbers]
+        given = (b.parameter(el.I32, n) for n, known in zip(numbers, static) if known < 0)
+        return static, f"{kind}::<{{{static}}}> {{ dims: &{listed(given)} }}"
+
+    (declared, shape), (_, steps) = spelled("Shape", extents), spelled("Array", strides)
+    name, made = b.fresh("w"), f"make_tensor_view({base}, {shape}, {steps}, new_token_unordered())"
+    b.emit(f"let {name}: Tensor<{element}, {{{declared}}}> = {made};")
+    return name
 
 
 def gather(b, element, shape):
