@@ -76,6 +76,9 @@ MOST_STORE_SLOTS = 4
 SQUARE_BAND = 8
 """Rows of tiles in a band. With 132 multiprocessors, the tiles in flight then form a near square,
 which loads the least from memory."""
+RAGGED_SHARERS = 4
+"""Blocks in flight that share their loads, where the data decides how long each one runs. Wider
+bands deal the work more evenly, and with fewer sharers memory could not keep up."""
 
 # Layouts
 
