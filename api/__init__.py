@@ -42,6 +42,7 @@ if TYPE_CHECKING:
     from tilery.runtime.streams import Stream as Stream
     from tilery.runtime.tensor import Tensor as Tensor
     from tilery.tuning import autotune as autotune
+    from tilery.user_ops import define_op as define_op
 
 __version__ = "0.1.0"
 
@@ -58,6 +59,7 @@ _EXPORTS = {
     "runtime.streams": "Event Launch Stream",
     "runtime.tensor": "Tensor",
     "tuning": "autotune",
+    "user_ops": "define_op",
 }
 _HOMES = {name: home for home, names in _EXPORTS.items() for name in names.split()}
 

@@ -25,7 +25,9 @@ class Bundle:
 
 
 def pack(manifest: Manifest, ptx: str, cubin: bytes, job: Job) -> bytes:
-    bundle = Bundle(manifest, ptx, binascii.b2a_base64(cubin, newline=False).decode(), job)
+    bundle = Bundle(
+        manifest, ptx, binascii.b2a_base64(cubin, newline=False).decode(), job.portable()
+    )
     body = json.dumps(records.to_data(bundle) | {"manifest": manifest_data(manifest)}).encode()
     checksum = hashlib.sha256(body).hexdigest().encode()
     return b"%s %d %s\n%s" % (MAGIC, manifest.version, checksum, body)

@@ -35,7 +35,7 @@ def compiler_fingerprint() -> str:
     digest = hashlib.sha256()
     here = os.path.dirname(__file__)
     layers = os.path.dirname(os.path.dirname(records.__file__))
-    paths = [os.path.join(here, "compilation.py")]
+    paths = [os.path.join(here, name) for name in ("compilation.py", "ir_files.py", "user_ops.py")]
     for layer in ("dialect", "frontend", "compiler"):
         for parent, _, names in os.walk(os.path.join(layers, layer)):
             paths += [os.path.join(parent, n) for n in names if n.endswith((".py", ".lark"))]

@@ -7,29 +7,37 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import lru_cache
+from itertools import compress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, BinaryIO
+from typing import TYPE_CHECKING, Any, BinaryIO, cast
 
 from tilery import cache
 from tilery.dialect.contract.declaration import Declaration
 from tilery.dialect.contract.errors import ArgumentError, CompileError, Diagnostic
 from tilery.dialect.contract.manifest import Manifest
 from tilery.dialect.contract.signature import Signature
+from tilery.dialect.custom_ops import DEFINED, Definition
 from tilery.files import FilePath, opened, write_file
 
 if TYPE_CHECKING:
     from mlir.ir import Module
 
-    from tilery.compiler.pass_manager import Observer
+    from tilery.compiler.pass_manager import Observer, Pass
     from tilery.dialect import Kernel
     from tilery.frontend import Program
     from tilery.frontend.tile_ir import BytecodeProgram
+    from tilery.ir_files import IrProgram
 
 IR_PATH = "<ir>"
+LAST_STAGE_FOR = {"llvm-ir": "llvm", "cubin": "ptx", "bundle": "ptx"}
+"""The outputs that are not stages themselves, and the stage that each is made from."""
 MAX_READ_BYTES = 1 << 26
 """Far more than the front end takes; it only stops an endless file."""
 
 _BYTECODE_START = "\x7fTileIR"
+_IR_START = re.compile(
+    r'(?:\s|//.*)*+(?:(?:kernel|function)\s+@|module\s|func\.func|"builtin\.module"|[#!]\w+\s*=)'
+)
 
 _LARGEST_COUNTS = {"stages": 64, "resident_ctas": 32}
 """Options that several passes read, so that none of them checks the value."""
@@ -39,7 +47,7 @@ _LARGEST_COUNTS = {"stages": 64, "resident_ctas": 32}
 class Source:
     path: str
     text: str
-    """Rust; or NVIDIA's Tile IR, with a character for each byte."""
+    """Rust or our own IR; or NVIDIA's Tile IR, with a character for each byte."""
 
     @classmethod
     def from_bytes(cls, path: str, data: bytes) -> "Source":
@@ -49,6 +57,11 @@ class Source:
     @property
     def is_bytecode(self) -> bool:
         return self.text.startswith(_BYTECODE_START) or self.path.endswith(".tileirbc")
+
+    @property
+    def is_ir(self) -> bool:
+        """Whether it is our own IR, of any stage and in either form."""
+        return self.path.endswith((".tile", ".mlir", IR_PATH)) or bool(_IR_START.match(self.text))
 
 
 def read_source(path: FilePath) -> Source:
@@ -61,7 +74,11 @@ def source_from(file: BinaryIO, path: str) -> Source:
 
 
 @lru_cache(maxsize=32)
-def program_of(sources: tuple[Source, ...]) -> "Program | BytecodeProgram":
+def program_of(sources: tuple[Source, ...]) -> "Program | BytecodeProgram | IrProgram":
+    if sources[0].is_ir:
+        from tilery.ir_files import IrProgram
+
+        return IrProgram(sources[0].text, sources[0].path)
     if sources[0].is_bytecode:
         from tilery.frontend.tile_ir import BytecodeProgram
 
@@ -78,6 +95,29 @@ def declarations_of(sources: tuple[Source, ...]) -> tuple[Declaration, ...]:
         ("declarations", sources),
         lambda: tuple(program_of(sources).declarations),
     )
+
+
+def default_arch(sources: tuple[Source, ...]) -> str:
+    """The target that a file of IR states, or else the local GPU's."""
+    from tilery.runtime.driver import local_arch
+
+    return (sources[0].is_ir and getattr(program_of(sources), "arch", None)) or local_arch()
+
+
+class Passes(tuple["Pass", ...]):
+    """The option `passes`. Functions have no contents to compare, so it goes by their identity."""
+
+    @classmethod
+    def checked(cls, given: Any) -> "Passes":
+        from tilery.compiler import Pass
+
+        listed = [given] if isinstance(given, Pass) else given
+        if not isinstance(listed, list | tuple) or not all(isinstance(x, Pass) for x in listed):
+            raise ArgumentError.expected("a list of `compiler.Pass` for `passes`", given)
+        return cls(listed)
+
+    def __repr__(self) -> str:
+        return f"[{', '.join(f'<Pass {step.name} at {id(step):#x}>' for step in self)}]"
 
 
 @dataclass(frozen=True)
@@ -98,12 +138,51 @@ class Code:
 
 @dataclass(frozen=True)
 class Job:
-    """All that decides the code of one PTX module: sources and instances, or else `ir`."""
+    """All that decides the code of one PTX module. With no instances, IR is taken whole."""
 
     sources: tuple[Source, ...]
     instances: tuple[Instance, ...]
     arch: str
     ir: str | None = None
+    """How the bundles of release 0.1.0 hold IR. It becomes the job's source."""
+
+    def __post_init__(self) -> None:
+        if self.ir is not None:
+            object.__setattr__(self, "sources", (Source(IR_PATH, self.ir),))
+            object.__setattr__(self, "ir", None)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        job = self.portable()
+        return Job, (job.sources, job.instances, job.arch)
+
+    @property
+    def passes(self) -> Passes | None:
+        """The user's, which all of the instances share."""
+        return self.instances[0].options.get("passes") or None if self.instances else None
+
+    def custom_ops(self) -> tuple[Definition, ...]:
+        """Those that the sources may call. IR holds its own definitions."""
+        if not DEFINED or self.sources[0].is_ir:
+            return ()
+        is_named = (any(name in source.text for source in self.sources) for name in DEFINED)
+        return tuple(op.definition for op in compress(DEFINED.values(), is_named))
+
+    def portable(self) -> "Job":
+        """The job as another process can do it: from IR, once the user's passes and ops are in."""
+        stage = "tile" if self.custom_ops() else None
+        if self.passes:
+            from tilery.compiler import pipeline, user_passes
+
+            standard = pipeline(self.arch)
+            whole = user_passes.whole_pipeline(self.passes, standard)
+            stage = user_passes.last_changed_stage(whole, standard) or "tile"
+        if stage is None:
+            return self
+        from tilery.dialect import session
+        from tilery.dialect.printer import print_generic
+
+        with session():
+            return Job((Source(IR_PATH, print_generic(self.module(stage))),), (), self.arch)
 
     def module(self, stage: str | None, after: "Observer | None" = None) -> "Module":
         """Compiles to the end of `stage`; with None, runs no pass. Call it inside `session()`."""
@@ -112,30 +191,29 @@ class Job:
         if stage is not None and stage not in STAGES:
             raise ArgumentError(f"the stage must be one of {', '.join(STAGES)}, not {stage!r}")
         with self.locating_errors():
-            module = self._emit() if self.ir is None else read_ir(self.ir, IR_PATH)
+            module = self._emit()
             set_target(module, self.arch)
             if stage is not None:
-                lower(module, self.arch, stage, after)
+                lower(module, self.arch, stage, after, self.passes)
         return module
 
     def text(self, stage: str, generic: bool = False, after: "Observer | None" = None) -> str:
-        from tilery.compiler import ptx_of
         from tilery.dialect import session
-        from tilery.dialect.printer import print_generic, print_module
 
         with session():
-            module = self.module(stage, after)
-            if stage == "ptx":
-                return ptx_of(module)
-            return print_generic(module) if generic else print_module(module)
+            module = self.module("llvm" if stage == "llvm-ir" else stage, after)
+            check_not_past(module, stage)
+            return text_of(module, stage, generic)
 
     def code(self) -> Code:
         """From the disk cache, if it is there."""
-        return cache.cached_record(Code, ("code", self), self._compile)
+        if self.passes:  # No key can cover all that a function may depend on.
+            return self._compile()
+        return cache.cached_record(Code, ("code", self, self.custom_ops()), self._compile)
 
     def source_texts(self) -> dict[str, str]:
         """What the locations in the job's IR refer to, by path."""
-        return program_of(self.sources).source_texts() if self.ir is None else {IR_PATH: self.ir}
+        return program_of(self.sources).source_texts()
 
     @contextmanager
     def locating_errors(self) -> Iterator[None]:
@@ -143,11 +221,7 @@ class Job:
         try:
             yield
         except CompileError as error:
-            if self.ir is None:
-                raise program_of(self.sources).locate(error) from None
-            from tilery.dialect.parsing import quote_source
-
-            raise quote_source(error, self.ir, IR_PATH) from None
+            raise program_of(self.sources).locate(error) from None
 
     def _compile(self) -> Code:
         from tilery.compiler import manifests_of, ptx_of
@@ -160,18 +234,50 @@ class Job:
     def _emit(self) -> "Module":
         from mlir.ir import Module
 
-        program, module = program_of(self.sources), Module.create()
-        declarations = {declaration.path: declaration for declaration in program.declarations}
-        for instance in self.instances:
-            kernel = program.emit(module, declarations[instance.entry], instance.signature)
+        if self.sources[0].is_ir:
+            module, kernels = cast("IrProgram", program_of(self.sources)).module(self.instances)
+        else:
+            program, module = cast("Program", program_of(self.sources)), Module.create()
+            declarations = {declaration.path: declaration for declaration in program.declarations}
+            kernels = [
+                program.emit(module, declarations[instance.entry], instance.signature)
+                for instance in self.instances
+            ]
+        for kernel, instance in zip(kernels, self.instances):
             set_options(kernel, instance.options)
         return module
+
+
+def check_not_past(module: "Module", output: str) -> None:
+    """Refuses to show a module as it was at an earlier stage."""
+    from tilery.compiler.pass_manager import STAGES, stage_of
+
+    reached = stage_of(module) or "tile"
+    if LAST_STAGE_FOR.get(output, output) in STAGES[: STAGES.index(reached)]:
+        raise ArgumentError(
+            f"the IR has reached the {reached} stage, and cannot go back to {output}"
+        )
+
+
+def text_of(module: "Module", stage: str | None, generic: bool = False) -> str:
+    """What `--emit` gives for a module that has come far enough."""
+    from tilery.compiler import ptx_of
+    from tilery.compiler.lowering.to_ptx import llvm_ir_of
+    from tilery.dialect.printer import print_generic, print_module
+
+    if stage == "ptx":
+        return ptx_of(module)
+    if stage == "llvm-ir":
+        return llvm_ir_of(module)
+    return print_generic(module) if generic else print_module(module)
 
 
 def set_options(kernel: "Kernel", options: dict[str, Any]) -> None:
     from tilery.compiler import OPTIONS
 
     for name, value in options.items():
+        if isinstance(value, Passes):
+            continue
         if name not in OPTIONS:
             known = f"the options are {', '.join(OPTIONS)}"
             raise CompileError(Diagnostic("E0800", f"there is no option `{name}`", help=known))
@@ -181,21 +287,6 @@ def set_options(kernel: "Kernel", options: dict[str, Any]) -> None:
             message = f"`{name}` is {value}, not a number from 1 to {_LARGEST_COUNTS[name]}"
             raise CompileError(Diagnostic("E0811", message))
         kernel.set(name, value)
-
-
-def read_ir(text: str, path: str) -> "Module":
-    """Parses and verifies IR of any stage."""
-    from tilery.compiler.pass_manager import STAGES, stage_of
-    from tilery.dialect import verify
-    from tilery.dialect.parsing import parse_module
-
-    module = parse_module(text, path)
-    if stage_of(module) not in (None, *STAGES):
-        message = f"`tile.stage` is `{stage_of(module)}`, not one of {', '.join(STAGES)}"
-        raise CompileError(Diagnostic("E0900", message))
-    if stage_of(module) in (None, "tile", "block"):
-        verify(module)
-    return module
 
 
 def set_target(module: "Module", arch: str) -> None:

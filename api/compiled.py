@@ -5,15 +5,14 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from tilery.compilation import IR_PATH, Job, cubin_of
+from tilery.compilation import Job, cubin_of
 from tilery.dialect.contract.conditions import manifest_data
-from tilery.dialect.contract.errors import ArgumentError, CompileError, Diagnostic
+from tilery.dialect.contract.errors import CompileError, Diagnostic
 from tilery.dialect.contract.manifest import Manifest, TensorMap
 from tilery.dialect.contract.signature import Signature
-from tilery.dialect.contract.targets import full_arch
+from tilery.display import Text
 from tilery.files import FilePath, opened, write_file
 from tilery.launcher import Launcher
-from tilery.runtime import driver
 from tilery.runtime.arguments import CPU
 from tilery.runtime.binding import Bound
 from tilery.runtime.devices import Device, get_device
@@ -77,8 +76,11 @@ class CompiledKernel(Launcher):
         return self._cubin
 
     def ir(self, stage: str = "tile", generic: bool = False) -> str:
-        """The text at `tile`, `block`, `nvvm`, `llvm` or `ptx`; `generic` is MLIR's own form."""
-        return self.ptx if stage == "ptx" else self.job.text(stage, generic)
+        """The text at `tile`, `block`, `nvvm`, `llvm`, `llvm-ir` or `ptx`.
+
+        `generic` is MLIR's own form.
+        """
+        return Text(self.ptx if stage == "ptx" else self.job.text(stage, generic), stage)
 
     def explain(self) -> str:
         """What the compiler chose, and why."""
@@ -145,23 +147,14 @@ class CompiledKernel(Launcher):
                 raise request.error(f"was compiled with `{name}` = {fixed}, not {value!r:.40}")
 
 
-def compile_ir(module_or_text: Any, arch: str | None = None) -> CompiledKernel:
-    """Compiles one kernel in tile IR, or in IR of a later stage. A module is left as it is."""
-    from tilery.compiler.pass_manager import arch_of
-    from tilery.dialect import session
-    from tilery.dialect.parsing import parse_module
-    from tilery.dialect.printer import print_generic
+def compile_ir(module_or_text: Any, arch: str | None = None, **options: Any) -> CompiledKernel:
+    """Compiles one kernel in IR of any stage, with the options of `with_options`.
 
-    with session():
-        if isinstance(module_or_text, str):
-            text = module_or_text.removeprefix("\ufeff")
-            module = parse_module(text, IR_PATH)
-        elif hasattr(module_or_text, "operation"):
-            module, text = module_or_text, print_generic(module_or_text)
-        else:
-            raise ArgumentError.expected("an MLIR module or its text", module_or_text)
-        target = str(full_arch(arch or "") or arch_of(module) or driver.local_arch())
-        return CompiledKernel(Job((), (), target, text))
+    A module is left as it is.
+    """
+    from tilery.ir_files import job_for_ir
+
+    return CompiledKernel(job_for_ir(module_or_text, arch, options))
 
 
 def load_compiled(path: FilePath) -> CompiledKernel:

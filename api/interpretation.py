@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from tilery.compilation import Job
 from tilery.compiler.interpreter import Interpreter
+from tilery.compiler.user_passes import passes_due
 from tilery.dialect.context import session
 from tilery.dialect.contract.errors import LaunchError
 from tilery.dialect.kernel import kernels_in
@@ -18,6 +19,10 @@ class HostFunction:
             stage = module.operation.attributes["tile.stage"].value
             if stage != "tile":
                 raise LaunchError(f"IR at the `{stage}` stage runs only on a GPU")
+            for name in passes_due(module):
+                raise LaunchError(
+                    f"pass `{name}` comes after the tile stage, so runs only for a GPU"
+                )
             (kernel,) = kernels_in(module)
             self.signature = kernel.signature
             with job.locating_errors():

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 from tilery.compilation import (
     Instance,
     Job,
+    Passes,
     Source,
     declarations_of,
     read_source,
@@ -17,6 +18,7 @@ from tilery.dialect.contract.declaration import Declaration
 from tilery.dialect.contract.errors import ArgumentError, CompileError, Diagnostic
 from tilery.dialect.contract.targets import full_arch
 from tilery.files import FilePath, path_text
+from tilery.introspection import OfInstances, call_signature, documentation
 from tilery.launcher import Launcher
 from tilery.runtime import driver
 from tilery.runtime.arguments import as_integers
@@ -37,6 +39,9 @@ MAX_VARIANTS = 256
 class Kernel(Launcher):
     """An entry. Calling it compiles it for the arguments, unless that is cached, and launches."""
 
+    __doc__ = OfInstances(documentation, __doc__)
+    __signature__ = OfInstances(call_signature)
+
     def __init__(
         self,
         sources: tuple[Source, ...],
@@ -50,6 +55,14 @@ class Kernel(Launcher):
         self._lock = threading.RLock()
         generics = [generic.name for generic in declaration.generics]
         super().__init__(Dispatcher(declaration.name, declaration.parameters, generics, self))
+
+    @staticmethod
+    def of(job: Job) -> "Kernel":
+        """The entry that a job of one kernel compiles, with its options."""
+        entries = Kernels(job.sources)
+        for instance in job.instances:
+            return entries[instance.entry].with_options(**instance.options)
+        return next(iter(entries))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Kernel, (self.sources, self.declaration, self.options)
@@ -103,7 +116,12 @@ class Kernel(Launcher):
         """Compiles for arguments like these, which may be `spec`s.
 
         With none, it assumes aligned row-major tensors. With `strided=True`, it assumes nothing.
+        `passes` is as for `with_options`.
         """
+        if "passes" in keywords and all(p.name != "passes" for p in self.declaration.parameters):
+            return self.with_options(passes=keywords.pop("passes")).compile(
+                *args, arch=arch, **keywords
+            )
         return self._compiled(self.job(*args, arch=arch, **keywords))
 
     def for_gpu(self, request: Request, gpu: Device) -> Function:
@@ -143,7 +161,9 @@ def checked_options(options: Mapping[str, Any]) -> dict[str, Any]:
     return {k: _option_value(k, options[k]) for k in sorted(options) if options[k] is not None}
 
 
-def _option_value(name: str, value: Any) -> int | tuple[int, ...]:
+def _option_value(name: str, value: Any) -> int | tuple[int, ...] | Passes:
+    if name == "passes":
+        return Passes.checked(value)
     try:
         numbers = as_integers(value)
     except TypeError:

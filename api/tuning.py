@@ -9,6 +9,7 @@ from dataclasses import replace
 from typing import Any
 
 from tilery import cache
+from tilery.compiled import CompiledKernel
 from tilery.dialect.contract.errors import (
     ArgumentError,
     CompileError,
@@ -115,6 +116,8 @@ class Autotuner(Launcher):
         if problem in self._chosen:
             return self._chosen[problem]
         kernel = self.kernel
+        if "passes" in kernel.options | self._choices:  # No key on disk can stand for a function.
+            return remember(self._chosen, problem, self.settings[self._sweep(request, rule)])
         sweep = json.dumps([kernel.options, self._choices])
         key = ("tuning", kernel.sources, kernel.declaration.path, sweep, problem)
         index = cache.cached_record(int, key, lambda: self._sweep(request, rule))
@@ -240,8 +243,10 @@ def _race(
     return {index: statistics.median(times) for index, times in samples.items()}
 
 
-def autotune(kernel: Kernel, /, **choices: Iterable[Any]) -> Autotuner:
+def autotune(kernel: Kernel | CompiledKernel, /, **choices: Iterable[Any]) -> Autotuner:
     """A callable that uses the fastest combination of these generics and options."""
+    if isinstance(kernel, CompiledKernel) and kernel.job.sources[0].is_ir:
+        kernel = Kernel.of(kernel.job)
     if not isinstance(kernel, Kernel):
         raise ArgumentError.expected("an entry, such as `tilery.load(path).name`", kernel)
     return Autotuner(kernel, choices)

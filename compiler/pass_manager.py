@@ -1,5 +1,6 @@
 """What a pass is, and how a list of them runs under MLIR's pass manager."""
 
+import re
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -7,6 +8,7 @@ from dataclasses import dataclass
 from mlir import ir
 from mlir.passmanager import PassManager
 
+from tilery.dialect.contract.errors import ArgumentError, CompileError, Diagnostic
 from tilery.dialect.kernel import Kernel, kernels_in
 
 STAGES = ("tile", "block", "nvvm", "llvm", "ptx")
@@ -23,11 +25,19 @@ class Requirement:
 
 @dataclass(frozen=True)
 class Pass:
+    """A named step of the pipeline, which rewrites a module in place."""
+
     name: str
     stage: str
     """The stage that the pass helps to produce."""
     run: Callable[[ir.Module], None]
     needs: tuple[Requirement, ...] = ()
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.name, str) or not re.fullmatch("[^,]+", self.name):
+            raise ArgumentError.expected("a pass's name, without commas", self.name)
+        if self.stage not in STAGES:
+            raise ArgumentError.expected(f"a pass's stage ({', '.join(STAGES)})", self.stage)
 
     def missing(self, module: ir.Module) -> list[str]:
         """The passes that must still run on the module before this one."""
@@ -45,6 +55,10 @@ def kernel_pass(
     """A pass that treats each kernel of the module on its own."""
 
     def run(module: ir.Module) -> None:
+        if any(op.operation.name.startswith("gpu.") for op in module.body.operations):
+            message = f"pass `{name}` finds no kernel to rewrite"
+            advice = "from `lower-to-nvvm` on, a pass is a `Pass` over the whole module"
+            raise CompileError(Diagnostic("E0904", message, help=advice))
         for kernel in kernels_in(module):
             rewrite(kernel)
 

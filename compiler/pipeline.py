@@ -1,10 +1,11 @@
 """The order of the passes, with the reason beside each ordering that matters."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 
 from mlir import ir
 
+from tilery.compiler import user_passes
 from tilery.compiler.pass_manager import (
     STAGES,
     Observer,
@@ -22,7 +23,9 @@ from tilery.dialect.kernel import Kernel
 
 def pipeline(arch: str) -> list[Pass]:
     """Every pass from the front end's output to PTX, as a new list that is yours to edit."""
-    return [*simplify.PASSES, *_block_passes(target(arch)), *_lowering_passes(target(arch))]
+    passes = [*simplify.PASSES, *_block_passes(target(arch)), *_lowering_passes(target(arch))]
+    user_passes.BUILT_IN.update(passes)
+    return passes
 
 
 def _block_passes(gpu: Target) -> list[Pass]:
@@ -113,24 +116,28 @@ def lower(
     arch: str,
     stage: str,
     after: Observer | None = None,
-    passes: list[Pass] | None = None,
+    passes: Sequence[Pass] | None = None,
 ) -> None:
     """Takes the module from the stage that it has reached to the end of `stage`.
 
-    `passes` stands in for `pipeline(arch)`.
+    `passes` is an edited `pipeline(arch)`, or passes of your own to add to it.
     """
     reached = stage_of(module)
     wanted = STAGES[STAGES.index(reached) + 1 if reached else 0 : STAGES.index(stage) + 1]
-    if not wanted:
-        return
-    if passes is None:
-        passes = simplify.PASSES if wanted == ("tile",) else pipeline(arch)
-    if stage != "tile":
+    if passes is not None or user_passes.passes_due(module):
+        standard = pipeline(arch)
+        whole = standard if passes is None else user_passes.whole_pipeline(passes, standard)
+        plan = user_passes.plan(module, whole, wanted)
+    else:
+        standard = pipeline(arch) if set(wanted) - {"tile"} else simplify.PASSES
+        plan = {each: user_passes.of_stage(standard, each) for each in wanted}
+    if set(wanted) - {"tile"}:
         module.operation.attributes["tile.arch"] = ir.StringAttr.get(arch)
-    for each in wanted:
-        run = partial(run_passes, module, [step for step in passes if step.stage == each], after)
+    for each, steps in plan.items():
+        run = partial(run_passes, module, steps, after)
         if each == "block":
             stepping_down(module, run)
         else:
             run()
-    module.operation.attributes["tile.stage"] = ir.StringAttr.get(stage)
+    if wanted:
+        module.operation.attributes["tile.stage"] = ir.StringAttr.get(stage)

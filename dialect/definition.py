@@ -57,7 +57,7 @@ class OpDef:
 
     name: str
     operands: tuple[str, ...]
-    """A last name that starts with `*` stands for any number of operands of one type."""
+    """A last name that starts with `*` stands for any number of operands."""
     rule: Rule
     summary: str
     attributes: Mapping[str, Attr] = field(default_factory=dict)

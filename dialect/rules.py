@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 
 from tilery.dialect import elements as el
 from tilery.dialect import printf
+from tilery.dialect.custom_ops import Definition
 from tilery.dialect.definition import Attributes, Rule
 from tilery.dialect.elements import BOOL, I32, POINTER, PRINTED, VIEW, Element
 from tilery.dialect.types import RuleError, TileType, scalar
@@ -144,6 +145,16 @@ def constant(_: Types, attributes: Attributes, result: Result) -> TileType:
     fits = isinstance(value, float) == tile.element.is_float and tile.element.fit(value) == value
     require(fits or (value != value and tile.element.is_float), f"{value} is not a {tile.element}")
     return tile
+
+
+def custom(types: Types, attributes: Attributes, _: Result) -> TileType:
+    definition = Definition.of(attributes)
+    require(not (fault := definition.fault()), f"`{definition.name}`: {fault}")
+    wanted = len(definition.operands)
+    require(len(types) == wanted, f"`{definition.name}` takes {wanted} operands, not {len(types)}")
+    for found, element in zip(types, definition.operands):
+        expect(found, types[0].shape, element.signless)
+    return types[0].with_element(definition.result)
 
 
 def iota(_: Types, __: Attributes, result: Result) -> TileType:

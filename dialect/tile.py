@@ -216,6 +216,18 @@ PTR_TO_INT = _map(
     "ptr_to_int", 1, rules.conversion(rules.is_pointer, lambda e: e is I64), "The address."
 )
 
+# Defined by users
+
+CUSTOM = OpDef(
+    "custom",
+    ("*operands",),
+    rules.custom,
+    "An op of `tilery.define_op`, with `types` such as `f32, u32 -> f32`. Its code is the `ptx`"
+    " that computes `$0` from `$1`, `$2` and so on, or the function `libdevice`.",
+    {"name": Attr(str), "types": Attr(str), "ptx": Attr(str, ""), "libdevice": Attr(str, "")},
+    elementwise=True,
+)
+
 # Across elements
 
 REDUCE = OpDef(

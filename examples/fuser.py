@@ -19,7 +19,6 @@ from tilery import compiler, dialect
 from tilery.dialect import Parameter, Signature, TileType, builder, tile
 from tilery.dialect.elements import F32
 from tilery.dialect.traversal import constant_value, find_all
-from tilery.runtime.driver import local_arch
 
 TILE = TileType((1024,), F32)
 
@@ -91,14 +90,8 @@ RECIPROCALS = compiler.kernel_pass("reciprocals", "tile", multiply_by_reciprocal
 def fused(function):
     """The function as one kernel, for f32 Tensors of one shape. `.kernel` is what was compiled."""
     with dialect.session():
-        module = trace(function)
-        arch = local_arch()
-        passes = compiler.pipeline(arch)
-        # After folding, which has by then made a constant of every divisor that is one.
-        after_folding = [step.name for step in passes].index("fold") + 1
-        passes.insert(after_folding, RECIPROCALS)
-        compiler.lower(module, arch, "tile", passes=passes)
-        kernel = tilery.compile_ir(module, arch)
+        # It runs after folding, which has by then made a constant of every divisor that is one.
+        kernel = tilery.compile_ir(trace(function), passes=[RECIPROCALS])
 
     def call(*arrays):
         shape, device = arrays[0].shape, arrays[0].device

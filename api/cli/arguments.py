@@ -7,7 +7,7 @@ from typing import Any
 from tilery import __version__
 from tilery.dialect.contract.targets import full_arch
 
-STAGES = ("tile", "block", "nvvm", "llvm", "ptx", "cubin", "bundle")
+STAGES = ("tile", "block", "nvvm", "llvm", "llvm-ir", "ptx", "cubin", "bundle")
 LANGUAGES = ("c", "rust")
 
 
@@ -96,9 +96,7 @@ def _check(command: argparse.ArgumentParser) -> None:
 
 
 def _opt(command: argparse.ArgumentParser) -> None:
-    command.add_argument(
-        "file", nargs="?", metavar="FILE", help="MLIR of any stage, or - for stdin"
-    )
+    command.add_argument("file", nargs="?", metavar="FILE", help="IR of any stage, or - for stdin")
     command.add_argument(
         "--passes",
         type=lambda text: [name.strip() for name in text.split(",") if name.strip()],
@@ -122,7 +120,7 @@ def _explain(command: argparse.ArgumentParser) -> None:
 
 def _source(command: argparse.ArgumentParser) -> None:
     command.add_argument(
-        "file", metavar="FILE", help="a .rs file, host code and all, or - for stdin"
+        "file", metavar="FILE", help="a .rs file, host code and all; a file of IR; or - for stdin"
     )
     _selection(command)
 
@@ -163,6 +161,13 @@ def _arch(command: argparse.ArgumentParser) -> None:
 
 
 def _overrides(command: argparse.ArgumentParser) -> None:
+    command.add_argument(
+        "--load",
+        action="append",
+        default=[],
+        metavar="FILE.py",
+        help="run this file, and use the passes and ops that it defines",
+    )
     _assignments(command, "--set", dest="settings", help="override a choice, as in warps=8")
 
 
@@ -170,7 +175,7 @@ def _output(command: argparse.ArgumentParser, stages: tuple[str, ...] = STAGES) 
     command.add_argument("--emit", choices=stages, help="the stage to stop at (default: ptx)")
     command.add_argument("-o", "--output", default="-", metavar="OUT", help="default: stdout")
     command.add_argument(
-        "--generic", action="store_true", help="print MLIR's own form, which `tilery opt` reads"
+        "--generic", action="store_true", help="print MLIR's own form, with source positions"
     )
     command.add_argument(
         "--print-after-all", action="store_true", help="print the IR to stderr after each pass"

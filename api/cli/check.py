@@ -34,7 +34,7 @@ def run(options: Namespace) -> int:
         sources = selection.read_sources(path, options)
         with collecting():
             # Compiling reads only the functions that it uses.
-            if not sources[0].is_bytecode:
+            if not sources[0].is_bytecode and not sources[0].is_ir:
                 parse(sources[0].text, sources[0].path)
             kernels += Kernels(sources)
     chosen = [k for k in kernels if options.kernel in (None, k.name, k.declaration.path)]

@@ -73,5 +73,5 @@ def _watch(job: Job, stage: str, options: Namespace) -> None:
             module = job.module(None)
         progress.print_ir(module, "the front end", "tile")
         with job.locating_errors():
-            stages.emit(module, job.arch, stage, options, progress)
+            stages.emit(module, job.arch, stage, options, progress, job.passes)
     progress.finish()

@@ -10,27 +10,29 @@ from functools import partial
 from mlir import ir
 
 from tilery import compiler, dialect
-from tilery.cli import selection, stages
+from tilery.cli import plugins, selection, stages
 from tilery.cli.arguments import UsageError
 from tilery.cli.streams import report, show, write_output
-from tilery.compilation import read_ir, set_options, set_target
+from tilery.compilation import check_not_past, set_options, set_target, text_of
 from tilery.compiled import compile_ir
-from tilery.compiler.pass_manager import arch_of, set_stage, stage_of
-from tilery.dialect.contract.errors import CompileError, Diagnostic, TileryError
+from tilery.compiler import user_passes
+from tilery.compiler.pass_manager import Pass, arch_of, set_stage, stage_of
+from tilery.dialect.contract.errors import ArgumentError, CompileError, Diagnostic, TileryError
 from tilery.dialect.kernel import kernels_in
 from tilery.dialect.parsing import quote_source
+from tilery.ir_files import read_ir
 from tilery.runtime.driver import local_arch
 from tilery.runtime.request import suggestion
 
 _SEPARATOR = "// -----\n"
-_TAKES = {"llvm": ("nvvm",), "ptx": ("llvm",)}
+_TAKES: dict[str, tuple[str, ...]] = {"llvm": ("nvvm",), "ptx": ("llvm",)}
 """The stage of IR that a pass takes, by the pass's own stage."""
 
 
 def run(options: Namespace) -> int:
+    loaded = plugins.load(options.load)
     if options.list_passes:
-        passes = compiler.pipeline(options.arch or local_arch())
-        show("".join(f"{step.stage:6} {step.name}\n" for step in passes))
+        show("".join(map(_pass_line, _pipeline(options.arch or local_arch(), loaded))))
         return 0
     if options.file is None:
         raise UsageError("name a file of IR, or - for standard input")
@@ -43,7 +45,7 @@ def run(options: Namespace) -> int:
     for part in parts:
         try:
             with dialect.session():
-                outputs.append(_process(part, source.path, stage, options, progress))
+                outputs.append(_process(part, source.path, stage, options, progress, loaded))
         except CompileError as error:
             report(quote_source(error, source.text, source.path))
     if outputs:
@@ -51,6 +53,15 @@ def run(options: Namespace) -> int:
         write_output(options.output, content, stage or "tile")
     progress.finish()
     return int(len(outputs) < len(parts))
+
+
+def _pipeline(arch: str, loaded: list[Pass]) -> list[Pass]:
+    return user_passes.whole_pipeline(loaded, compiler.pipeline(arch))
+
+
+def _pass_line(step: Pass) -> str:
+    needs = ", ".join(need.established_by for need in step.needs)
+    return f"{step.stage:6} {step.name:26}{f' needs {needs}' * bool(needs)}".rstrip() + "\n"
 
 
 def _split(text: str) -> list[str]:
@@ -63,42 +74,65 @@ def _split(text: str) -> list[str]:
 
 
 def _process(
-    text: str, path: str, stage: str | None, options: Namespace, progress: stages.Progress
+    text: str,
+    path: str,
+    stage: str | None,
+    options: Namespace,
+    progress: stages.Progress,
+    loaded: list[Pass],
 ) -> str | bytes:
     with progress.step("parse"):
         module = read_ir(text, path)
-    arch, reached = options.arch or arch_of(module) or local_arch(), stage_of(module)
-    if reached and stage in compiler.STAGES[: compiler.STAGES.index(reached)]:
-        raise UsageError(f"the IR has reached the {reached} stage, and cannot go back to {stage}")
+    arch = options.arch or arch_of(module) or local_arch()
+    try:
+        check_not_past(module, stage or "ptx")
+    except ArgumentError as error:
+        raise UsageError(error) from None
     if stage and not len(module.body.operations):
         raise CompileError(Diagnostic("E0900", f"{path} holds no kernel"))
     set_target(module, arch)
     for kernel in kernels_in(module):
         set_options(kernel, selection.settings(options))
 
-    passes = [_find_pass(name, arch) for name in options.passes or ()]
+    pipeline = _pipeline(arch, loaded)
+    chosen = [_find_pass(name, pipeline, arch) for name in options.passes or ()]
     with _blaming_the_input():
-        for step in passes:
+        for step in chosen:
+            _check_order(module, step, pipeline)
             _run_pass(module, step, progress)
         if stage is None:
-            return stages.text_of(module, stage_of(module), options)
+            return text_of(module, stage_of(module), options.generic)
         if stage == "bundle":
-            return compile_ir(module, arch).to_bundle()
-        return stages.emit(module, arch, stage, options, progress)
+            return compile_ir(module, arch, passes=loaded or None).to_bundle()
+        return stages.emit(module, arch, stage, options, progress, loaded or None)
 
 
-def _run_pass(module: ir.Module, step: compiler.Pass, progress: stages.Progress) -> None:
+def _check_order(module: ir.Module, step: Pass, pipeline: list[Pass]) -> None:
+    """Refuses a pass that lacks what it needs, and says what must come before it."""
     reached = stage_of(module) or "tile"
     takes = _TAKES.get(step.stage, ("tile", "block"))
+    if step.stage not in ("tile", "block") and step not in user_passes.BUILT_IN:
+        takes = (step.stage,)  # It follows our own pass of that stage.
     if reached not in takes:
         wanted = " or ".join(takes)
         raise UsageError(f"`{step.name}` takes IR of the {wanted} stage, not the {reached} stage")
-    if missing := step.missing(module):
-        raise UsageError(f"`{step.name}` must come after {', '.join(f'`{x}`' for x in missing)}")
-    compiler.run_passes(module, [step], partial(progress.after, module))
+    if not (missing := step.missing(module)):
+        return
+    needed = {step.name}
+    for each in reversed(pipeline):
+        if each.name in needed:
+            needed.update(each.missing(module))
+    order = ",".join(dict.fromkeys(each.name for each in pipeline if each.name in needed))
+    raise UsageError(
+        f"`{step.name}` must come after {selection.listed(missing)}: try --passes {order}"
+    )
+
+
+def _run_pass(module: ir.Module, step: Pass, progress: stages.Progress) -> None:
+    compiler.run_passes(module, [user_passes.checked(step)], partial(progress.after, module))
     if step.stage in ("tile", "block"):
         dialect.verify(module)
-    else:  # Each later stage is one pass.
+    else:  # Each later stage has one pass of ours.
         set_stage(module, step.stage)
 
 
@@ -121,8 +155,8 @@ def _blaming_the_input() -> Iterator[None]:
         raise CompileError(Diagnostic("E0903", message, notes=(cause,), help=advice)) from None
 
 
-def _find_pass(name: str, arch: str) -> compiler.Pass:
-    passes = {step.name: step for step in compiler.pipeline(arch)}
+def _find_pass(name: str, pipeline: list[Pass], arch: str) -> Pass:
+    passes = {step.name: step for step in pipeline}
     if name not in passes:
         advice = suggestion(name, passes) or "; --list-passes names them"
         raise UsageError(f"there is no pass `{name}` for {arch}{advice}")

@@ -9,13 +9,13 @@ from dataclasses import replace
 from typing import Any
 
 from tilery.build import names, variants
+from tilery.cli import plugins
 from tilery.cli.arguments import UsageError, by_name, integers
-from tilery.compilation import Instance, Job, Source, read_source, source_from
+from tilery.compilation import Instance, Job, Source, default_arch, read_source, source_from
 from tilery.dialect.contract.declaration import Generic
 from tilery.dialect.contract.errors import TileryError
 from tilery.dialect.contract.signature import GenericValue, Signature
 from tilery.kernels import Kernel, Kernels
-from tilery.runtime.driver import local_arch
 from tilery.runtime.generics import canonical
 
 _PLACEHOLDERS = {"type": "TYPE", "int": "N", "bool": "true|false"}
@@ -31,6 +31,7 @@ def read_sources(path: str, options: Namespace) -> tuple[Source, ...]:
 
 def select(options: Namespace, several: bool = False) -> list[Kernel]:
     """The entry that `-k` names; without it the only one, or all of them if `several`."""
+    passes = plugins.load(options.load) or None
     sources = read_sources(options.file, options)
     kernels = Kernels(sources)
     try:
@@ -43,7 +44,7 @@ def select(options: Namespace, several: bool = False) -> list[Kernel]:
         entries = listed(kernel.name for kernel in chosen)
         raise UsageError(f"{sources[0].path} has several entries; choose with -k from {entries}")
     check_generic_names(chosen, options)
-    return [kernel.with_options(**settings(options)) for kernel in chosen]
+    return [kernel.with_options(**{"passes": passes} | settings(options)) for kernel in chosen]
 
 
 def protect_sources(output: str, options: Namespace) -> None:
@@ -95,9 +96,13 @@ def job_for(kernels: Sequence[Kernel], options: Namespace) -> Job:
     parameters = {each.name: None for kernel in kernels for each in kernel.declaration.parameters}
     for name in by_name(options.like).keys() - parameters:
         raise UsageError(f"there is no parameter `{name}`; the parameters are {listed(parameters)}")
+    if kernels[0].sources[0].is_ir and (options.strided or options.like):
+        raise UsageError("a file of IR states its own assumptions, in its `given` lines")
     uses = Counter(kernel.name for kernel in kernels)
     instances = (_instance(kernel, options, uses[kernel.name] > 1) for kernel in kernels)
-    return Job(kernels[0].sources, tuple(instances), options.arch or local_arch())
+    return Job(
+        kernels[0].sources, tuple(instances), options.arch or default_arch(kernels[0].sources)
+    )
 
 
 def examples_for(signature: Signature, options: Namespace) -> dict[str, str]:

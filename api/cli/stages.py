@@ -3,15 +3,16 @@
 import sys
 import time
 from argparse import Namespace
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 
 from mlir import ir
 
 from tilery import compiler
+from tilery.cli import arguments
 from tilery.cli.streams import show
-from tilery.dialect.printer import print_generic, print_module
+from tilery.compilation import LAST_STAGE_FOR, text_of
 
 
 class Progress:
@@ -33,7 +34,8 @@ class Progress:
 
     def print_ir(self, module: ir.Module, after: str, stage: str) -> None:
         if self._options.print_after_all:
-            show(f"// after {after}\n{text_of(module, stage, self._options)}\n", stage, sys.stderr)
+            text = text_of(module, stage, self._options.generic)
+            show(f"// after {after}\n{text}\n", stage, sys.stderr)
 
     def finish(self) -> None:
         if self._options.timing:
@@ -43,19 +45,18 @@ class Progress:
                 print(f"{seconds * 1e3:9.2f} ms {share:5.0%}  {name}", file=sys.stderr)
 
 
-def text_of(module: ir.Module, stage: str | None, options: Namespace) -> str:
-    if stage == "ptx":
-        return compiler.ptx_of(module)
-    return print_generic(module) if options.generic else print_module(module)
-
-
 def emit(
-    module: ir.Module, arch: str, stage: str, options: Namespace, progress: Progress
+    module: ir.Module,
+    arch: str,
+    stage: str,
+    options: Namespace,
+    progress: Progress,
+    passes: Sequence[compiler.Pass] | None,
 ) -> str | bytes:
     """The module at the end of `stage`; for a bundle, its cubin."""
-    last = stage if stage in compiler.STAGES else "ptx"
-    compiler.lower(module, arch, last, partial(progress.after, module))
-    if stage == last:
-        return text_of(module, stage, options)
+    last = LAST_STAGE_FOR.get(stage, stage) if stage in arguments.STAGES else "ptx"
+    compiler.lower(module, arch, last, partial(progress.after, module), passes)
+    if stage in (last, "llvm-ir"):
+        return text_of(module, stage, options.generic)
     with progress.step("ptxas"):
         return compiler.assemble(compiler.ptx_of(module), arch).cubin

@@ -6,7 +6,7 @@ from typing import TextIO
 
 from tilery.cli.arguments import UsageError
 from tilery.dialect.contract.errors import CompileError
-from tilery.explain.highlighting import for_terminal
+from tilery.explain.highlighting import for_terminal, language_of
 from tilery.files import write_file
 
 
@@ -14,7 +14,7 @@ def show(text: str, stage: str | None = None, stream: TextIO | None = None) -> N
     """Prints text, highlighted on a terminal if it is the code of some stage."""
     stream = stream or sys.stdout
     if stage not in (None, "manifest") and _takes_colour(stream):
-        text = for_terminal(text, "ptx" if stage == "ptx" else "ir")
+        text = for_terminal(text, language_of(stage))
     stream.flush()
     stream.buffer.write(_encoded(text))
     stream.buffer.flush()

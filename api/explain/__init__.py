@@ -11,10 +11,11 @@ if TYPE_CHECKING:
 
 def explain(compiled: "CompiledKernel") -> str:
     """Registers, spills, shared memory and occupancy, then the decisions by source line."""
+    from tilery.display import Text
     from tilery.explain.inspection import inspect
     from tilery.explain.text import report
 
-    return report(inspect(compiled.job))
+    return Text(report(inspect(compiled.job)))
 
 
 def explain_html(compiled: "CompiledKernel") -> str:

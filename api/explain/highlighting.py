@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import Literal
 
-Language = Literal["rust", "ir", "ptx"]
+Language = Literal["rust", "ir", "ptx", "report"]
 
 _STRING = r'"(?:[^"\\\n]|\\.)*+"'
 _NUMBER = r"(?<![\w.])\d[\w]*(?:\.\d+)?(?:e[-+]?\d+)?"
@@ -37,6 +37,7 @@ _RULES: dict[Language, dict[str, str]] = {
         "value": r"[%$][\w.$]+",
         "number": _NUMBER,
     },
+    "report": {"op": r"^\S.*"},
 }
 
 _ESCAPES = {
@@ -48,6 +49,11 @@ _ESCAPES = {
     "type": "35",
     "number": "33",
 }
+
+
+def language_of(stage: str | None) -> Language:
+    """How to colour what a stage prints. Text of no stage is a report."""
+    return "report" if stage is None else "ptx" if stage == "ptx" else "ir"
 
 
 def pieces(text: str, language: Language) -> Iterator[tuple[str | None, str]]:

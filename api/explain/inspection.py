@@ -77,9 +77,9 @@ def inspect(job: Job) -> Inspection:
         module = job.module(None)
         with job.locating_errors():
             for stage in ("tile", "block"):
-                compiler.lower(module, job.arch, stage)
+                compiler.lower(module, job.arch, stage, passes=job.passes)
                 listings.append(listing_of(module))
-            compiler.lower(module, job.arch, "ptx")
+            compiler.lower(module, job.arch, "ptx", passes=job.passes)
         ptx, manifest = compiler.ptx_of(module), compiler.manifests_of(module)[0]
     return Inspection(
         sources={path: re.split(r"\r?\n", text) for path, text in job.source_texts().items()},

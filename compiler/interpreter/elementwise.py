@@ -14,6 +14,7 @@ from tilery.compiler.interpreter.arrays import (
     integer_values,
     low_bits,
 )
+from tilery.compiler.interpreter.custom import run_custom
 from tilery.dialect.elements import BOOL, F32, F64, TF32, Element
 
 if TYPE_CHECKING:
@@ -59,6 +60,8 @@ def evaluate(
 
 def is_exact(row: "OpDef", attributes: Mapping[str, Any]) -> bool:
     """Whether every device gives the same bits, but for those of a NaN."""
+    if row.name == "custom":
+        return False
     return row.name not in _APPROXIMATED and attributes.get("rounding") not in ("approx", "full")
 
 
@@ -297,6 +300,7 @@ FUNCTIONS: dict[str, Function] = {
     "subi": _plain(np.subtract),
     "muli": _plain(np.multiply),
     "mulhii": _mulhii,
+    "custom": lambda op, *operands: run_custom(op.attributes, operands),
     "divi": _integer(_divi),
     "remi": _integer(_remi),
     "negi": _plain(np.negative),

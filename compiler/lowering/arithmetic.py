@@ -55,6 +55,10 @@ def _lower(
     match row:
         case tile.ASSUME | tile.INT_TO_PTR | tile.PTR_TO_INT | tile.BITCAST:
             return [cast(emit, "bitcast", value, kind) for value in values]
+        case tile.CUSTOM:
+            from tilery.compiler.lowering.custom import lower_custom
+
+            return lower_custom(emit, attributes, list(zip(*columns)))
         case tile.SELECT:
             return [select(emit, *lane) for lane in zip(*columns)]
         case tile.CMPF:

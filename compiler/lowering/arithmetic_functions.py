@@ -96,8 +96,14 @@ def from_library(emit: Emitter, name: str, lanes: Sequence[Sequence[ir.Value]]) 
     """libdevice's function, on `f32` or `f64`, for each set of operands."""
     kind = kind_of(lanes[0][0])
     symbol = f"__nv_{'fmod' if name == 'remf' else name}{'f' if kind == 'f32' else ''}"
-    emit.declare(symbol, f"llvm.func @{symbol}({', '.join([kind] * len(lanes[0]))}) -> {kind}")
-    return [call(emit, symbol, kind, lane, inline=len(lanes) <= _MOST_INLINED) for lane in lanes]
+    return call_library(emit, symbol, kind, lanes)
+
+
+def call_library(
+    emit: Emitter, symbol: str, result: str, lanes: Sequence[Sequence[ir.Value]]
+) -> list[ir.Value]:
+    emit.declare(symbol, f"llvm.func @{symbol}({', '.join(map(kind_of, lanes[0]))}) -> {result}")
+    return [call(emit, symbol, result, lane, inline=len(lanes) <= _MOST_INLINED) for lane in lanes]
 
 
 def _is_within(emit: Emitter, x: ir.Value, limit: float) -> ir.Value:

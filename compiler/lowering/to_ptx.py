@@ -26,19 +26,36 @@ def lower_to_llvm(module: ir.Module) -> None:
     _run(module, _TO_LLVM)
 
 
+def llvm_ir_of(module: ir.Module) -> str:
+    """LLVM's own text for a module at the `llvm` stage, before LLVM optimises it."""
+    from mlir._mlir_libs._mlirDialectsLLVM import translate_module_to_llvmir
+
+    container = _container(module)
+    container.attributes["llvm.target_triple"] = ir.StringAttr.get("nvptx64-nvidia-cuda")
+    try:
+        return str(translate_module_to_llvmir(container))
+    finally:
+        del container.attributes["llvm.target_triple"]
+
+
 def emit_ptx(module: ir.Module, target: Target) -> None:
     """Leaves a `gpu.binary`, and the text with its header as the module's `tile.ptx`."""
     from mlir._mlir_libs._mlirDialectsGPU import ObjectAttr
 
     header = "".join(map(_header, manifests_of(module)))
-    containers = [op for op in ops_in(module.body) if op.name == "gpu.module"]
-    if len(containers) != 1:
-        raise CompileError(Diagnostic("E0901", "expected one `gpu.module`"))
-    containers[0].attributes["targets"] = ir.Attribute.parse(_target(containers[0], target))
+    container = _container(module)
+    container.attributes["targets"] = ir.Attribute.parse(_target(container, target))
     _run(module, _TO_PTX)
     binary = next(op for op in ops_in(module.body) if op.name == "gpu.binary")
     code = bytes(ObjectAttr(binary.attributes["objects"][0]).object).rstrip(b"\0")
     set_ptx(module, header + _FILE_NAME.sub(_without_quotes, code.decode("utf-8", "replace")))
+
+
+def _container(module: ir.Module) -> ir.Operation:
+    containers = [op for op in ops_in(module.body) if op.name == "gpu.module"]
+    if len(containers) != 1:
+        raise CompileError(Diagnostic("E0901", "expected one `gpu.module`"))
+    return containers[0]
 
 
 def _without_quotes(directive: re.Match[str]) -> str:

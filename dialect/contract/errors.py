@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Any
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,12 @@ class Diagnostic:
     notes: tuple[str, ...] = ()
     help: str | None = None
 
+    def _repr_pretty_(self, printer: Any, _: bool) -> None:
+        """How IPython and Jupyter show it."""
+        from tilery.dialect.contract.rendering import render
+
+        printer.text(render(self, color=True))
+
 
 class TileryError(Exception):
     """The base of every error that Tilery raises."""
@@ -52,6 +59,13 @@ class CompileError(TileryError):
         from tilery.dialect.contract.rendering import render
 
         return "\n\n".join(render(diagnostic) for diagnostic in self.diagnostics)
+
+    def _render_traceback_(self) -> list[str]:
+        """What IPython and Jupyter show in place of the compiler's own frames."""
+        from tilery.dialect.contract.rendering import render
+
+        reports = [render(diagnostic, color=True) for diagnostic in self.diagnostics]
+        return "\n\n".join([*reports, *getattr(self, "__notes__", ())]).split("\n")
 
 
 class LaunchError(TileryError):

@@ -1,0 +1,142 @@
+"""A file of IR as a source of kernels, so that whatever takes a `.rs` file takes it too."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, cast
+
+from mlir import ir
+
+from tilery.compilation import IR_PATH, Instance, Job, Source, default_arch, program_of
+from tilery.compiler.lowering.results import manifests_of
+from tilery.compiler.pass_manager import STAGES, arch_of, stage_of
+from tilery.dialect import session, verify
+from tilery.dialect.builder import span_of
+from tilery.dialect.contract import wording
+from tilery.dialect.contract.declaration import Declaration, DeclaredParameter
+from tilery.dialect.contract.errors import ArgumentError, CompileError, Diagnostic
+from tilery.dialect.contract.signature import Signature
+from tilery.dialect.contract.targets import full_arch
+from tilery.dialect.kernel import Kernel, kernels_in
+from tilery.dialect.parsing import parse_module, quote_source
+from tilery.dialect.printer import print_generic
+from tilery.kernels import checked_options
+
+_STATED_LOCATION = re.compile(r"(?<!=) loc\(#\w+\)")
+
+
+def read_ir(text: str, path: str) -> ir.Module:
+    """Parses and verifies IR of any stage. A fault in the text is shown in the text."""
+    try:
+        return _read(text, path)
+    except CompileError:
+        # MLIR's own form locates each op in the source that it came from, where nothing is wrong.
+        unlocated = _STATED_LOCATION.sub(lambda found: " " * len(found[0]), text)
+        if unlocated != text:
+            _read(unlocated, path, shown=text)
+        raise
+
+
+def _read(text: str, path: str, shown: str | None = None) -> ir.Module:
+    try:
+        module = parse_module(text, path)
+        if stage_of(module) not in (None, *STAGES):
+            message = f"`tile.stage` is `{stage_of(module)}`, not one of {', '.join(STAGES)}"
+            raise CompileError(Diagnostic("E0900", message))
+        if _has_tile_ops(module):
+            verify(module)
+    except CompileError as error:
+        raise quote_source(error, shown or text, path) from None
+    return module
+
+
+def _has_tile_ops(module: ir.Module) -> bool:
+    return stage_of(module) in (None, "tile", "block")
+
+
+class IrProgram:
+    """A kernel's generics and assumptions are fixed in its IR, whatever a call's arguments are."""
+
+    def __init__(self, text: str, path: str) -> None:
+        self._text, self._path = text, path
+        with session():
+            module = read_ir(text, path)
+            self.stage, self.arch = stage_of(module), arch_of(module)
+            if _has_tile_ops(module):
+                found = [(k.signature, str(span_of(k.op) or path)) for k in kernels_in(module)]
+            else:
+                found = [(manifest.signature, path) for manifest in manifests_of(module)]
+        if not found:
+            raise CompileError(Diagnostic("E0900", f"{path} holds no kernel"))
+        self.declarations = [_declaration(Path(path).stem, *each) for each in found]
+        self.signatures = {d.path: each[0] for d, each in zip(self.declarations, found)}
+
+    def module(self, instances: Sequence[Instance]) -> tuple[ir.Module, list[Kernel]]:
+        """A module of these kernels, or with none of all; and each instance's, if it is open."""
+        module = parse_module(self._text, self._path)
+        names = [self.signatures[instance.entry].name for instance in instances]
+        if self.stage not in (None, "tile") and any(map(_chooses, instances)):
+            message = f"options cannot change IR that has reached the {self.stage} stage"
+            raise CompileError(Diagnostic("E0800", message, help="give them with the tile stage"))
+        if not _has_tile_ops(module):
+            wanted = [instance.signature.name for instance in instances]
+            if wanted and wanted != [declaration.name for declaration in self.declarations]:
+                message = f"at the {self.stage} stage, a module's kernels are taken as they are"
+                raise CompileError(Diagnostic("E0900", message))
+            return module, []
+        kernels = {kernel.signature.name: kernel for kernel in kernels_in(module)}
+        for name in kernels.keys() - (names or kernels):
+            kernels[name].op.erase()
+        for name, instance in zip(names, instances):
+            if instance.signature.name != name:
+                _rename(kernels[name], instance.signature.name)
+        return module, [kernels[name] for name in names]
+
+    def source_texts(self) -> dict[str, str]:
+        return {self._path: self._text}
+
+    def locate(self, error: CompileError) -> CompileError:
+        """The error, with the source line of each label filled in."""
+        return quote_source(error, self._text, self._path)
+
+
+def job_for_ir(module_or_text: Any, arch: str | None, options: dict[str, Any]) -> Job:
+    """What `compile_ir` compiles."""
+    if isinstance(module_or_text, str):
+        text = module_or_text.removeprefix("\ufeff")
+    elif isinstance(module_or_text, ir.Module):
+        with session():
+            if _has_tile_ops(module_or_text):
+                verify(module_or_text)  # here, so that errors have the module's own locations
+            text = print_generic(module_or_text)
+    else:
+        raise ArgumentError.expected("an MLIR module or its text", module_or_text)
+    sources = (Source(IR_PATH, text),)
+    signatures = cast(IrProgram, program_of(sources)).signatures
+    if len(signatures) != 1:
+        message = f"expected one kernel, but the module has {len(signatures)}"
+        raise CompileError(Diagnostic("E0900", message))
+    ((entry, signature),) = signatures.items()
+    instance = Instance(entry, signature, checked_options(options))
+    return Job(sources, (instance,), str(full_arch(arch or "") or default_arch(sources)))
+
+
+def _chooses(instance: Instance) -> bool:
+    """Whether it overrides any of the compiler's choices."""
+    return bool(instance.options.keys() - {"passes"})
+
+
+def _rename(kernel: Kernel, name: str) -> None:
+    kernel.signature = replace(kernel.signature, name=name)
+    kernel.op.attributes["sym_name"] = ir.StringAttr.get(name)
+
+
+def _declaration(module: str, signature: Signature, location: str) -> Declaration:
+    parameters = tuple(
+        DeclaredParameter(p.name, p.kind, p.element, p.shape, p.tile, p.map)
+        for p in signature.parameters
+    )
+    spelled = ", ".join(map(wording.parameter_text, signature.parameters))
+    text = f"kernel {wording.instance_text(signature)}({spelled})"
+    return Declaration(module, signature.name, (), parameters, text, location)

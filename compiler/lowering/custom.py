@@ -1,0 +1,69 @@
+"""Lowers the elementwise ops that users define."""
+
+import re
+import subprocess
+from collections.abc import Mapping, Sequence
+from functools import cache
+from importlib.resources import files
+from typing import Any
+
+from mlir import ir
+
+from tilery.compiler.lowering.arithmetic_functions import call_library
+from tilery.compiler.lowering.emitter import Emitter, register_type
+from tilery.compiler.lowering.instructions import pure
+from tilery.dialect.contract.errors import CompileError, Diagnostic
+from tilery.dialect.custom_ops import OPERAND_NAMES, PTX_OPERAND, Definition
+
+_FROM_LLVM = {"float": "f32", "double": "f64"}
+
+
+def lower_custom(
+    emit: Emitter, attributes: Mapping[str, Any], lanes: Sequence[Sequence[ir.Value]]
+) -> list[ir.Value]:
+    """The result for each set of operands."""
+    definition = Definition.of(attributes)
+    result = register_type(definition.result)
+    if definition.libdevice:
+        _check_against_libdevice(definition)
+        return call_library(emit, definition.libdevice, result, lanes)
+    instruction = pure(_template(definition.ptx))
+    return [
+        emit.ptx(instruction, [result], (), less="<", **dict(zip(OPERAND_NAMES, lane)))[0]
+        for lane in lanes
+    ]
+
+
+def _template(ptx: str) -> str:
+    """In the form of `instructions`. The braces give each copy its own registers and labels."""
+    fields = ["out", *OPERAND_NAMES]
+    escaped = ptx.strip().replace("<", "<less>")
+    return "{ " + PTX_OPERAND.sub(lambda found: f"<{fields[int(found[1])]}>", escaped) + "\n\t}"
+
+
+def _check_against_libdevice(definition: Definition) -> None:
+    """LLVM would link a call of the wrong type, and the function would misread its bits."""
+    symbol, actual = definition.libdevice, _libdevice_types(definition.libdevice)
+    if actual == [register_type(each) for each in (*definition.operands, definition.result)]:
+        return
+    if actual:
+        reason = f"`{symbol}` is `{', '.join(actual[:-1])} -> {actual[-1]}`"
+    else:
+        reason = f"libdevice has no `{symbol}`"
+    message = f"`{definition.name}` is defined as `{definition.types}`, but {reason}"
+    raise CompileError(Diagnostic("E0905", message))
+
+
+@cache
+def _libdevice_types(symbol: str) -> list[str]:
+    """Those of the operands, then of the result; none if there is no such function."""
+    from cuda.pathfinder import find_bitcode_lib
+
+    tool = str(files("llvm") / "bin" / "llvm-extract")
+    command = [tool, "-S", f"--func={symbol}", find_bitcode_lib("device")]
+    text = subprocess.run(command, capture_output=True, text=True).stdout
+    found = re.search(rf"^define .*?(\S+) @{symbol}\((.*)\)", text, re.MULTILINE)
+    if found is None:
+        return []
+    names = [*(operand.split()[0] for operand in found[2].split(",") if operand), found[1]]
+    return [_FROM_LLVM.get(name, name) for name in names]
