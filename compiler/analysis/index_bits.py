@@ -1,168 +1,114 @@
 """How the bits of an element's index pass through ops.
 
-Extents are powers of two, so a tile's row-major index is a string of bits, numbered from the
-lowest. In a 4x8 tile, bits 0 to 2 are the column and bits 3 and 4 the row. A reshape keeps the
-bits, a transpose reorders them, a broadcast adds some and a reduction consumes some.
+Extents are powers of two, so a tile's row-major index is a string of bits, each written as its
+mask. In a 4x8 tile, bits 1, 2 and 4 are the column, and bits 8 and 16 the row. An op gives each
+bit of an operand an *image*: the bit of the result that it becomes, or 0 if the op consumes it.
+Transposing that tile has the images (4, 8, 16, 1, 2), and summing its rows (0, 0, 0, 1, 2).
 """
 
-from collections import defaultdict
-from collections.abc import Iterator
+from dataclasses import dataclass
 
 from mlir import ir
 
-from tilery.compiler.analysis.integers.patterns import bits_by_axis
-from tilery.compiler.ir.control_flow import receivers
-from tilery.compiler.ir.views import ACCESSES, VIEW_ACCESSES, MemoryOp
-from tilery.compiler.layouts.algebra import log2
+from tilery.compiler.ir.views import MemoryOp, source_of
+from tilery.compiler.layouts import algebra
+from tilery.compiler.layouts.algebra import Bases, axis_bits, bits_of, by_axis, log2
 from tilery.dialect import tile
 from tilery.dialect.definition import OPS, attributes_of
-from tilery.dialect.kernel import Kernel
-from tilery.dialect.traversal import walk
-from tilery.dialect.types import type_of
-
-Bit = tuple[ir.Value | ir.Operation, int]
+from tilery.dialect.types import Layout, type_of
 
 MMAS = (tile.MMAF, tile.MMAI)
 ACROSS_ELEMENTS = (tile.REDUCE, tile.SCAN, *MMAS)
+_REPACKS = (tile.PACK, tile.UNPACK)
 
 
-def bit_count(value: ir.Value) -> int:
-    return log2(type_of(value).size)
+def index_bits(value: ir.Value) -> Bases:
+    """Every bit of the tile's index, lowest first."""
+    return bits_of(type_of(value).size - 1)
+
+
+def bits_along(op: ir.Operation) -> Bases:
+    """The bits of the source that a reduction or a scan runs along."""
+    return axis_bits(type_of(source_of(op)).shape, attributes_of(op)["axis"])
 
 
 def domain(op: ir.Operation) -> ir.Value:
     """The tile whose elements the op works through: its result, or else what it consumes."""
     if op.results:
         return op.result
-    return MemoryOp(op).tile if OPS[op.name] in ACCESSES else op.operands[0]
+    access = MemoryOp.of(op)
+    return access.tile if access else next(iter(op.operands))
 
 
-def operand_bits(op: ir.Operation) -> list[list[int | None]]:
-    """For each bit of each operand, the bit of the op's domain that it is; None if consumed."""
+def operand_images(op: ir.Operation) -> list[Bases]:
+    """For each operand, the images of its bits in the op's domain."""
     row, shapes = OPS[op.name], [type_of(operand).shape for operand in op.operands]
-    result = bits_by_axis(type_of(domain(op)).shape)
-    if row in (tile.PACK, tile.UNPACK):
-        made = bit_count(op.result) - bit_count(op.operands[0])
-        return [[k + made if k + made >= 0 else None for k in range(bit_count(op.operands[0]))]]
-    aligned = [result] * len(shapes)
+    whole = domain(op)
+    if row is tile.RESHAPE:
+        return [index_bits(whole)]
     if row is tile.PERMUTE:
-        order = attributes_of(op)["permutation"]
-        aligned = [[result[order.index(axis)] for axis in range(len(order))]]
-    elif row is tile.REDUCE:
-        axis = attributes_of(op)["axis"]
-        aligned = [[*result[:axis], range(0), *result[axis:]]]
-    elif row in MMAS:
-        *batch, rows, columns = result
-        aligned = [[*batch, rows, range(0)], [*batch, range(0), columns], result]
-    elif row is tile.RESHAPE:
-        aligned = [bits_by_axis(shapes[0])]
-    return [
-        [
-            bits[k] if k < len(bits) else None
-            for extent, bits in reversed(list(zip(shape, axes)))
-            for k in range(log2(extent))
-        ]
-        for shape, axes in zip(shapes, aligned)
-    ]
+        return [algebra.permutation_images(shapes[0], attributes_of(op)["permutation"])]
+    if row is tile.REDUCE:
+        return [algebra.squeeze(type_of(source_of(op)).size, sum(bits_along(op)))]
+    if row in _REPACKS:
+        made, taken = type_of(whole).size, type_of(source_of(op)).size
+        return [tuple(bit * made // taken for bit in index_bits(source_of(op)))]
+    axes = by_axis(type_of(whole).shape, index_bits(whole))
+    aligned = [axes] * len(shapes)
+    if row in MMAS:
+        *batch, rows, columns = axes
+        aligned = [[*batch, rows, ()], [*batch, (), columns], axes]
+    return [_axis_for_axis(shape, bits) for shape, bits in zip(shapes, aligned)]
 
 
-def entangled_bits(op: ir.Operation) -> range:
+def _axis_for_axis(shape: tuple[int, ...], axes: list[Bases]) -> Bases:
+    """Each axis keeps its low bits, as far as the matching axis of the domain has any."""
+    images: Bases = ()
+    for extent, bits in zip(shape, axes):
+        images = (bits + (0,) * log2(extent))[: log2(extent)] + images
+    return images
+
+
+def consumed(images: Bases) -> int:
+    """The bits that have no image, as one mask."""
+    return sum(1 << k for k, image in enumerate(images) if not image)
+
+
+def entangled_bits(op: ir.Operation) -> Bases:
     """The result's bits along which the same op cannot make one piece from matching pieces."""
     row = OPS[op.name]
-    if row in (tile.SCAN, tile.CAT):
-        bits: range = bits_by_axis(type_of(op.result).shape)[attributes_of(op)["axis"]]
-        return bits if row is tile.SCAN else bits[-1:]
-    if row in (tile.PACK, tile.UNPACK):
-        return range(bit_count(op.result) - bit_count(op.operands[0]))
-    return range(0)
+    if row is tile.SCAN:
+        return bits_along(op)
+    if row in (tile.CAT, *_REPACKS):
+        return tuple(bit for bit in index_bits(op.result) if bit not in operand_images(op)[0])
+    return ()
 
 
-class BitClasses:
-    """Joins the bits that ops tie together, across a whole kernel.
+@dataclass(frozen=True)
+class Narrowing:
+    """An op between a big tile and small ones that lack the `dropped` bits of its index."""
 
-    Tiles made from scalars alone, such as index arithmetic, are `loose`. They tie nothing: any
-    piece of them can be made where it is wanted.
-    """
-
-    def __init__(self, kernel: Kernel) -> None:
-        self.loose: set[ir.Value] = set()
-        self._parents: dict[Bit, Bit] = {}
-        self._dependent: list[Bit] = []
-        self._distances: list[tuple[Bit, int]] = []
-        self.tied: list[ir.Value | ir.Operation] = []
-        """Every tile that is not loose, and every store and assert of a tile."""
-        for op in walk(kernel.body):
-            if op.name in OPS:
-                self._visit(op)
-            elif op.name != "func.return":
-                self._visit_structure(op)
-        self.distance: dict[Bit, int] = defaultdict(lambda: 64)
-        """For each class, roughly how far apart in memory it sets elements, as log2 of bytes."""
-        for bit, distance in self._distances:
-            self.distance[self.find(bit)] = min(self.distance[self.find(bit)], distance)
-        self.dependent = {self.find(bit) for bit in self._dependent}
-        """The classes along which elements depend on each other."""
-        for holder in self.tied:
-            classes = self.of(holder)
-            self.dependent.update(bit for bit in classes if classes.count(bit) > 1)
-
-    def find(self, bit: Bit) -> Bit:
-        while (parent := self._parents.get(bit)) is not None:
-            self._parents[bit] = self._parents.get(parent, parent)
-            bit = parent
-        return bit
-
-    def of(self, holder: ir.Value | ir.Operation) -> list[Bit]:
-        """The class of each bit of a tied tile, or of a tile op's domain."""
-        if isinstance(holder, ir.Value):
-            return [self.find((holder, k)) for k in range(bit_count(holder))]
-        if holder.results:
-            return self.of(holder.result)
-        return [self.find((holder, k)) for k in range(bit_count(domain(holder)))]
-
-    def _join(self, a: Bit, b: Bit) -> None:
-        a, b = self.find(a), self.find(b)
-        if a != b:
-            self._parents[b] = a
-
-    def _visit(self, op: ir.Operation) -> None:
-        row = OPS[op.name]
-        tiles = [operand for operand in op.operands if type_of(operand).shape]
-        if not tiles and not any(type_of(result).shape for result in op.results):
-            return
-        is_plain = not row.effect and row not in ACROSS_ELEMENTS and row is not tile.FORMAT
-        if is_plain and self.loose.issuperset(tiles) and not entangled_bits(op):
-            self.loose.add(op.result)
-            return
-        holder = op.result if op.results else op
-        self.tied.append(holder)
-        self._dependent += [(holder, k) for k in entangled_bits(op)]
-        for operand, bits in zip(op.operands, operand_bits(op)):
-            for k, becomes in enumerate(() if operand in self.loose else bits):
-                if becomes is None:
-                    self._dependent.append((operand, k))
-                else:
-                    self._join((operand, k), (holder, becomes))
-        self._distances += [((holder, k), distance) for k, distance in _distances(op)]
-
-    def _visit_structure(self, op: ir.Operation) -> None:
-        for operand, flow in zip(op.operands, receivers(op)):
-            values = flow if operand in self.loose else [operand, *flow]
-            self.tied += flow
-            for value in values[1:]:
-                for k in range(bit_count(value)):
-                    self._join((values[0], k), (value, k))
+    big: ir.Value
+    small: tuple[ir.Value, ...]
+    dropped: int
+    needs_registers: bool
+    """Whether each thread must hold both values of every dropped bit."""
 
 
-def _distances(op: ir.Operation) -> Iterator[tuple[int, int]]:
-    row, kind = OPS[op.name], type_of(domain(op))
-    axes = bits_by_axis(kind.shape)
-    if row in ACCESSES:
-        unit = MemoryOp(op).unit_axis if row in VIEW_ACCESSES else None
-        order = sorted(range(len(axes)), key=lambda axis: (axis != unit, -axis))
-        bits = [bit for axis in order for bit in axes[axis]]
-        yield from ((bit, log2(kind.element.bytes) + k) for k, bit in enumerate(bits))
-    elif row in MMAS:
-        # A product is cheapest when square, so its rows count as no further apart than columns.
-        nearest = log2(kind.element.bytes)
-        yield from ((bit, nearest + k) for bits in axes[-2:] for k, bit in enumerate(bits))
+def narrowing(op: ir.Operation) -> Narrowing | None:
+    """The op as a narrowing, if it adds or consumes bits and keeps the rest in order."""
+    row = OPS[op.name]
+    if row not in (tile.REDUCE, tile.BROADCAST, tile.CAT, tile.EXTRACT, *_REPACKS):
+        return None
+    images, source = operand_images(op)[0], next(iter(op.operands))
+    needs_registers = row in (tile.EXTRACT, *_REPACKS)
+    if row in (tile.REDUCE, tile.EXTRACT) or 0 in images:
+        return Narrowing(source, (op.result,), consumed(images), needs_registers)
+    added = type_of(op.result).size - 1 - sum(images)
+    return Narrowing(op.result, tuple(op.operands), added, needs_registers)
+
+
+def permuted(op: ir.Operation, layout: Layout, backward: bool = False) -> Layout:
+    """The layout of a `permute`'s result, given that of its source; or the reverse."""
+    (images,) = operand_images(op)
+    return algebra.relabel(layout, algebra.invert(images) if backward else images)

@@ -3,11 +3,14 @@
 import math
 from collections.abc import Iterable, Sequence
 from functools import cache
+from itertools import pairwise
+from typing import TypeVar
 
 from tilery.dialect.types import Layout, SharedLayout
 
 Shape = tuple[int, ...]
 Bases = tuple[int, ...]
+T = TypeVar("T")
 
 LANE_BITS = 5
 
@@ -23,6 +26,12 @@ def bits_of(mask: int) -> Bases:
 def axis_bits(shape: Shape, axis: int) -> Bases:
     """The bits of the index that make up one coordinate, lowest first."""
     return bits_of((shape[axis] - 1) * math.prod(shape[axis:][1:]))
+
+
+def by_axis(shape: Shape, per_bit: tuple[T, ...]) -> list[tuple[T, ...]]:
+    """Splits what is known of each bit of the index, lowest first, among the axes."""
+    ends = [log2(math.prod(shape[axis:])) for axis in range(len(shape) + 1)]
+    return [per_bit[low:high] for high, low in pairwise(ends)]
 
 
 def coordinate(shape: Shape, axis: int, index: int) -> int:

@@ -1,15 +1,8 @@
-"""How the layouts on the two sides of an op are related, and what a conversion has to move."""
+"""What a conversion between two layouts has to move."""
 
 from dataclasses import dataclass
 
-from tilery.compiler.layouts.algebra import Shape, axis_bits
 from tilery.dialect.types import Layout
-
-
-def dropped_bits(big: Shape, small: Shape) -> int:
-    """The bits of `big`'s index that `small` lacks: the high ones of each shorter axis."""
-    kept = small or (1,) * len(big)
-    return sum(sum(axis_bits(big, k)[n.bit_length() - 1 :]) for k, n in enumerate(kept))
 
 
 @dataclass(frozen=True)

@@ -4,16 +4,16 @@ from collections.abc import Sequence
 
 from mlir import ir
 
-from tilery.compiler.layouts import algebra
+from tilery.compiler.analysis.index_bits import consumed, entangled_bits, operand_images
+from tilery.compiler.ir.views import source_of
 from tilery.compiler.layouts.algebra import apply, axis_bits, span
-from tilery.compiler.layouts.relations import dropped_bits, movement
+from tilery.compiler.layouts.relations import movement
 from tilery.compiler.lowering import words
 from tilery.compiler.lowering.emitter import register_type
 from tilery.compiler.lowering.integers import Int
 from tilery.compiler.lowering.registers import select
 from tilery.compiler.lowering.state import Lowering, Registers, rule
 from tilery.dialect import block_ops, tile
-from tilery.dialect.definition import attributes_of
 from tilery.dialect.elements import I4
 from tilery.dialect.types import type_of
 from tilery.dialect.verifier import error_at
@@ -27,32 +27,24 @@ def _choose(low: Lowering, bits: Sequence[ir.Value], candidates: Registers) -> i
     return candidates[0]
 
 
-def _stretched(low: Lowering, small: ir.Value, big: ir.Value) -> Registers:
-    """For each register of `big`, that of `small` with the same index but for the extra bits."""
-    shape = type_of(big)
-    images = algebra.squeeze(shape.size, dropped_bits(shape.shape, type_of(small).shape))
-    source = low.by_index(small)
-    bases = tuple(apply(images, basis) for basis in low.layout(big).registers)
-    return [source[index] for index in span(bases)]
+def _relabelled(low: Lowering, op: ir.Operation) -> list[Registers]:
+    """For each operand, its register that each of the result's has come from."""
+    found = []
+    for operand, images in zip(op.operands, operand_images(op)):
+        bases = tuple(apply(images, basis) for basis in low.layout(operand).registers)
+        moved, kept = dict(zip(span(bases), low.values[operand])), sum(images)
+        found.append([moved[index & kept] for index in low.indices(op.result)])
+    return found
 
 
-@rule(tile.BROADCAST)
-def lower_broadcast(low: Lowering, op: ir.Operation) -> Registers:
-    return _stretched(low, op.operands[0], op.result)
-
-
-@rule(tile.PERMUTE)
-def lower_permute(low: Lowering, op: ir.Operation) -> Registers:
-    source = op.operands[0]
-    images = algebra.permutation_images(type_of(source).shape, attributes_of(op)["permutation"])
-    moved = {apply(images, index): value for index, value in low.by_index(source).items()}
-    return [moved[index] for index in low.indices(op.result)]
+@rule(tile.BROADCAST, tile.PERMUTE)
+def lower_relabel(low: Lowering, op: ir.Operation) -> Registers:
+    return _relabelled(low, op)[0]
 
 
 @rule(tile.CAT)
 def lower_cat(low: Lowering, op: ir.Operation) -> Registers:
-    halves = zip(*(_stretched(low, half, op.result) for half in op.operands))
-    bit = axis_bits(type_of(op.result).shape, attributes_of(op)["axis"])[-1]
+    halves, (bit,) = zip(*_relabelled(low, op)), entangled_bits(op)
     layout = low.layout(op.result)
     if bit in layout.registers:
         return [pair[bool(index & bit)] for index, pair in zip(low.indices(op.result), halves)]
@@ -64,7 +56,7 @@ def lower_cat(low: Lowering, op: ir.Operation) -> Registers:
 def lower_extract(low: Lowering, op: ir.Operation) -> Registers:
     source, *slices = op.operands
     shape, registers = type_of(source).shape, low.by_index(source)
-    dropped = dropped_bits(shape, type_of(op.result).shape)
+    dropped = consumed(operand_images(op)[0])
     fixed, free, conditions = 0, [], []
     for axis, position in enumerate(map(low.scalar, slices)):
         for i, bit in enumerate(bit for bit in axis_bits(shape, axis) if bit & dropped):
@@ -82,8 +74,8 @@ def lower_extract(low: Lowering, op: ir.Operation) -> Registers:
 
 @rule(tile.PACK)
 def lower_pack(low: Lowering, op: ir.Operation) -> Registers:
-    emit, values = low.emit, low.values[op.operands[0]]
-    bits = type_of(op.operands[0]).element.bits
+    emit, values = low.emit, low.values[source_of(op)]
+    bits = type_of(source_of(op)).element.bits
     if bits == 4:
         pairs = zip(values[::2], values[1::2])
         return [(Int(emit, first) & 15 | Int(emit, second) << 4).value for first, second in pairs]
@@ -97,7 +89,7 @@ def lower_pack(low: Lowering, op: ir.Operation) -> Registers:
 @rule(tile.UNPACK)
 def lower_unpack(low: Lowering, op: ir.Operation) -> Registers:
     emit, element = low.emit, type_of(op.result).element
-    data = [Int(emit, byte) for byte in low.values[op.operands[0]]]
+    data = [Int(emit, byte) for byte in low.values[source_of(op)]]
     if element.bits == 4:
         shift = "ashr" if element is I4 else "lshr"
         return [half.binary(shift, 4).value for byte in data for half in (byte << 4, byte)]
@@ -114,11 +106,11 @@ def lower_unpack(low: Lowering, op: ir.Operation) -> Registers:
 
 @rule(block_ops.CONVERT_LAYOUT)
 def lower_convert_layout(low: Lowering, op: ir.Operation) -> Registers:
-    source, target = low.layout(op.operands[0]), low.layout(op.result)
+    source, target = low.layout(source_of(op)), low.layout(op.result)
     plan = movement(source, target)
     if plan is None:
         raise error_at(op, "E0901", "this conversion needs `convert-through-shared` to run first")
-    threads, registers = target.lanes + target.warps, low.by_index(op.operands[0])
+    threads, registers = target.lanes + target.warps, low.by_index(source_of(op))
     conditions = [low.thread_bit(position) for position in plan.selectors]
     extras = span(tuple(threads[position] for position in plan.selectors))
 

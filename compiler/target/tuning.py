@@ -71,6 +71,23 @@ SMALLEST_BULK_STORE_BYTES = 4096
 MOST_STORE_SLOTS = 4
 """By the fourth box, the first has left shared memory."""
 
+# Stripping
+
+PART_WORDS = 4096
+"""The largest tile of a part. Several such thread blocks share a multiprocessor."""
+SPLIT_ROWS_ABOVE = 16384
+"""In words. Smaller tiles with reductions stay whole, since their rows share the barriers."""
+CHUNK_ELEMENTS = 8192
+"""32 elements for each thread of eight warps: enough loads in flight, and no spills."""
+REREAD_BYTES = 65536
+"""The chunk of a row that is read twice: four vectors for each of 1,024 threads."""
+MOST_SINKS = 8
+"""In one loop over chunks, since each holds a chunk in registers."""
+STEPS_THAT_FIT = 3
+"""Of a shortened multiply, in shared memory: enough for a ring and whatever else is there."""
+SHORTEST_STEP_BYTES = 64
+"""Along K. Shorter rows would waste most of each line that is loaded."""
+
 # The order of blocks
 
 SQUARE_BAND = 8

@@ -10,7 +10,6 @@ from tilery.compiler.analysis.integers.intervals import Interval
 from tilery.compiler.analysis.integers.patterns import (
     Pattern,
     Patterns,
-    bits_by_axis,
     power_dividing,
 )
 from tilery.compiler.analysis.integers.premises import Premises
@@ -18,7 +17,7 @@ from tilery.compiler.analysis.integers.prover import Knowledge, alternatives
 from tilery.compiler.analysis.integers.ranges import Ranges
 from tilery.compiler.analysis.integers.symbols import Symbols
 from tilery.compiler.analysis.integers.terms import Sum, negation, number
-from tilery.compiler.layouts.algebra import log2
+from tilery.compiler.layouts.algebra import by_axis, log2
 from tilery.dialect.builder import body_of
 from tilery.dialect.contract.expressions import Expr
 from tilery.dialect.kernel import Kernel
@@ -71,8 +70,10 @@ class Facts:
         if mask is not None:
             limits = tuple(map(min, limits, self.constancy(mask)))
         widths = []
-        for width, bits in zip(limits, bits_by_axis(type_of(pointers).shape)):
-            others = (s for k, s in enumerate(pattern.steps) if s and k not in bits[: log2(width)])
+        axes = by_axis(type_of(pointers).shape, pattern.steps)
+        for axis, width in enumerate(limits):
+            beyond = (steps[log2(width) * (k == axis) :] for k, steps in enumerate(axes))
+            others = (step for steps in beyond for step in steps if step)
             alignment = power_dividing(pattern.divisor, *others)
             widths.append(max(1, min(width, alignment // element_bytes)))
         return tuple(widths)
@@ -146,9 +147,9 @@ def _certain(truth: Sum) -> list[Sum]:
 
 def _runs(value: ir.Value, pattern: Pattern, step: int) -> tuple[int, ...]:
     lengths = []
-    for bits in bits_by_axis(type_of(value).shape):
+    for steps in by_axis(type_of(value).shape, pattern.steps):
         length = 1
-        while log2(length) < len(bits) and pattern.steps[bits[log2(length)]] == step * length:
+        while log2(length) < len(steps) and steps[log2(length)] == step * length:
             length *= 2
         lengths.append(length)
     return tuple(lengths)

@@ -10,17 +10,20 @@ For a 2x4 tile of `row * stride + column`, where the stride is some multiple of 
     Pattern(divisor=16, steps=(1, 2, None))
 """
 
-from collections.abc import Callable, Iterable, Sequence
-from functools import partial
+from collections.abc import Callable, Iterable
+from functools import partial, reduce
 from typing import NamedTuple
 
 from mlir import ir
 
+from tilery.compiler.analysis.index_bits import operand_images
 from tilery.compiler.analysis.integers.intervals import Interval
 from tilery.compiler.analysis.integers.premises import Premises
 from tilery.compiler.analysis.integers.ranges import Ranges, ordering_of
 from tilery.compiler.analysis.solver import Plan, Solver, given, same_as
 from tilery.compiler.ir.control_flow import ForLoop, sources
+from tilery.compiler.ir.views import source_of
+from tilery.compiler.layouts.algebra import Bases
 from tilery.dialect import block_ops, tile
 from tilery.dialect.definition import OPS, OpDef, attributes_of
 from tilery.dialect.elements import POINTER
@@ -75,15 +78,6 @@ class Pattern(NamedTuple):
         return set()
 
 
-def bits_by_axis(shape: Sequence[int]) -> list[range]:
-    """Which bits of the position each axis takes up."""
-    found, low = [], 0
-    for extent in reversed(shape):
-        found.append(range(low, low + extent.bit_length() - 1))
-        low = found[-1].stop
-    return found[::-1]
-
-
 def _constancy(*operands: Pattern) -> Pattern:
     """What holds of any elementwise function."""
     columns = zip(*(operand.steps for operand in operands))
@@ -107,17 +101,11 @@ def _join(a: Pattern, b: Pattern) -> Pattern:
     return Pattern(min(a.divisor, b.divisor), a.steps)
 
 
-def _broadcast(source: TileType, result: TileType, a: Pattern) -> Pattern:
-    steps: list[int | None] = []
-    shape = source.shape or (1,) * len(result.shape)
-    for have, need in zip(bits_by_axis(shape)[::-1], bits_by_axis(result.shape)[::-1]):
-        steps += a.steps[have.start : have.stop] or [0] * len(need)
-    return Pattern(a.divisor, tuple(steps))
-
-
-def _permute(source: TileType, order: Sequence[int], a: Pattern) -> Pattern:
-    bits = bits_by_axis(source.shape)
-    return Pattern(a.divisor, tuple(a.steps[bit] for axis in order[::-1] for bit in bits[axis]))
+def _relabelled(images: Bases, count: int, added: int | None, *operands: Pattern) -> Pattern:
+    """Through an op that gives bits these images. Its other bits, of `count`, step by `added`."""
+    a = reduce(_join, operands)
+    steps = dict(zip(images, a.steps))
+    return Pattern(a.keeping(images).divisor, tuple(steps.get(1 << k, added) for k in range(count)))
 
 
 def _compare(predicate: str, a: Pattern, b: Pattern) -> Pattern:
@@ -199,17 +187,9 @@ class Patterns(Solver[Pattern]):
             return given(Pattern(8, ()))
         if row not in (tile.BROADCAST, tile.PERMUTE, tile.EXTRACT, tile.CAT):
             return None
-        source = op.operands[0]
-        if row is tile.BROADCAST:
-            return (source,), partial(_broadcast, type_of(source), result)
-        if row is tile.PERMUTE:
-            return (source,), partial(_permute, type_of(source), attributes_of(op)["permutation"])
-        if row is tile.CAT:
-            seam = bits_by_axis(result.shape)[op.attributes["axis"].value][-1]
-            return list(op.operands), lambda a, b: _with_unknown_bit(_join(a, b), seam)
-        within = zip(bits_by_axis(type_of(source).shape)[::-1], bits_by_axis(result.shape)[::-1])
-        kept = [bit for have, need in within for bit in have[: len(need)]]
-        return (source,), partial(_only_bits, kept)
+        tiles = list(op.operands) if row is tile.CAT else [source_of(op)]
+        added = 0 if row is tile.BROADCAST else None
+        return tiles, partial(_relabelled, operand_images(op)[0], count, added)
 
     def _elementwise(self, op: ir.Operation, row: OpDef) -> Callable[..., Pattern]:
         element = type_of(op.result).element
@@ -293,12 +273,3 @@ def _without_wrapping(bits: int, interval: Interval, a: Pattern) -> Pattern:
 
 def _assume(divisor: int, a: Pattern) -> Pattern:
     return Pattern(max(a.divisor, divisor), a.steps)
-
-
-def _with_unknown_bit(a: Pattern, bit: int) -> Pattern:
-    return Pattern(a.divisor, (*a.steps[:bit], None, *a.steps[bit:]))
-
-
-def _only_bits(kept: Sequence[int], a: Pattern) -> Pattern:
-    divisor = a.keeping(bit in kept for bit in range(len(a.steps))).divisor
-    return Pattern(divisor, tuple(a.steps[bit] for bit in kept))

@@ -7,13 +7,13 @@ from mlir import ir
 
 from tilery.compiler import notes
 from tilery.compiler.analysis import resources
+from tilery.compiler.analysis.index_bits import entangled_bits
 from tilery.compiler.analysis.multiplies import producer_rings
 from tilery.compiler.analysis.recompute import cheap_values
 from tilery.compiler.analysis.resources import accumulator_words, held_words
 from tilery.compiler.ir.editing import in_registers
 from tilery.compiler.ir.settings import Decisions, Options
-from tilery.compiler.ir.views import ACCESSES, Allocation, MemoryOp, Multiply, operand
-from tilery.compiler.layouts.relations import dropped_bits
+from tilery.compiler.ir.views import ACCESSES, Allocation, MemoryOp, Multiply
 from tilery.compiler.step_down import DoesNotFit
 from tilery.compiler.target import (
     GROUP_WARPS,
@@ -110,7 +110,7 @@ def _joined_bytes(kernel: Kernel, moved_sizes: set[int]) -> int:
     cheap = cheap_values(kernel) if joins else set()
     for op in (op for op in joins if op.result not in cheap):
         # Parts that interleave closely share one vector.
-        seam = dropped_bits(type_of(op.result).shape, type_of(operand(op, "lhs")).shape)
+        (seam,) = entangled_bits(op)
         depths[op.result] = (seam >= VECTOR_BYTES) + max(depths.get(v, 0) for v in op.operands)
     moved = (depth for value, depth in depths.items() if type_of(value).size in moved_sizes)
     return min(VECTOR_BYTES << max(moved, default=0), 2 * tuning.BYTES_PER_THREAD)

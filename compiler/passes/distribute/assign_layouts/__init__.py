@@ -13,6 +13,7 @@ from mlir import ir
 
 from tilery.compiler import notes
 from tilery.compiler.analysis.accesses import Access
+from tilery.compiler.analysis.index_bits import bits_along, narrowing, permuted
 from tilery.compiler.analysis.recompute import cheap_values
 from tilery.compiler.analysis.resources import launch_registers
 from tilery.compiler.ir.control_flow import receivers
@@ -27,13 +28,7 @@ from tilery.compiler.ir.editing import (
 from tilery.compiler.ir.views import ACCESSES, MemoryOp, Multiply
 from tilery.compiler.layouts import algebra
 from tilery.compiler.layouts.blocked import blocked, contiguous_per_warp
-from tilery.compiler.passes.distribute.assign_layouts.classes import (
-    Classes,
-    bits_along,
-    narrowing,
-    permuted,
-    tiles_of,
-)
+from tilery.compiler.passes.distribute.assign_layouts.classes import Classes, tiles_of
 from tilery.compiler.target import LINE_BYTES, SECTOR_BYTES, VECTOR_BYTES, tuning
 from tilery.compiler.target.matrix import WGMMA
 from tilery.dialect import block_ops, tile

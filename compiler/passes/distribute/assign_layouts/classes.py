@@ -7,13 +7,13 @@ and from big tiles to their reductions and broadcast sources.
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from functools import cached_property, partial
 
 from mlir import ir
 
 from tilery.compiler.analysis import Facts, accesses
 from tilery.compiler.analysis.accesses import Access
+from tilery.compiler.analysis.index_bits import bits_along, narrowing, permuted
 from tilery.compiler.ir.control_flow import loops_around, receivers
 from tilery.compiler.ir.editing import in_registers
 from tilery.compiler.ir.settings import Decisions
@@ -24,50 +24,12 @@ from tilery.compiler.layouts.blocked import (
     for_reduction,
     memory_order,
 )
-from tilery.compiler.layouts.relations import dropped_bits
 from tilery.compiler.target import VECTOR_BYTES
 from tilery.dialect import block_ops, tile
 from tilery.dialect.definition import OPS, attributes_of
 from tilery.dialect.kernel import Kernel
 from tilery.dialect.traversal import blocks_of, walk
 from tilery.dialect.types import Layout, SharedLayout, TileType, type_of
-
-
-@dataclass(frozen=True)
-class Narrowing:
-    """An op between a big tile and small ones that lack some of its index's bits."""
-
-    big: ir.Value
-    small: tuple[ir.Value, ...]
-    dropped: int
-    needs_registers: bool = False
-
-
-def bits_along(op: ir.Operation) -> algebra.Bases:
-    return algebra.axis_bits(type_of(op.operands[0]).shape, attributes_of(op)["axis"])
-
-
-def narrowing(op: ir.Operation) -> Narrowing | None:
-    row = OPS[op.name]
-    if row not in (tile.REDUCE, tile.BROADCAST, tile.CAT, tile.EXTRACT, tile.PACK, tile.UNPACK):
-        return None
-    source, result = type_of(op.operands[0]), type_of(op.result)
-    if row is tile.REDUCE:
-        return Narrowing(op.operands[0], (op.result,), sum(bits_along(op)))
-    if row is tile.EXTRACT:
-        return Narrowing(
-            op.operands[0], (op.result,), dropped_bits(source.shape, result.shape), True
-        )
-    if row in (tile.BROADCAST, tile.CAT):
-        return Narrowing(op.result, tuple(op.operands), dropped_bits(result.shape, source.shape))
-    small, big = sorted((op.operands[0], op.result), key=lambda value: type_of(value).size)
-    return Narrowing(big, (small,), type_of(big).size // type_of(small).size - 1, True)
-
-
-def permuted(op: ir.Operation, layout: Layout, backward: bool = False) -> Layout:
-    shape, order = type_of(op.operands[0]).shape, attributes_of(op)["permutation"]
-    images = algebra.permutation_images(shape, order)
-    return algebra.relabel(layout, algebra.invert(images) if backward else images)
 
 
 def _nearest_bits(buffer: ir.Value) -> algebra.Bases:

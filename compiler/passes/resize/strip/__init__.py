@@ -14,10 +14,10 @@ from tilery.compiler.analysis.accesses import describe
 from tilery.compiler.analysis.multiplies import matrix_loops
 from tilery.compiler.analysis.resources import working_words
 from tilery.compiler.ir.settings import Decisions, Options, target_of
-from tilery.compiler.ir.views import LOADS, STORES, MemoryOp
-from tilery.compiler.notes import record
+from tilery.compiler.ir.views import LOADS, STORES, MemoryOp, source_of
+from tilery.compiler.notes import record, refuse
 from tilery.compiler.passes.simplify import hoist_invariants, simplify
-from tilery.compiler.target import MAX_WARPS
+from tilery.compiler.target import MAX_WARPS, tuning
 from tilery.compiler.target.tuning import LARGEST_TILE, TILE_WORDS
 from tilery.dialect import tile
 from tilery.dialect.kernel import Kernel
@@ -28,13 +28,9 @@ from tilery.dialect.verifier import error_at
 if TYPE_CHECKING:
     from tilery.compiler.passes.resize.strip.order import Hazards
 
-_PART_WORDS = 4096
-_SPLIT_ROWS_ABOVE = 16384
-_CHUNK_ELEMENTS = 8192
-_REREAD_BYTES = 65536
-
 
 def strip_large_tiles(kernel: Kernel) -> None:
+    """Splits the block into parts, and then loops over chunks."""
     chunk = Options(kernel).chunk
     if chunk is not None and not (is_power_of_two(chunk) and 2 <= chunk <= TILE_WORDS):
         message = f"`chunk` is {chunk!r}, not a power of two from 2 to {TILE_WORDS}"
@@ -64,7 +60,7 @@ def _split_sizes(kernel: Kernel) -> tuple[int, int]:
             words //= 2
         return words, words
     has_rows = bool(find_all(kernel.body, tile.REDUCE, tile.SCAN))
-    return _SPLIT_ROWS_ABOVE if has_rows else _PART_WORDS, _PART_WORDS
+    return tuning.SPLIT_ROWS_ABOVE if has_rows else tuning.PART_WORDS, tuning.PART_WORDS
 
 
 def _is_too_large(value: ir.Value) -> bool:
@@ -84,17 +80,17 @@ def _holds_more_than(kernel: Kernel, elements: int) -> bool:
 
 def _split(kernel: Kernel, target: int, may_check: bool) -> None:
     # Imported here, so that kernels with tiles of ordinary size do not pay for them.
-    from tilery.compiler.analysis.index_bits import BitClasses
+    from tilery.compiler.analysis.bit_classes import BitClasses
     from tilery.compiler.passes.resize.strip.order import Hazards
-    from tilery.compiler.passes.resize.strip.parts import Splitter, choose_split
+    from tilery.compiler.passes.resize.strip.parts import PartBuilder, choose_split
 
     facts, classes = Facts(kernel), BitClasses(kernel)
     hazards = Hazards(kernel, facts, may_check)
     fixed = choose_split(kernel, classes, hazards, target)
     if not fixed:
-        record(kernel.op, "strip", "not split: a block's work has no independent parts")
+        refuse(kernel.op, "strip", "not split", "a block's work has no independent parts")
         return
-    Splitter(kernel, facts, classes, fixed).rebuild()
+    PartBuilder(kernel, facts, classes, fixed).rebuild()
     Decisions(kernel).split = 1 << len(fixed)
     record(kernel.op, "strip", f"each block is split among {1 << len(fixed)} thread blocks")
     _finish(kernel, hazards)
@@ -103,23 +99,23 @@ def _split(kernel: Kernel, target: int, may_check: bool) -> None:
 def _loop_over_chunks(kernel: Kernel, limit: int, asked: int | None, may_check: bool) -> None:
     from tilery.compiler.passes.resize.strip.order import Hazards
     from tilery.compiler.passes.resize.strip.pieces import CannotStrip
-    from tilery.compiler.passes.resize.strip.sinks import Stripper
+    from tilery.compiler.passes.resize.strip.sinks import SinkScheduler
 
-    reduced = [op.operands[0] for op in find_all(kernel.body, tile.REDUCE)]
+    reduced = [source_of(op) for op in find_all(kernel.body, tile.REDUCE)]
     stored = [MemoryOp(op).tile for op in find_all(kernel.body, *STORES)]
     rereads = all(any(type_of(v).size > limit for v in values) for values in (reduced, stored))
     facts = Facts(kernel)
-    chunk, warps = _for_rereading(kernel, facts, limit) if rereads else (_CHUNK_ELEMENTS, 1)
+    chunk, warps = _for_rereading(kernel, facts, limit) if rereads else (tuning.CHUNK_ELEMENTS, 1)
     chunk = min(limit, asked or chunk)
     hazards = Hazards(kernel, facts, may_check)
     try:
-        Stripper(kernel, facts, hazards, limit, chunk).rebuild()
+        SinkScheduler(kernel, facts, hazards, limit, chunk).rebuild()
     except CannotStrip as obstacle:
         if _holds_more_than(kernel, LARGEST_TILE):
             message = f"a tile is too large for the registers, and cannot be cut up: {obstacle}"
             advice = f"use tiles of at most {TILE_WORDS} elements"
             raise error_at(obstacle.op, "E0810", message, advice) from None
-        record(obstacle.op, "strip", f"large tiles stay whole: {obstacle}")
+        refuse(obstacle.op, "strip", "large tiles stay whole", str(obstacle))
         return
     if rereads and not asked:
         Decisions(kernel).least_warps = warps
@@ -131,14 +127,13 @@ def _loop_over_chunks(kernel: Kernel, limit: int, asked: int | None, may_check: 
 def _for_rereading(kernel: Kernel, facts: Facts, limit: int) -> tuple[int, int]:
     """The chunk and the warps for several passes over a row. With one large thread block on a
     multiprocessor, few rows are in flight, so each is still in the cache when it is read again."""
-
     loads = (op for op in find_all(kernel.body, *LOADS) if type_of(op.result).size > limit)
     accesses = [describe(MemoryOp(op), facts) for op in loads]
     if any(access.width * access.element.bytes < 4 for access in accesses):
         # Such narrow loads need a second block to hide their latency.
-        return _CHUNK_ELEMENTS, MAX_WARPS // 2
+        return tuning.CHUNK_ELEMENTS, MAX_WARPS // 2
     widest = max((access.element.bytes for access in accesses), default=4)
-    return _REREAD_BYTES // max(2, widest), MAX_WARPS
+    return tuning.REREAD_BYTES // max(2, widest), MAX_WARPS
 
 
 def _finish(kernel: Kernel, hazards: "Hazards") -> None:

@@ -11,36 +11,37 @@ tile) becomes a loop that recomputes one chunk of its operand at a time, back to
              %s = reduce %a addf
 """
 
-from functools import reduce
+from functools import partial, reduce
 from itertools import groupby
 
 from mlir import ir
 
 from tilery.compiler.analysis import Facts
+from tilery.compiler.analysis.bit_classes import BitClasses
 from tilery.compiler.analysis.index_bits import (
     ACROSS_ELEMENTS,
     MMAS,
-    BitClasses,
-    bit_count,
+    bits_along,
     domain,
     entangled_bits,
+    index_bits,
 )
-from tilery.compiler.analysis.integers.patterns import bits_by_axis
 from tilery.compiler.ir import addressing
-from tilery.compiler.ir.control_flow import LOOPS
+from tilery.compiler.ir.control_flow import LOOPS, Branch
 from tilery.compiler.ir.rebuild import Shape
-from tilery.compiler.ir.views import LOADS, VIEW_ACCESSES, MemoryOp, indices_of
-from tilery.compiler.layouts.algebra import log2
+from tilery.compiler.ir.views import LOADS, VIEW_ACCESSES, MemoryOp, indices_of, source_of
+from tilery.compiler.layouts.algebra import Bases, axis_bits, log2
 from tilery.compiler.notes import record
 from tilery.compiler.passes.resize.strip.loops import ChunkLoop
 from tilery.compiler.passes.resize.strip.order import Hazards
 from tilery.compiler.passes.resize.strip.pieces import (
     CannotStrip,
     Cut,
-    Cutter,
     Piece,
+    PieceBuilder,
     axis_cuts,
     coordinates,
+    fixing,
     piece_shape,
     whole,
 )
@@ -58,7 +59,7 @@ from tilery.dialect.traversal import (
 from tilery.dialect.types import to_mlir, type_of
 
 
-class Chunker(Cutter):
+class ChunkBuilder(PieceBuilder):
     """Tiles of more than `limit` elements are large, and are taken `chunk` elements at a time."""
 
     def __init__(
@@ -77,6 +78,7 @@ class Chunker(Cutter):
         self.pieces_made: list[tuple[ir.Operation, Cut]] = []
 
     def is_large(self, *values: ir.Value) -> bool:
+        """Whether any of them is."""
         return any(type_of(value).size > self.limit for value in values)
 
     def cone(self, sink: ir.Operation) -> list[ir.Operation]:
@@ -95,25 +97,27 @@ class Chunker(Cutter):
     # Loops
 
     def emit_group(self, sinks: list[ir.Operation]) -> None:
+        """Emits one loop for sinks that can share it."""
         reductions = [op for op in sinks if OPS[op.name] is tile.REDUCE]
-        source = source_of(sinks[0])
+        source = consumed_by(sinks[0])
         self.sinks = list(sinks)
         with sinks[0].location:
             if reductions:
                 kept = self._source_cut(reductions[0], whole(reductions[0].result))
-                results = self._run_loop(sinks, kept, _reduced_bits(reductions[0]))
+                results = self._run_loop(sinks, kept, bits_along(reductions[0]))
             else:
-                results = self._run_loop(sinks, whole(source), range(bit_count(source)))
+                results = self._run_loop(sinks, whole(source), index_bits(source))
         self.values.update(zip((op.result for op in reductions), results))
 
     def _source_cut(self, reduction: ir.Operation, cut: Cut) -> Cut:
         return self.operand_pieces(reduction, cut)[0][1]
 
-    def _run_loop(self, sinks: list[ir.Operation], cut: Cut, candidates: range) -> list[ir.Value]:
+    def _run_loop(self, sinks: list[ir.Operation], cut: Cut, candidates: Bases) -> list[ir.Value]:
         """Runs the sinks on the piece `cut`, looping over as many of `candidates` as it must."""
         fixed = self._bits_to_fix(sinks, cut, candidates)
         outer, loop, mark = self.loop, ChunkLoop(len(fixed)), len(self.pieces_made)
-        cut = tuple((loop.counter, fixed.index(k)) if k in fixed else b for k, b in enumerate(cut))
+        counted = fixing(consumed_by(sinks[0]), fixed, loop.counter)
+        cut = tuple(new or old for new, old in zip(counted, cut))
         reductions = [op for op in sinks if OPS[op.name] is tile.REDUCE]
         effects = [op for op in sinks if op not in reductions]
         self.loop, self.sink_cut = loop, cut if outer is None else self.sink_cut
@@ -136,28 +140,28 @@ class Chunker(Cutter):
             places = []
             for op in reductions:
                 with op.location:
-                    places.append(loop.accumulate(op, self.piece(op.operands[0], cut), repeats))
+                    places.append(loop.accumulate(op, self.piece(source_of(op), cut), repeats))
         self.loop = outer
         if loop.descending is None:
             # A pass that starts where the last one ended finds the most in the cache.
             loop.descending = self.loops_made % 2 == 1
         self.loops_made += 1
         carried = loop.finish(trips)
-        shape = "x".join(map(str, piece_shape(source_of(sinks[0]), cut)))
+        shape = "x".join(map(str, piece_shape(consumed_by(sinks[0]), cut)))
         for op in sinks:
             record(op, "strip", f"loops over up to {1 << len(fixed)} chunks of {shape} elements")
         return [loop.conclude(op, carried[place]) for op, place in zip(reductions, places)]
 
-    def _bits_to_fix(self, sinks: list[ir.Operation], cut: Cut, candidates: range) -> list[int]:
+    def _bits_to_fix(self, sinks: list[ir.Operation], cut: Cut, candidates: Bases) -> list[int]:
         """The bits that the counter spells, lowest first. A chunk keeps those nearest in memory."""
-        source = source_of(sinks[0])
+        source = consumed_by(sinks[0])
         cone = [op for sink in sinks for op in self.cone(sink)]
         budget = log2(self.chunk)
         # Leave room for the chunks of inner loops to extend along their own axes.
-        inner = (len(_reduced_bits(op)) for op in cone if OPS.get(op.name) is tile.REDUCE)
+        inner = (len(bits_along(op)) for op in cone if OPS.get(op.name) is tile.REDUCE)
         budget -= min(max(inner, default=0), budget // 2)
-        distances = [self.classes.distance[bit] for bit in self.classes.of(source)]
-        ranked = sorted(candidates, key=lambda bit: (distances[bit], bit))
+        classes = self.classes
+        ranked = sorted(candidates, key=lambda bit: classes.distance[classes.find((source, bit))])
         if any(attributes_of(op).get("function") for op in sinks):
             ranked = list(candidates)
         fixed = ranked[max(0, budget - cut.count(None) + len(candidates)) :]
@@ -187,12 +191,8 @@ class Chunker(Cutter):
                 if any(bit and bit[0] == loop.counter for bit in bits) and not _passes_through(op)
             ]
         reaches = [self._chunks_in_view(loop, *source) for source in sources]
-        if (
-            loop.descending
-            or not reaches
-            or any(reach is None for reach in reaches)
-            or not all(map(_can_repeat, reductions))
-        ):
+        is_simple = bool(reaches) and all(reach is not None for reach in reaches)
+        if loop.descending or not is_simple or not all(map(_can_repeat, reductions)):
             return count, None
         inside = tile.MINI(reduce(tile.MAXI, reaches), count)
         if not reductions:
@@ -204,7 +204,7 @@ class Chunker(Cutter):
         if OPS.get(op.name) not in VIEW_ACCESSES or not loop.fixed_bits:
             return None
         counted = tuple((loop.counter, k) for k in range(loop.fixed_bits))
-        axes = zip(axis_cuts(domain(op), cut), indices_of(op), view_parts(op.operands[0])[1])
+        axes = zip(axis_cuts(domain(op), cut), indices_of(op), view_parts(MemoryOp(op).view)[1])
         for bits, index, extent in axes:
             free = bits.count(None)
             if bits[free:] == counted:
@@ -224,29 +224,23 @@ class Chunker(Cutter):
         if row is None or row in ACROSS_ELEMENTS or value in self.exported or entangled_bits(op):
             return False
         if row in LOADS:
-            return not MemoryOp(op).is_ordered and not self.hazards.writes_between(
-                op, self.sinks[-1]
-            )
+            is_ordered = MemoryOp(op).is_ordered
+            return not is_ordered and not self.hazards.writes_between(op, self.sinks[-1])
         return not row.effect and not self.is_large(*op.operands)
 
     def operand_pieces(self, op: ir.Operation, cut: Cut) -> list[Piece]:
         pieces = super().operand_pieces(op, cut)
         if OPS[op.name] is not tile.EXTRACT:
             return pieces
-        source, bits = op.operands[0], list(pieces[0][1])
-        sliced = zip(bits_by_axis(type_of(source).shape), type_of(op.result).shape, op.operands[1:])
-        for axis, extent, index in sliced:
-            for k, bit in enumerate(axis[log2(extent) :]):
-                bits[bit] = (self.values[index], k)
+        source, bits = source_of(op), list(pieces[0][1])
+        for axis, (extent, index) in enumerate(zip(type_of(op.result).shape, indices_of(op))):
+            for k, bit in enumerate(axis_bits(type_of(source).shape, axis)[log2(extent) :]):
+                bits[log2(bit)] = (self.values[index], k)
         return [(source, tuple(bits))]
 
     def needs(self, value: ir.Value, cut: Cut) -> list[Piece]:
-        is_plain = self._is_recomputed(value) and OPS.get(value.owner.name) not in (
-            None,
-            tile.REDUCE,
-            *MMAS,
-        )
-        return super().needs(value, cut) if is_plain else []
+        row = OPS.get(value.owner.name) if self._is_recomputed(value) else None
+        return [] if row in (None, tile.REDUCE, *MMAS) else super().needs(value, cut)
 
     def make(self, value: ir.Value, cut: Cut) -> ir.Value:
         if not self._is_recomputed(value):
@@ -255,10 +249,10 @@ class Chunker(Cutter):
         op = value.owner.operation
         row = OPS.get(op.name)
         self.pieces_made.append((op, cut))
-        if op.name == "scf.if":
-            return self._branch_piece(op, value, cut)
+        if branch := Branch.of(op):
+            return self._branch_piece(branch, value, cut)
         if row is tile.REDUCE:
-            return self._run_loop([op], self._source_cut(op, cut), _reduced_bits(op))[0]
+            return self._run_loop([op], self._source_cut(op, cut), bits_along(op))[0]
         if row in LOADS:
             self._check_reload(op, cut)
         elif row is None or row.effect or row in MMAS:
@@ -266,29 +260,25 @@ class Chunker(Cutter):
         operands = [self.piece(*piece) for piece in self.operand_pieces(op, cut)]
         if row is tile.EXTRACT:
             return operands[0]
-        fixed = [cut[bit] for bit in entangled_bits(op) if cut[bit]]
+        fixed = [cut[log2(bit)] for bit in entangled_bits(op) if cut[log2(bit)]]
         if not fixed:
             return self.apply(op, cut)
         if row is tile.CAT:
             in_first = addressing.less(coordinates(tuple(fixed)), builder.i32(1))
             return tile.SELECT(*addressing.together(in_first, *operands))
-        if (
-            row is tile.SCAN
-            and self.loop
-            and ir.InsertionPoint.current.block == self.loop.body.block
-        ):
+        here = ir.InsertionPoint.current.block
+        if row is tile.SCAN and self.loop and here == self.loop.body.block:
             return self.loop.scan(op, cut, operands[0])
         raise CannotStrip(op, f"the result of `{row}` is used in pieces that it cannot make")
 
-    def _branch_piece(self, op: ir.Operation, value: ir.Value, cut: Cut) -> ir.Value:
-        def run(arm: int) -> list[ir.Value]:
-            yielded = terminator(builder.body_of(op, arm)).operands[list(op.results).index(value)]
+    def _branch_piece(self, branch: Branch, value: ir.Value, cut: Cut) -> ir.Value:
+        def run(yielded: ir.Value) -> list[ir.Value]:
             with self.scope():
                 return [self.piece(yielded, cut)]
 
         kind = to_mlir(type_of(value).with_shape(piece_shape(value, cut)))
-        condition = self.values[op.operands[0]]
-        return builder.if_else(condition, [kind], lambda: run(0), lambda: run(1))[0]
+        arms = (partial(run, yielded) for yielded in branch.choices(value.result_number))
+        return builder.if_else(self.values[branch.condition], [kind], *arms)[0]
 
     def _check_reload(self, load: ir.Operation, cut: Cut) -> None:
         """A chunk may be overwritten only by the step that loads it, and only once."""
@@ -299,12 +289,9 @@ class Chunker(Cutter):
                 raise CannotStrip(write, "a write may change memory that is still to be read")
 
 
-def source_of(sink: ir.Operation) -> ir.Value:
-    return sink.operands[0] if OPS[sink.name] is tile.REDUCE else domain(sink)
-
-
-def _reduced_bits(reduction: ir.Operation) -> range:
-    return bits_by_axis(type_of(reduction.operands[0]).shape)[attributes_of(reduction)["axis"]]
+def consumed_by(sink: ir.Operation) -> ir.Value:
+    """The large tile that a sink works through."""
+    return source_of(sink) if OPS[sink.name] is tile.REDUCE else domain(sink)
 
 
 def _passes_through(op: ir.Operation) -> bool:
@@ -330,6 +317,7 @@ def _extract(value: ir.Value, cut: Cut, shape: Shape) -> ir.Value:
 
 
 def why_not(op: ir.Operation) -> str:
+    """Why the op cannot take part in a loop over chunks."""
     if op.name in LOOPS:
         return "a loop carries a large tile"
     return f"`{op.name.removeprefix('tile.')}` cannot be done in chunks"

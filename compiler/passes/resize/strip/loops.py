@@ -5,7 +5,7 @@ from collections.abc import Callable
 from mlir import ir
 
 from tilery.compiler.ir import combining
-from tilery.compiler.ir.addressing import less
+from tilery.compiler.ir.addressing import less, to_float
 from tilery.compiler.ir.rebuild import like, zeros
 from tilery.compiler.passes.resize.strip.pieces import (
     CannotStrip,
@@ -16,7 +16,7 @@ from tilery.compiler.passes.resize.strip.pieces import (
 )
 from tilery.dialect import builder, tile
 from tilery.dialect.definition import attributes_of
-from tilery.dialect.elements import F32, Element
+from tilery.dialect.elements import F32
 from tilery.dialect.types import TileType, to_mlir, type_of
 
 
@@ -80,7 +80,7 @@ class ChunkLoop:
         """The reduction's result. Built-in combiners cross threads only here, once."""
         if attributes_of(op)["function"]:
             return carried
-        return _converted(tile.REDUCE(carried, **attributes_of(op)), type_of(op.result).element)
+        return to_float(tile.REDUCE(carried, **attributes_of(op)), type_of(op.result).element)
 
     def scan(self, op: ir.Operation, cut: Cut, chunk: ir.Value) -> ir.Value:
         """Scans a chunk, going on from where the chunk before it ended."""
@@ -104,7 +104,7 @@ class ChunkLoop:
             builder.i32(0 if how["reverse"] else n // m - 1) for n, m in zip(kind.shape, edge.shape)
         )
         self._next.append(tile.EXTRACT(running, *ends, result=edge))
-        return _converted(running, type_of(op.result).element)
+        return to_float(running, type_of(op.result).element)
 
     def _carry(self, kind: TileType, initial: Callable[[TileType], ir.Value]) -> ir.Value:
         self._initial.append(lambda: initial(kind))
@@ -120,15 +120,10 @@ def _choose(condition: ir.Value, if_true: ir.Value, if_false: ir.Value) -> ir.Va
     return tile.SELECT(builder.broadcast(condition, type_of(if_true).shape), if_true, if_false)
 
 
-def _converted(value: ir.Value, element: Element) -> ir.Value:
-    kind = type_of(value)
-    return value if kind.element is element else tile.FTOF(value, result=kind.with_element(element))
-
-
 def _widened(chunk: ir.Value) -> ir.Value:
     """A running total in 16 bits would stop growing, where a tree of sums does not."""
     element = type_of(chunk).element
-    return _converted(chunk, F32) if element.is_float and element.bits == 16 else chunk
+    return to_float(chunk, F32) if element.is_float and element.bits == 16 else chunk
 
 
 def _add_repeatedly(total: ir.Value, chunk: ir.Value, repeats: ir.Value) -> ir.Value:

@@ -38,7 +38,7 @@ class Hazards:
         return not self._checked_apart(a, b) or are_like_vectors(self.facts, a, b)
 
     def _checked_apart(self, a: ir.Operation, b: ir.Operation) -> bool:
-        if not self._may_check or a.operands[0] == b.operands[0]:
+        if not self._may_check or MemoryOp(a).address == MemoryOp(b).address:
             return False
         check = apart_at_launch(self._memory, *sorted((a, b), key=self.position.__getitem__))
         self.checks.update(dict.fromkeys([check] if check else ()))
@@ -49,11 +49,10 @@ class Hazards:
         first, second = (MemoryOp(op).type for op in (a, b))
         if (first.shape, first.element.bytes) != (second.shape, second.element.bytes):
             return False
-        target, other = a.operands[0], b.operands[0]
+        target, other = MemoryOp(a).address, MemoryOp(b).address
         if OPS[a.name] not in VIEW_ACCESSES or OPS[b.name] not in VIEW_ACCESSES:
-            return target == other and first.size in self.facts.contiguity(
-                target, first.element.bytes
-            )
+            runs = self.facts.contiguity(target, first.element.bytes) if target == other else ()
+            return first.size in runs
         # Tiles of one view are the same or apart, whatever their indices.
         if list(target.owner.operands) == list(other.owner.operands):
             return not self._memory.overlaps_itself(target)

@@ -13,25 +13,21 @@ from collections import defaultdict
 from mlir import ir
 
 from tilery.compiler.analysis import Facts
-from tilery.compiler.analysis.index_bits import Bit, BitClasses, domain
+from tilery.compiler.analysis.bit_classes import Bit, BitClasses
+from tilery.compiler.analysis.index_bits import domain
 from tilery.compiler.analysis.memory import communication
 from tilery.compiler.analysis.resources import working_words
 from tilery.compiler.ir.control_flow import LOOPS
 from tilery.compiler.ir.rebuild import Shape
-from tilery.compiler.ir.views import ACCESSES, MemoryOp
+from tilery.compiler.ir.views import ACCESSES, MemoryOp, source_of
 from tilery.compiler.passes.resize.strip.order import Hazards
-from tilery.compiler.passes.resize.strip.pieces import Cut, Cutter, piece_shape
+from tilery.compiler.passes.resize.strip.pieces import Cut, PieceBuilder, piece_shape
+from tilery.compiler.target import LINE_BYTES, SECTOR_BYTES
 from tilery.compiler.target.tuning import TILE_WORDS
 from tilery.dialect import tile
-from tilery.dialect.definition import OPS, attributes_of
+from tilery.dialect.definition import OPS
 from tilery.dialect.kernel import Kernel
 from tilery.dialect.traversal import find_all, is_inside, walk, walk_op
-from tilery.dialect.types import type_of
-
-_SECTOR_BITS = 5
-"""Parts never share one of memory's 32-byte sectors by choice."""
-_LINE_BITS = 7
-"""They share a 128-byte line only to ease a tile that crowds the registers."""
 
 
 def choose_split(kernel: Kernel, classes: BitClasses, hazards: Hazards, target: int) -> list[Bit]:
@@ -50,7 +46,8 @@ def choose_split(kernel: Kernel, classes: BitClasses, hazards: Hazards, target: 
     while spans := {h: span for h, span in spans.items() if span and sizes[h] > target}:
         largest = max(spans, key=sizes.__getitem__)
         bit = max(reversed(spans[largest]), key=classes.distance.__getitem__)
-        if classes.distance[bit] < _LINE_BITS and sizes[largest] <= TILE_WORDS // 2:
+        # Parts share a cache line only to ease a tile that crowds the registers.
+        if 1 << classes.distance[bit] < LINE_BYTES and sizes[largest] <= TILE_WORDS // 2:
             break
         chosen.append(bit)
         for holder, span in spans.items():
@@ -65,30 +62,26 @@ def _independent(kernel: Kernel, classes: BitClasses, hazards: Hazards, target: 
     if not hazards.writes or communication(kernel):
         return set()
     # Every part would repeat a reduction that lacks the class.
+    reduced = map(source_of, find_all(kernel.body, tile.REDUCE, tile.SCAN))
     costly = [
-        op.operands[0]
-        for op in find_all(kernel.body, tile.REDUCE, tile.SCAN)
-        if working_words(op.operands[0]) > target and op.operands[0] not in classes.loose
+        each for each in reduced if working_words(each) > target and each not in classes.loose
     ]
     bits = set.intersection(*(set(classes.of(holder)) for holder in [*hazards.writes, *costly]))
-    bits = {bit for bit in bits - classes.dependent if classes.distance[bit] >= _SECTOR_BITS}
+    bits = {bit for bit in bits - classes.dependent if 1 << classes.distance[bit] >= SECTOR_BYTES}
     loops = [op for op in walk(kernel.body) if op.name in LOOPS]
     repeated = {op for loop in loops for op in walk_op(loop)}
 
     def distinct(ops: list[ir.Operation]) -> list[ir.Operation]:
         """Two of each kind of access, which keeps a long kernel's pairs few."""
         kinds: dict[object, list[ir.Operation]] = defaultdict(list)
-        for op in ops:
-            data, mode = (
-                type_of(domain(op)),
-                (attributes_of(op).get("mode"), MemoryOp(op).is_mere_update),
-            )
-            kinds[op.name, op.operands[0], data, mode, op in repeated, *classes.of(op)].append(op)
+        for access in map(MemoryOp, ops):
+            op, how = access.op, (access.row, access.mode, access.is_mere_update)
+            kinds[how, access.address, access.type, op in repeated, *classes.of(op)].append(op)
         return [op for alike in kinds.values() for op in alike[:2]]
 
     accesses = distinct(accesses)
     for write in distinct(hazards.writes):
-        moves = any(is_inside(write.operands[0], loop) for loop in loops)
+        moves = any(is_inside(MemoryOp(write).address, loop) for loop in loops)
         for other in accesses:
             if (other == write and write not in repeated) or not hazards.conflict(write, other):
                 continue
@@ -99,7 +92,9 @@ def _independent(kernel: Kernel, classes: BitClasses, hazards: Hazards, target: 
     return bits
 
 
-class Splitter(Cutter):
+class PartBuilder(PieceBuilder):
+    """Rebuilds a kernel as one part of itself, in which `get_part` spells the `fixed` classes."""
+
     def __init__(self, kernel: Kernel, facts: Facts, classes: BitClasses, fixed: list[Bit]) -> None:
         super().__init__(kernel, facts)
         self.classes = classes
@@ -107,6 +102,7 @@ class Splitter(Cutter):
         self.part: ir.Value | None = None
 
     def cut(self, holder: ir.Value | ir.Operation) -> Cut:
+        """The piece of a tile, or of an op's work, that falls to this part."""
         return tuple(
             (self.part, self.fixed.index(bit)) if bit in self.fixed else None
             for bit in self.classes.of(holder)

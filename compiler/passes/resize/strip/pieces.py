@@ -14,12 +14,12 @@ from itertools import count, groupby
 from mlir import ir
 
 from tilery.compiler.analysis import Facts
-from tilery.compiler.analysis.index_bits import bit_count, domain, operand_bits
-from tilery.compiler.analysis.integers.patterns import bits_by_axis
+from tilery.compiler.analysis.index_bits import domain, index_bits, operand_images
 from tilery.compiler.ir import addressing
 from tilery.compiler.ir.addressing import along, iota, splat, together
 from tilery.compiler.ir.rebuild import Rebuilder, Shape, like
 from tilery.compiler.ir.views import VIEW_ACCESSES, indices_of
+from tilery.compiler.layouts.algebra import by_axis, log2
 from tilery.dialect import builder, tile
 from tilery.dialect.definition import OPS
 from tilery.dialect.elements import Element
@@ -32,21 +32,31 @@ Piece = tuple[ir.Value, Cut]
 
 
 class CannotStrip(Exception):
+    """An op stands in the way of taking a tile in pieces."""
+
     def __init__(self, op: ir.Operation, reason: str) -> None:
         super().__init__(reason)
         self.op = op
 
 
 def whole(value: ir.Value) -> Cut:
-    return (None,) * bit_count(value)
+    """The cut that fixes nothing."""
+    return (None,) * len(index_bits(value))
 
 
 def axis_cuts(value: ir.Value, cut: Cut) -> list[Cut]:
-    return [cut[bits.start : bits.stop] for bits in bits_by_axis(type_of(value).shape)]
+    """The cut of each axis."""
+    return by_axis(type_of(value).shape, cut)
 
 
 def piece_shape(value: ir.Value, cut: Cut) -> Shape:
+    """The shape of the piece that the cut names."""
     return tuple(1 << bits.count(None) for bits in axis_cuts(value, cut))
+
+
+def fixing(value: ir.Value, bits: Sequence[int], scalar: ir.Value) -> Cut:
+    """The cut in which the scalar spells these bits of the index, lowest first."""
+    return tuple((scalar, bits.index(bit)) if bit in bits else None for bit in index_bits(value))
 
 
 def is_interval(cut: Cut) -> bool:
@@ -59,9 +69,11 @@ def coordinates(cut: Cut) -> ir.Value:
     free = cut.count(None)
     lanes, numbering = iota(1 << free) if free else None, count()
     sources = [bit or (lanes, next(numbering)) for bit in cut]
+    # Neighbouring bits that come from one source, and move equally far, move as one field.
+    moves = [(source, place - bit) for place, (source, bit) in enumerate(sources)]
     fields = []
-    for (source, shift), run in groupby(enumerate(sources), lambda b: (b[1][0], b[0] - b[1][1])):
-        places = [place for place, _ in run]
+    for (source, shift), run in groupby(range(len(moves)), moves.__getitem__):
+        places = list(run)
         field = source
         if low := places[0] - shift:
             field = tile.SHRI(field, splat(low, field), unsigned=True)
@@ -71,7 +83,7 @@ def coordinates(cut: Cut) -> ir.Value:
     return reduce(lambda a, b: tile.ADDI(*together(a, b)), fields or [builder.i32(0)])
 
 
-class Cutter(Rebuilder):
+class PieceBuilder(Rebuilder):
     """Makes pieces on demand, and each only once within a region."""
 
     def __init__(self, kernel: Kernel, facts: Facts) -> None:
@@ -81,6 +93,7 @@ class Cutter(Rebuilder):
 
     @contextmanager
     def scope(self) -> Iterator[None]:
+        """Forgets, on leaving, the pieces made within."""
         self._pieces = self._pieces.new_child()
         yield
         self._pieces = self._pieces.parents
@@ -98,9 +111,11 @@ class Cutter(Rebuilder):
         return self.operand_pieces(value.owner.operation, cut)
 
     def make(self, value: ir.Value, cut: Cut) -> ir.Value:
+        """Builds a piece that does not exist yet."""
         return self.apply(value.owner.operation, cut)
 
     def piece(self, value: ir.Value, cut: Cut) -> ir.Value:
+        """Finds or builds a piece, and all that it needs."""
         # A stack, since chains of ops may be longer than Python's recursion allows.
         wanted = [(value, cut)]
         while wanted:
@@ -120,9 +135,10 @@ class Cutter(Rebuilder):
         return self._pieces.get(piece) if found is None else found
 
     def operand_pieces(self, op: ir.Operation, cut: Cut) -> list[Piece]:
+        """What one piece of the op's work takes of each operand."""
         return [
-            (operand, tuple(None if bit is None else cut[bit] for bit in bits))
-            for operand, bits in zip(op.operands, operand_bits(op))
+            (operand, tuple(cut[log2(image)] if image else None for image in images))
+            for operand, images in zip(op.operands, operand_images(op))
         ]
 
     def apply(self, op: ir.Operation, cut: Cut) -> ir.Value:
@@ -154,17 +170,19 @@ class Cutter(Rebuilder):
                 for index, bits in zip(indices, cuts)
             ]
             return like(op, fixed_operands + finer, piece_shape(domain(op), cut))
+        view, *stored = fixed_operands
         return addressing.access_by_pointers(
             op,
-            list(operands[0].owner.operands),
+            list(view.owner.operands),
             operands[len(fixed_operands) :],
             [along(coordinates(bits), axis, len(cuts)) for axis, bits in enumerate(cuts)],
             builder.boolean(True),
-            None if op.results else operands[1],
+            stored[0] if stored else None,
         )
 
 
 def as_integers(indices: ir.Value, element: Element) -> ir.Value:
+    """A tile of `i32`, as integers of this type."""
     result = type_of(indices).with_element(element)
     if result.element.bits == 32:
         return indices

@@ -8,21 +8,22 @@ from collections.abc import Sequence
 
 from mlir import ir
 
+from tilery.compiler.ir.control_flow import Branch
 from tilery.compiler.ir.rebuild import zeros
 from tilery.compiler.ir.views import ACCESSES, LOADS, MemoryOp
-from tilery.compiler.passes.resize.strip.chunks import Chunker, source_of, why_not
+from tilery.compiler.passes.resize.strip.chunks import ChunkBuilder, consumed_by, why_not
 from tilery.compiler.passes.resize.strip.pieces import CannotStrip, whole
+from tilery.compiler.target import tuning
 from tilery.dialect import builder, tile
 from tilery.dialect.definition import OPS, Effect, attributes_of
 from tilery.dialect.elements import VIEW
 from tilery.dialect.traversal import blocks_of, is_inside, terminator, walk
 from tilery.dialect.types import type_of
 
-_MOST_SINKS = 8
-"""Each sink in a loop holds a chunk in registers."""
 
+class SinkScheduler(ChunkBuilder):
+    """Rebuilds a kernel with loops over chunks in place of its large tiles."""
 
-class Stripper(Chunker):
     def emit_ops(self, ops: Sequence[ir.Operation]) -> None:
         """Holds sinks back while more may join them, along with the arithmetic on their results."""
         group: list[ir.Operation] = []
@@ -32,14 +33,14 @@ class Stripper(Chunker):
         def flush() -> None:
             if group:
                 self.emit_group(group)
-            super(Stripper, self).emit_ops(deferred)
+            super(SinkScheduler, self).emit_ops(deferred)
             for pending in (group, deferred, waiting):
                 pending.clear()
 
         for op in ops:
             row, waits = OPS.get(op.name), not waiting.isdisjoint(op.operands)
             if self._is_sink(op):
-                if waits or len(group) == _MOST_SINKS or not self._can_join(group, op):
+                if waits or len(group) == tuning.MOST_SINKS or not self._can_join(group, op):
                     flush()
                 group.append(op)
                 waiting.update(op.results)
@@ -62,7 +63,7 @@ class Stripper(Chunker):
         row = OPS.get(op.name)
         if not self.is_large(*op.operands, *op.results):
             super().emit(op)
-        elif op.name == "scf.if":
+        elif Branch.of(op):
             self._emit_branch(op)
         elif row in (tile.EXTRACT, tile.PACK, tile.UNPACK):
             self.sinks, self.sink_cut = [op], ()
@@ -74,7 +75,8 @@ class Stripper(Chunker):
         row = OPS.get(op.name)
         if row is None or not self.is_large(*op.operands, *op.results):
             return False
-        if row in ACCESSES and MemoryOp(op).is_ordered and (row in LOADS or not _is_relaxed(op)):
+        divisible = ("weak",) if row in LOADS else ("weak", "relaxed")
+        if row in ACCESSES and MemoryOp(op).ordering not in divisible:
             raise CannotStrip(op, "an ordered access cannot be repeated or divided")
         if row is tile.REDUCE:
             return not self.is_large(op.result)
@@ -88,7 +90,7 @@ class Stripper(Chunker):
         scans = [op for cone in cones.values() for op in cone if OPS.get(op.name) is tile.SCAN]
         ordered = scans + [op for op in reductions if attributes_of(op)["function"]]
         if (
-            len({type_of(source_of(op)).shape for op in members}) > 1
+            len({type_of(consumed_by(op)).shape for op in members}) > 1
             or len({attributes_of(op)["axis"] for op in reductions + scans}) > 1
             or len({attributes_of(op).get("reverse", False) for op in ordered}) > 1
         ):
@@ -114,11 +116,8 @@ class Stripper(Chunker):
         ]
         arms = blocks_of(op)
         inside = [{r for inner in walk(arm) for r in inner.results} for arm in arms]
-        extras = [
-            v
-            for v in dict.fromkeys(wanted)
-            if not self.is_large(v) and any(v in own for own in inside)
-        ]
+        made_within = set().union(*inside)
+        extras = [v for v in dict.fromkeys(wanted) if v in made_within and not self.is_large(v)]
         kept = [k for k, result in enumerate(op.results) if not self.is_large(result)]
 
         def run(arm: int) -> list[ir.Value]:
@@ -130,7 +129,7 @@ class Stripper(Chunker):
             ]
 
         old = [*(op.results[k] for k in kept), *extras]
-        condition, types = self.values[op.operands[0]], [value.type for value in old]
+        condition, types = self.values[Branch(op).condition], [value.type for value in old]
         self.values.update(
             zip(old, builder.if_else(condition, types, lambda: run(0), lambda: run(1)))
         )
@@ -148,7 +147,3 @@ class Stripper(Chunker):
 
 def _is_view(value: ir.Value) -> bool:
     return type_of(value).element is VIEW
-
-
-def _is_relaxed(op: ir.Operation) -> bool:
-    return bool(attributes_of(op)["ordering"] == "relaxed")

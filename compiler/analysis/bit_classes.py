@@ -1,0 +1,118 @@
+"""Which bits of the indices of a kernel's tiles are tied together by its ops."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from mlir import ir
+
+from tilery.compiler.analysis.index_bits import (
+    ACROSS_ELEMENTS,
+    MMAS,
+    domain,
+    entangled_bits,
+    index_bits,
+    operand_images,
+)
+from tilery.compiler.ir.control_flow import receivers
+from tilery.compiler.ir.views import ACCESSES, MemoryOp
+from tilery.compiler.layouts.algebra import by_axis, log2
+from tilery.dialect import tile
+from tilery.dialect.definition import OPS
+from tilery.dialect.kernel import Kernel
+from tilery.dialect.traversal import walk
+from tilery.dialect.types import type_of
+
+Bit = tuple[ir.Value | ir.Operation, int]
+"""One bit of the index of a tile, or of the domain of an op that has no result."""
+
+
+class BitClasses:
+    """Joins the bits that ops tie together, across a whole kernel.
+
+    Tiles made from scalars alone, such as index arithmetic, are `loose`. They tie nothing: any
+    piece of them can be made where it is wanted.
+    """
+
+    def __init__(self, kernel: Kernel) -> None:
+        self.loose: set[ir.Value] = set()
+        self._parents: dict[Bit, Bit] = {}
+        self._dependent: list[Bit] = []
+        self._distances: list[tuple[Bit, int]] = []
+        self.tied: list[ir.Value | ir.Operation] = []
+        """Every tile that is not loose, and every store and assert of a tile."""
+        for op in walk(kernel.body):
+            if op.name in OPS:
+                self._visit(op)
+            elif op.name != "func.return":
+                self._visit_structure(op)
+        self.distance: dict[Bit, int] = defaultdict(lambda: 64)
+        """For each class, roughly how far apart in memory it sets elements, as log2 of bytes."""
+        for bit, distance in self._distances:
+            self.distance[self.find(bit)] = min(self.distance[self.find(bit)], distance)
+        self.dependent = {self.find(bit) for bit in self._dependent}
+        """The classes along which elements depend on each other."""
+        for holder in self.tied:
+            classes = self.of(holder)
+            self.dependent.update(bit for bit in classes if classes.count(bit) > 1)
+
+    def find(self, bit: Bit) -> Bit:
+        """The bit that stands for this one's class."""
+        while (parent := self._parents.get(bit)) is not None:
+            self._parents[bit] = self._parents.get(parent, parent)
+            bit = parent
+        return bit
+
+    def of(self, holder: ir.Value | ir.Operation) -> list[Bit]:
+        """The class of each bit of a tied tile, or of a tile op's domain."""
+        if isinstance(holder, ir.Value):
+            return [self.find((holder, bit)) for bit in index_bits(holder)]
+        if holder.results:
+            return self.of(holder.result)
+        return [self.find((holder, bit)) for bit in index_bits(domain(holder))]
+
+    def _join(self, a: Bit, b: Bit) -> None:
+        a, b = self.find(a), self.find(b)
+        if a != b:
+            self._parents[b] = a
+
+    def _visit(self, op: ir.Operation) -> None:
+        row = OPS[op.name]
+        tiles = [operand for operand in op.operands if type_of(operand).shape]
+        if not tiles and not any(type_of(result).shape for result in op.results):
+            return
+        is_plain = not row.effect and row not in ACROSS_ELEMENTS and row is not tile.FORMAT
+        if is_plain and self.loose.issuperset(tiles) and not entangled_bits(op):
+            self.loose.add(op.result)
+            return
+        holder = op.result if op.results else op
+        self.tied.append(holder)
+        self._dependent += [(holder, bit) for bit in entangled_bits(op)]
+        for operand, images in zip(op.operands, operand_images(op)):
+            for bit, image in zip(index_bits(operand), () if operand in self.loose else images):
+                if image:
+                    self._join((operand, bit), (holder, image))
+                else:
+                    self._dependent.append((operand, bit))
+        self._distances += [((holder, bit), distance) for bit, distance in _distances(op)]
+
+    def _visit_structure(self, op: ir.Operation) -> None:
+        for operand, flow in zip(op.operands, receivers(op)):
+            values = flow if operand in self.loose else [operand, *flow]
+            self.tied += flow
+            for value in values[1:]:
+                for bit in index_bits(value):
+                    self._join((values[0], bit), (value, bit))
+
+
+def _distances(op: ir.Operation) -> Iterator[tuple[int, int]]:
+    row, kind = OPS[op.name], type_of(domain(op))
+    axes = by_axis(kind.shape, index_bits(domain(op)))
+    if row in ACCESSES:
+        unit = MemoryOp(op).unit_axis
+        order = sorted(range(len(axes)), key=lambda axis: (axis != unit, -axis))
+        bits = [bit for axis in order for bit in axes[axis]]
+        yield from ((bit, log2(kind.element.bytes) + k) for k, bit in enumerate(bits))
+    elif row in MMAS:
+        # A product is cheapest when square, so its rows count as no further apart than columns.
+        nearest = log2(kind.element.bytes)
+        yield from ((bit, nearest + k) for bits in axes[-2:] for k, bit in enumerate(bits))
