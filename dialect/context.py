@@ -32,7 +32,8 @@ def _context() -> ir.Context:
 
     # Unless the bindings find a module named after the dialect, they retry the import on every
     # access to one of its ops, at 12 microseconds a time.
-    _ods_common._cext.globals.append_dialect_search_prefix("tilery.dialect")
+    bindings = _ods_common._cext.globals
+    bindings.dialect_search_modules = ["tilery.dialect", *bindings.dialect_search_modules]
     context = ir.Context(load_on_create_dialects=[])
     # A pass may not load a dialect. This loads them now, without their large Python modules.
     for dialect in ("arith", "cf", "func", "gpu", "irdl", "llvm", "nvvm", "scf"):

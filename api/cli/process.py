@@ -4,6 +4,7 @@ import atexit
 import gc
 import os
 import sys
+from types import ModuleType
 
 from tilery.dialect.contract.errors import CompileError, Diagnostic
 
@@ -13,6 +14,10 @@ def tune_for_a_short_life() -> None:
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
     sys.meta_path.insert(0, _NoNumpyForMlir())
+    # On meeting a dialect's first op, the bindings import a class for each of its ops, unless
+    # they find a module of ours. The lowering uses none of those of the largest dialects.
+    for dialect in ("gpu", "llvm", "nvvm"):
+        sys.modules[f"tilery.dialect.{dialect}"] = ModuleType(dialect)
 
 
 def prepare_streams() -> None:

@@ -79,7 +79,10 @@ def test_a_kernel_prints_in_an_ascii_locale():
 
 @pytest.mark.parametrize(
     ("arguments", "unwanted"),
-    [(["--version"], "mlir|lark|numpy"), (ADD, "ml_dtypes|cuda.bindings|numpy._core")],
+    [
+        (["--version"], "mlir|lark|numpy"),
+        (ADD, "ml_dtypes|cuda.bindings|numpy._core|mlir.dialects._llvm_ops_gen"),
+    ],
 )
 def test_start_up_imports_only_what_it_needs(arguments, unwanted):
     environment = {**os.environ, "PYTHONPROFILEIMPORTTIME": "1", "TILERY_CACHE": "off"}
