@@ -4,7 +4,8 @@ import os
 import re
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import compress
@@ -13,7 +14,7 @@ from typing import TYPE_CHECKING, Any, BinaryIO, cast
 
 from tilery import cache
 from tilery.dialect.contract.declaration import Declaration
-from tilery.dialect.contract.errors import ArgumentError, CompileError, Diagnostic
+from tilery.dialect.contract.errors import ArgumentError, CompileError, Diagnostic, TileryError
 from tilery.dialect.contract.manifest import Manifest
 from tilery.dialect.contract.signature import Signature
 from tilery.dialect.custom_ops import DEFINED, Definition
@@ -22,6 +23,7 @@ from tilery.files import FilePath, opened, write_file
 if TYPE_CHECKING:
     from mlir.ir import Module
 
+    from tilery.compiler.assembler import Assembler
     from tilery.compiler.pass_manager import Observer, Pass
     from tilery.dialect import Kernel
     from tilery.frontend import Program
@@ -227,6 +229,8 @@ class Job:
         from tilery.compiler import manifests_of, ptx_of
         from tilery.dialect import session
 
+        if head_start := _head_start.get():
+            head_start.begin(self.arch)
         with session():
             module = self.module("ptx")
             return Code(ptx_of(module), tuple(manifests_of(module)))
@@ -307,11 +311,38 @@ def without_line_info(ptx: str) -> str:
     return re.sub(r"(?m)^\t\.(loc|file)\t.*\n", "", ptx)
 
 
+class _HeadStart(ExitStack):
+    """Holds a `ptxas` from the start of a compile until its PTX is there."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.waiting: dict[str, Assembler] = {}
+
+    def begin(self, arch: str) -> None:
+        from tilery.compiler.assembler import Assembler
+
+        with suppress(TileryError):  # it is raised again if a cubin does have to be made
+            self.waiting[arch] = self.waiting.get(arch) or Assembler(self, arch, line_info=True)
+
+
+_head_start: ContextVar[_HeadStart | None] = ContextVar("head_start", default=None)
+
+
+@contextmanager
+def cubin_will_follow() -> Iterator[None]:
+    """Around compiling and then assembling. Unless the cache has the PTX, `ptxas` starts early."""
+    with _HeadStart() as head_start:
+        head_start.callback(_head_start.reset, _head_start.set(head_start))
+        yield
+
+
 def cubin_of(ptx: str, arch: str) -> bytes:
     def assembled() -> bytes:
-        from tilery.compiler import assemble
+        from tilery.compiler.assembler import assemble, has_line_info
 
-        return assemble(ptx, arch).cubin
+        head_start = _head_start.get()
+        started = head_start.waiting.pop(arch, None) if head_start and has_line_info(ptx) else None
+        return (started.finish(ptx) if started else assemble(ptx, arch)).cubin
 
     return cache.cached_bytes(("cubin", arch, ptx), assembled)
 

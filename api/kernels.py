@@ -9,6 +9,7 @@ from tilery.compilation import (
     Job,
     Passes,
     Source,
+    cubin_will_follow,
     declarations_of,
     read_source,
     show_requested_ir,
@@ -125,7 +126,8 @@ class Kernel(Launcher):
         return self._compiled(self.job(*args, arch=arch, **keywords))
 
     def for_gpu(self, request: Request, gpu: Device) -> Function:
-        return self._compiled(self.job_for(request, gpu.arch)).loaded_on(gpu)
+        with cubin_will_follow():
+            return self._compiled(self.job_for(request, gpu.arch)).loaded_on(gpu)
 
     def for_cpu(self, request: Request) -> Callable[[], None]:
         from tilery.interpretation import HostFunction

@@ -17,6 +17,7 @@ import time
 from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import ExitStack
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -80,7 +81,8 @@ def _medians(*samplers: Callable[[], Sample], count: int = SAMPLES) -> list[Samp
 
 def compile_tilery(source: str, name: str, generics: dict[str, Any]) -> Sample:
     """Source text to cubin, with the processor time of each phase."""
-    from tilery.compiler import assemble, lower, manifests_of, ptx_of
+    from tilery.compiler import lower, manifests_of, ptx_of
+    from tilery.compiler.assembler import Assembler
     from tilery.dialect import session
 
     phases: Counter[str] = Counter()
@@ -94,13 +96,14 @@ def compile_tilery(source: str, name: str, generics: dict[str, Any]) -> Sample:
     def work() -> None:
         unseen = f"{source}// {next(_serial_numbers)}\n"  # so that no cache in memory knows it
         job = tilery.loads(unseen)[name].job(*ARGUMENTS.get(name, ()), arch=ARCH, **generics)
-        with session():
+        with ExitStack() as stack, session():
+            assembler = Assembler(stack, ARCH, line_info=True)  # early, as at a first launch
             module = job.module(None)
             ended("front end")
             lower(module, ARCH, "ptx", lambda step, _: ended(step.stage))
             ptx, _ = ptx_of(module), manifests_of(module)
-        ended("ptx")
-        assemble(ptx, ARCH)
+            ended("ptx")
+            assembler.finish(ptx)
         ended("assembler")
 
     with mock.patch.dict(os.environ, TILERY_CACHE="off"):

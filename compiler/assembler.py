@@ -4,9 +4,12 @@ import errno
 import os
 import re
 import signal
+import socket
 import struct
 import subprocess
 import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -53,46 +56,81 @@ def ptxas_path() -> str:
 
 def assemble(ptx: str, arch: str) -> Assembly:
     """Raises `CompileError` if the PTX is at fault, and `FileError` if the machine is."""
-    program, arch = ptxas_path(), arch.removesuffix(BARE)
-    try:
-        with tempfile.TemporaryDirectory(prefix="tilery-") as folder:
-            done, cubin = _run(program, ptx, arch, Path(folder))
-    except OSError as error:
-        if error.filename == program:
-            raise FileError(error.errno, f"cannot be run: {error.strerror}", program) from None
-        problem = f"{error.strerror}; `ptxas` needs room in the temporary folder, or set TMPDIR"
-        raise FileError(error.errno, problem, tempfile.tempdir or "TMPDIR") from None
-    if done.returncode < 0:
-        raise TileryError(f"`ptxas` was stopped: {signal.strsignal(-done.returncode)}")
-    if done.returncode:
-        lines = tuple(done.stderr.splitlines()[:10])
-        raise CompileError(Diagnostic("E0802", "`ptxas` refused the kernel", notes=lines))
-    usage = {
-        found["symbol"]: Usage(*(int(found[key]) for key in ("registers", "spills", "stack")))
-        for found in _REPORT.finditer(done.stderr)
-    }
-    return Assembly(cubin, done.stderr, usage)
+    with ExitStack() as stack:
+        return Assembler(stack, arch, has_line_info(ptx)).finish(ptx)
 
 
-def _run(
-    program: str, ptx: str, arch: str, folder: Path
-) -> tuple[subprocess.CompletedProcess[str], bytes]:
-    source, output = folder / "kernel.ptx", folder / "kernel.cubin"
-    source.write_text(ptx, encoding="utf-8")
-    line_info = ["-lineinfo"] if "\n\t.loc\t" in ptx else []
-    command = [program, "-v", *line_info, f"-arch={arch}", str(source), "-o", str(output)]
-    environment = {"GLIBC_TUNABLES": _HUGE_PAGES, **os.environ}
-    done = subprocess.run(
-        command, capture_output=True, text=True, errors="replace", env=environment
-    )
-    cubin = b"" if done.returncode else output.read_bytes()
-    if not _is_whole(cubin):
-        # `ptxas` does not say why a write failed, if it notices at all. Writing on after it does.
-        with open(output, "ab") as file:
-            file.write(bytes(_PROBE_BYTES))
-        if not done.returncode:
-            raise OSError(errno.EIO, "the cubin was cut short")
-    return done, cubin
+def has_line_info(ptx: str) -> bool:
+    return "\n\t.loc\t" in ptx
+
+
+class Assembler:
+    """A `ptxas` that waits for its PTX. Getting that far is a quarter of a small kernel's time.
+
+    Closing the stack ends it, and removes its files.
+    """
+
+    def __init__(self, stack: ExitStack, arch: str, line_info: bool) -> None:
+        self._program = ptxas_path()
+        options = ["-v", *["-lineinfo"] * line_info, f"-arch={arch.removesuffix(BARE)}"]
+        with self._blaming_the_machine():
+            folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="tilery-"))
+            self._output = Path(folder, "kernel.cubin")
+            # Unlike a pipe, a socket can end its input while a forked process still holds it.
+            self._input, theirs = map(stack.enter_context, socket.socketpair())
+            for end in (self._input, theirs):
+                end.setblocking(True)  # whatever the program's default timeout
+            self._process = subprocess.Popen(
+                [self._program, *options, "-", "-o", str(self._output)],
+                stdin=theirs.fileno(),
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                text=True,
+                errors="replace",
+                env={"GLIBC_TUNABLES": _HUGE_PAGES, **os.environ, "TMPDIR": folder},
+            )
+        stack.enter_context(self._process)
+        stack.callback(self._process.kill)
+        theirs.close()
+
+    def finish(self, ptx: str) -> Assembly:
+        with suppress(ConnectionError):  # it has stopped, and its status says why
+            self._input.sendall(ptx.encode())
+            self._input.shutdown(socket.SHUT_WR)
+        log, status = self._process.communicate()[0], self._process.returncode
+        with self._blaming_the_machine():
+            cubin = self._read_output(status)
+        if status < 0:
+            raise TileryError(f"`ptxas` was stopped: {signal.strsignal(-status)}")
+        if status:
+            lines = tuple(log.splitlines()[:10])
+            raise CompileError(Diagnostic("E0802", "`ptxas` refused the kernel", notes=lines))
+        usage = {
+            found["symbol"]: Usage(*(int(found[key]) for key in ("registers", "spills", "stack")))
+            for found in _REPORT.finditer(log)
+        }
+        return Assembly(cubin, log, usage)
+
+    def _read_output(self, status: int) -> bytes:
+        cubin = b"" if status else self._output.read_bytes()
+        if not _is_whole(cubin):
+            # `ptxas` does not say why a write failed, if it notices at all. Writing after it does.
+            with open(self._output, "ab") as file:
+                file.write(bytes(_PROBE_BYTES))
+            if not status:
+                raise OSError(errno.EIO, "the cubin was cut short")
+        return cubin
+
+    @contextmanager
+    def _blaming_the_machine(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            if error.filename == self._program:
+                problem = f"cannot be run: {error.strerror}"
+                raise FileError(error.errno, problem, self._program) from None
+            problem = f"{error.strerror}; `ptxas` needs room in the temporary folder, or set TMPDIR"
+            raise FileError(error.errno, problem, tempfile.tempdir or "TMPDIR") from None
 
 
 def _is_whole(cubin: bytes) -> bool:

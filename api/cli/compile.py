@@ -2,13 +2,20 @@
 
 import re
 from argparse import Namespace
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import PurePath
 
 from tilery.cli import selection
 from tilery.cli.arguments import LANGUAGES
 from tilery.cli.streams import warn, write_output
-from tilery.compilation import Job, cubin_of, show_requested_ir, without_line_info
+from tilery.compilation import (
+    Job,
+    cubin_of,
+    cubin_will_follow,
+    show_requested_ir,
+    without_line_info,
+)
 from tilery.compiled import CompiledKernel
 
 
@@ -28,7 +35,9 @@ def run(options: Namespace) -> int:
         )
         write_output(options.output, _launchers(bare, stage, options))
     else:
-        write_output(options.output, _content(job, stage, options), stage)
+        with cubin_will_follow() if stage in ("cubin", "bundle") else nullcontext():
+            content = _content(job, stage, options)
+        write_output(options.output, content, stage)
     return 0
 
 
