@@ -8,6 +8,8 @@ Everything is exported lazily, so importing this loads neither MLIR nor the driv
 
 from importlib import import_module
 
+from tilery.forks import make_forks_safe
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from tilery.compiled import CompiledKernel as CompiledKernel
@@ -24,7 +26,6 @@ if TYPE_CHECKING:
     from tilery.kernels import load as load
     from tilery.kernels import loads as loads
     from tilery.runtime.arguments import partition as partition
-    from tilery.runtime.arguments import pointer as pointer
     from tilery.runtime.arguments import spec as spec
     from tilery.runtime.creation import arange as arange
     from tilery.runtime.creation import asarray as asarray
@@ -37,6 +38,7 @@ if TYPE_CHECKING:
     from tilery.runtime.graphs import Graph as Graph
     from tilery.runtime.graphs import capture as capture
     from tilery.runtime.interop import from_dlpack as from_dlpack
+    from tilery.runtime.interop import pointer as pointer
     from tilery.runtime.streams import Event as Event
     from tilery.runtime.streams import Launch as Launch
     from tilery.runtime.streams import Stream as Stream
@@ -51,11 +53,11 @@ _EXPORTS = {
     "cutile": "from_cutile",
     "dialect.contract.errors": "CompileError DeviceError KernelError LaunchError TileryError",
     "kernels": "Kernel Kernels load loads",
-    "runtime.arguments": "partition pointer spec",
+    "runtime.arguments": "partition spec",
     "runtime.creation": "arange asarray empty full ones zeros",
     "runtime.devices": "has_gpu synchronize",
     "runtime.graphs": "Graph capture",
-    "runtime.interop": "from_dlpack",
+    "runtime.interop": "from_dlpack pointer",
     "runtime.streams": "Event Launch Stream",
     "runtime.tensor": "Tensor",
     "tuning": "autotune",
@@ -64,6 +66,8 @@ _EXPORTS = {
 _HOMES = {name: home for home, names in _EXPORTS.items() for name in names.split()}
 
 __all__ = sorted(_HOMES)
+
+make_forks_safe()
 
 
 def __getattr__(name: str) -> object:

@@ -3,7 +3,7 @@
 import binascii
 import hashlib
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tilery.compilation import Job
 from tilery.dialect.contract import records
@@ -50,6 +50,17 @@ def unpack(contents: bytes, name: str) -> tuple[Manifest, str, bytes, Job]:
             case {"manifest": dict(fields)}:
                 fields.pop("conditions", None)  # they follow from the rest
         bundle = records.from_data(Bundle, data)
-        return bundle.manifest, bundle.ptx, binascii.a2b_base64(bundle.cubin), bundle.job
+        manifest = bundle.manifest
+        if "writes" not in data["manifest"]:
+            manifest = replace(manifest, writes=_likely_writes(bundle))
+        return manifest, bundle.ptx, binascii.a2b_base64(bundle.cubin), bundle.job
     except (ValueError, RecursionError) as error:
         raise TileryError(f"`{name}` is damaged ({error}); compile it again") from None
+
+
+def _likely_writes(bundle: Bundle) -> tuple[str, ...]:
+    """Release 0.1.0 did not record them. Its tensors count if there is any sign of raw writes."""
+    arrays = [each for each in bundle.manifest.signature.parameters if each.kind != "scalar"]
+    has_outputs = any(each.is_output for each in arrays)
+    is_safe = has_outputs and not any("unsafe" in source.text for source in bundle.job.sources)
+    return tuple(p.name for p in arrays if p.is_output or p.kind == "pointer" or not is_safe)

@@ -1,8 +1,6 @@
 """`CompiledKernel`: code for one signature and one target."""
 
 import os
-from collections.abc import Callable
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from tilery.compilation import Job, cubin_of
@@ -14,13 +12,15 @@ from tilery.display import Text
 from tilery.files import FilePath, opened, write_file
 from tilery.launcher import Launcher
 from tilery.runtime.arguments import CPU
-from tilery.runtime.binding import Bound
+from tilery.runtime.binding import Bound, written_arrays
 from tilery.runtime.devices import Device, get_device
-from tilery.runtime.dispatch import Dispatcher
+from tilery.runtime.dispatch import Dispatcher, HostLaunch
 from tilery.runtime.functions import Function
 from tilery.runtime.generics import is_same_value
+from tilery.runtime.modules import Statics
 from tilery.runtime.parameters import Binding, bind_parameters
 from tilery.runtime.request import Request
+from tilery.runtime.streams import default_stream
 
 if TYPE_CHECKING:
     from tilery.interpretation import HostFunction
@@ -29,16 +29,22 @@ if TYPE_CHECKING:
 class CompiledKernel(Launcher):
     """Callable like its kernel, but it checks its assumptions and never recompiles."""
 
-    def __init__(self, job: Job) -> None:
+    _statics: Statics
+
+    def __init__(self, job: Job, statics: Statics | None = None) -> None:
+        """Without `statics`, it has copies of its own."""
         code = job.code()
         if len(code.manifests) != 1:
             message = f"expected one kernel, but the module has {len(code.manifests)}"
             raise CompileError(Diagnostic("E0900", message))
         self._set_up(code.manifests[0], code.ptx, None, job)
+        self._statics = statics or self._statics
 
     def _set_up(self, manifest: Manifest, ptx: str, cubin: bytes | None, job: Job) -> None:
         self.launch_manifest, self.ptx, self._cubin, self.job = manifest, ptx, cubin, job
         self._functions: dict[Device, Function] = {}
+        self._host_function: HostFunction | None = None
+        self._statics = Statics()
         signature = manifest.signature
         super().__init__(Dispatcher(signature.name, signature.parameters, signature.generics, self))
 
@@ -101,7 +107,9 @@ class CompiledKernel(Launcher):
         """Runs every check that precedes a launch, and launches nothing."""
         request = self.dispatcher.parse(args, keywords)
         self._check_generics(request)
-        return Bound(self.signature, request)
+        bound = Bound(self.signature, request)
+        written_arrays(self.signature.parameters, request, self.launch_manifest.writes)
+        return bound
 
     def bind(self, /, *args: Any, **keywords: Any) -> Binding:
         """What a launch with these arguments would hand to the driver."""
@@ -115,13 +123,17 @@ class CompiledKernel(Launcher):
                 raise request.error("takes tensor maps, so binds only arrays on a GPU")
             return bind_parameters(manifest, bound.reader(), None)
         gpu = get_device(ordinal)
-        read = bound.reader(gpu.processors, gpu.fault_address, self.loaded_on(gpu).fault_tag)
+        record = default_stream(ordinal).fault_record()
+        read = bound.reader(gpu.processors, record.address, self.loaded_on(gpu).fault_tag)
         with gpu.active() as cuda:
             return bind_parameters(manifest, read, cuda)
 
     def loaded_on(self, gpu: Device) -> Function:
+        """Loads the code, the first time."""
         if gpu not in self._functions:
-            function = Function(gpu, self.launch_manifest, self.ptx, lambda: self.cubin)
+            function = Function(
+                gpu, self.launch_manifest, self.ptx, lambda: self.cubin, self._statics
+            )
             self._functions.setdefault(gpu, function)
         return self._functions[gpu]
 
@@ -129,15 +141,12 @@ class CompiledKernel(Launcher):
         self._check_generics(request)
         return self.loaded_on(gpu)
 
-    def for_cpu(self, request: Request) -> Callable[[], None]:
-        self._check_generics(request)
-        return self._host_function.prepare(request)
-
-    @cached_property
-    def _host_function(self) -> "HostFunction":
+    def for_cpu(self, request: Request) -> HostLaunch:
         from tilery.interpretation import HostFunction
 
-        return HostFunction(self.job)
+        self._check_generics(request)
+        self._host_function = self._host_function or HostFunction(self.job, self._statics)
+        return self._host_function.prepare(request)
 
     def _check_generics(self, request: Request) -> None:
         """A call may repeat the generics that the code was compiled with."""

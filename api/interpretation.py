@@ -1,19 +1,22 @@
 """The CPU device: a job's tile IR, run by the interpreter."""
 
-from collections.abc import Callable
-
 from tilery.compilation import Job
+from tilery.compiler.analysis import Memory
 from tilery.compiler.interpreter import Interpreter
 from tilery.compiler.user_passes import passes_due
 from tilery.dialect.context import session
 from tilery.dialect.contract.errors import LaunchError
 from tilery.dialect.kernel import kernels_in
 from tilery.runtime.binding import Bound
+from tilery.runtime.dispatch import HostLaunch
+from tilery.runtime.modules import Statics
 from tilery.runtime.request import Request
 
 
 class HostFunction:
-    def __init__(self, job: Job) -> None:
+    """A kernel on the CPU."""
+
+    def __init__(self, job: Job, statics: Statics) -> None:
         with session():
             module = job.module("tile")
             stage = module.operation.attributes["tile.stage"].value
@@ -25,10 +28,11 @@ class HostFunction:
                 )
             (kernel,) = kernels_in(module)
             self.signature = kernel.signature
+            self.writes = Memory(kernel).written_parameters()
             with job.locating_errors():
-                self._interpreter = Interpreter(kernel)
+                self._interpreter = Interpreter(kernel, statics.on_cpu)
 
-    def prepare(self, request: Request) -> Callable[[], None]:
+    def prepare(self, request: Request) -> HostLaunch:
         """Checks the arguments, and gives the launch."""
         bound = Bound(self.signature, request)
 
@@ -37,4 +41,4 @@ class HostFunction:
                 writable, read_only = map(bound.regions_that_are, (False, True))
                 self._interpreter.run(bound.values, bound.grid, writable, read_only)
 
-        return run
+        return HostLaunch(run, self.writes)

@@ -1,6 +1,5 @@
 """Loading source, and calling its entries: each call gets code for what its arguments allow."""
 
-import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, TypeVar
 
@@ -17,7 +16,7 @@ from tilery.compilation import (
 from tilery.compiled import CompiledKernel
 from tilery.dialect.contract.declaration import Declaration
 from tilery.dialect.contract.errors import ArgumentError, CompileError, Diagnostic
-from tilery.dialect.contract.targets import full_arch
+from tilery.dialect.contract.targets import DEFAULT_ARCH, full_arch
 from tilery.files import FilePath, path_text
 from tilery.introspection import OfInstances, call_signature, documentation
 from tilery.launcher import Launcher
@@ -26,9 +25,10 @@ from tilery.runtime.arguments import as_integers
 from tilery.runtime.assumptions import assume_aligned, specialize
 from tilery.runtime.binding import check_types
 from tilery.runtime.devices import Device, get_device
-from tilery.runtime.dispatch import Dispatcher, remember
+from tilery.runtime.dispatch import Dispatcher, HostLaunch, remember
 from tilery.runtime.functions import Function
 from tilery.runtime.generics import complete_generics, infer_generics
+from tilery.runtime.modules import Statics
 from tilery.runtime.request import Request, read_generics, suggestion
 
 T = TypeVar("T")
@@ -48,12 +48,13 @@ class Kernel(Launcher):
         sources: tuple[Source, ...],
         declaration: Declaration,
         options: Mapping[str, Any] | None = None,
+        statics: Statics | None = None,
     ) -> None:
+        self.statics = statics or Statics()
         self.sources, self.declaration = sources, declaration
         self.options = dict(options or {})
         self._variants: dict[str, Any] = {}
         self._with_options: dict[str, Kernel] = {}
-        self._lock = threading.RLock()
         generics = [generic.name for generic in declaration.generics]
         super().__init__(Dispatcher(declaration.name, declaration.parameters, generics, self))
 
@@ -66,7 +67,7 @@ class Kernel(Launcher):
         return next(iter(entries))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Kernel, (self.sources, self.declaration, self.options)
+        return Kernel, (self.sources, self.declaration, self.options, self.statics)
 
     def __repr__(self) -> str:
         return f"<Kernel {self.signature}>"
@@ -84,9 +85,11 @@ class Kernel(Launcher):
         """This kernel, overriding what the compiler would choose. None leaves it the choice."""
         chosen = checked_options(self.options | options)
         key = repr(chosen)
-        return self._with_options.get(key) or remember(
-            self._with_options, key, Kernel(self.sources, self.declaration, chosen), MAX_VARIANTS
-        )
+        kernel = self._with_options.get(key)
+        if kernel is None:
+            kernel = Kernel(self.sources, self.declaration, chosen, self.statics)
+            remember(self._with_options, key, kernel, MAX_VARIANTS)
+        return kernel
 
     def instance(self, generics: Mapping[str, Any], strided: bool = False) -> Instance:
         """For compiling with no arguments to look at. If `strided`, it assumes nothing."""
@@ -129,10 +132,10 @@ class Kernel(Launcher):
         with cubin_will_follow():
             return self._compiled(self.job_for(request, gpu.arch)).loaded_on(gpu)
 
-    def for_cpu(self, request: Request) -> Callable[[], None]:
+    def for_cpu(self, request: Request) -> HostLaunch:
         from tilery.interpretation import HostFunction
 
-        job = self.job_for(request, driver.DEFAULT_ARCH)
+        job = self.job_for(request, DEFAULT_ARCH)
         return self._variant(HostFunction, job, ("tile",)).prepare(request)
 
     def job_for(self, request: Request, arch: str) -> Job:
@@ -144,17 +147,14 @@ class Kernel(Launcher):
     def _compiled(self, job: Job) -> CompiledKernel:
         return self._variant(CompiledKernel, job)
 
-    def _variant(self, make: Callable[[Job], T], job: Job, stages: tuple[str, ...] = ()) -> T:
+    def _variant(
+        self, make: Callable[[Job, Statics], T], job: Job, stages: tuple[str, ...] = ()
+    ) -> T:
         key = f"{stages} {job.arch} {job.instances[0].signature}"
         variant: T | None = self._variants.get(key)
         if variant is None:
             show_requested_ir(self.declaration, job, stages)
-            made = make(job)
-            # Threads that raced to compile must end up sharing one, and so one set of statics.
-            with self._lock:
-                variant = self._variants.get(key) or remember(
-                    self._variants, key, made, MAX_VARIANTS
-                )
+            variant = remember(self._variants, key, make(job, self.statics), MAX_VARIANTS)
         return variant
 
 
@@ -181,7 +181,8 @@ class Kernels:
 
     def __init__(self, sources: Iterable[Source]) -> None:
         self._sources = tuple(sources)
-        self._entries = [Kernel(self._sources, each) for each in declarations_of(self._sources)]
+        statics, declarations = Statics(), declarations_of(self._sources)
+        self._entries = [Kernel(self._sources, each, None, statics) for each in declarations]
         self._by_name: dict[str, list[Kernel]] = {}
         for kernel in self._entries:
             for name in (kernel.name, kernel.declaration.path):

@@ -5,7 +5,8 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from tilery.runtime.dispatch import Dispatcher, Shortcut
+from tilery.runtime.dispatch import Dispatcher
+from tilery.runtime.shortcuts import Shortcut
 from tilery.runtime.streams import Launch
 
 if TYPE_CHECKING:
@@ -22,6 +23,8 @@ def _decline(args: Any, keywords: Any) -> None:
 
 
 class Launcher:
+    """The base of everything that is called like a kernel."""
+
     def __init__(self, dispatcher: Dispatcher) -> None:
         self.dispatcher = dispatcher
         self.may_go_native = os.environ.get("TILERY_NATIVE_LAUNCH") != "off"

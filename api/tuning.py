@@ -6,7 +6,7 @@ import statistics
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from tilery import cache
 from tilery.compiled import CompiledKernel
@@ -19,15 +19,16 @@ from tilery.dialect.contract.errors import (
 )
 from tilery.kernels import Kernel
 from tilery.launcher import Launcher
-from tilery.runtime.arguments import CPU
+from tilery.runtime.arguments import ALL_MEMORY, CPU
+from tilery.runtime.captures import active_capture
 from tilery.runtime.copies import Snapshot
 from tilery.runtime.devices import Device, get_device
-from tilery.runtime.dispatch import Dispatcher, remember
+from tilery.runtime.dispatch import Dispatcher, HostLaunch, remember
 from tilery.runtime.functions import Function
 from tilery.runtime.generics import canonical
-from tilery.runtime.graphs import Graph, active_capture, capture
-from tilery.runtime.interop import choose_stream
-from tilery.runtime.request import Request, launch_error, read_grid
+from tilery.runtime.graphs import Graph, capture
+from tilery.runtime.keys import address_facts
+from tilery.runtime.request import AnyParameter, Request, launch_error, reach_of, read_grid
 from tilery.runtime.streams import Launch, Stream
 from tilery.workers import Progress, compile_all
 
@@ -35,9 +36,13 @@ Setting = dict[str, Any]
 GridRule = Callable[[Setting], Any]
 
 MAX_SETTINGS = 4096
+"""More would take hours, and is far more likely a mistake."""
 ROUNDS = 5
+"""Timings of each setting. The median of five shrugs off two disturbed ones."""
 BATCH_MILLISECONDS = 1.0
+"""A timing this long hides the microsecond steps of the GPU's clock."""
 MAX_BATCH = 32
+"""Launches in one timing. More would cost more to record than they add in precision."""
 
 
 class Autotuner(Launcher):
@@ -90,7 +95,7 @@ class Autotuner(Launcher):
         kernel, request = self._apply(self._choose(request), request)
         return kernel.for_gpu(request, gpu)
 
-    def for_cpu(self, request: Request) -> Callable[[], None]:
+    def for_cpu(self, request: Request) -> HostLaunch:
         kernel, request = self._apply(self._choose(request), request)
         return kernel.for_cpu(request)
 
@@ -108,7 +113,7 @@ class Autotuner(Launcher):
             raise request.error(f"`{name}` is being tuned, so cannot be given")
         ordinal = request.ordinal()
         layouts = [
-            (a.array.dtype, a.array.shape, a.array.strides, a.array.address & 15, *a[1:])
+            (a.array.dtype, a.array.shape, a.array.strides, address_facts(a.array.address), *a[1:])
             for a in request.arrays.values()
         ]
         device = "cpu" if ordinal == CPU else get_device(ordinal).name
@@ -125,26 +130,30 @@ class Autotuner(Launcher):
 
     def _sweep(self, request: Request, rule: GridRule | None) -> int:
         """The place in `settings` of the fastest."""
-        stream = choose_stream(request.stream, request.ordinal(), request.uses_torch)
+        stream = request.choose_stream(request.ordinal())
         if active_capture() or stream.is_capturing:
             raise request.error("cannot be tuned inside a capture; call it once before")
         trials = [self._apply(setting, request, rule) for setting in self.settings]
         outcomes: dict[int, float | TileryError] = {}
         graphs: dict[int, tuple[Graph, int]] = {}
         # An earlier kernel's failure must not be blamed on a setting.
-        stream.synchronize()
-        with Progress(f"tuning {self.kernel.name}", 2 * len(trials)) as progress:
-            launchers = _prepare(trials, stream, progress)
-            with self._preserving(request, stream) as restore:
-                for index, (launcher, (_, trial)) in enumerate(zip(launchers, trials)):
+        Launch(stream, stream.fault_record()).sync()
+        # Each setting is compiled, recorded and timed.
+        with Progress(f"tuning {self.kernel.name}", 3 * len(trials)) as progress:
+            prepared = _prepare(trials, stream, progress)
+            names = _written(request, prepared)
+            written = [p for p in self.dispatcher.parameters if p.name in names]
+            with _preserving(request, written, stream) as restore:
+                for index, (candidate, (_, trial)) in enumerate(zip(prepared, trials)):
                     try:
-                        if isinstance(launcher, TileryError):
-                            raise launcher
-                        graphs[index] = _record_batch(launcher, trial, stream, restore)
+                        if isinstance(candidate, TileryError):
+                            raise candidate
+                        graphs[index] = _record_batch(candidate.launcher, trial, stream, restore)
                     except (CompileError, KernelError, LaunchError) as error:
                         outcomes[index] = error
                     progress.advance()
-                times = _race(graphs, stream, restore)
+                progress.advance(len(outcomes))
+                times = _race(graphs, stream, restore, progress)
         outcomes |= times
         self.timings = [(setting, outcomes[i]) for i, setting in enumerate(self.settings)]
         if not times:
@@ -154,27 +163,49 @@ class Autotuner(Launcher):
             raise first
         return min(times, key=times.__getitem__)
 
-    @contextmanager
-    def _preserving(self, request: Request, stream: Stream) -> Iterator[Callable[[], None]]:
-        """Yields a function that undoes the trials' writes, and calls it at the end."""
-        declaration = self.kernel.declaration
-        is_unsafe = "unsafe" in declaration.text.partition("(")[0].split()
-        written = [
-            p.name
-            for p in declaration.parameters
-            if p.kind == "pointer" or p.tile is not None or (p.kind == "tensor" and is_unsafe)
-        ]
-        tensors = [request.tensors[name] for name in written]
-        snapshots = [Snapshot(tensor, stream) for tensor in tensors if not tensor.readonly]
 
-        def restore() -> None:
-            for snapshot in snapshots:
-                snapshot.restore()
+class _Candidate(NamedTuple):
+    """A setting's code. It has statics of its own, so that no trial touches the real kernel's."""
 
-        try:
-            yield restore
-        finally:
-            restore()
+    launcher: Launcher
+    writes: tuple[str, ...] | None
+
+
+def _written(request: Request, prepared: list[_Candidate | TileryError]) -> set[str]:
+    """The arguments that any trial may write."""
+    written: set[str] = set()
+    for candidate in prepared:
+        if isinstance(candidate, TileryError):
+            continue
+        if candidate.writes is None:
+            raise request.error(
+                "cannot be tuned: it writes through an address that does not come from a"
+                " parameter, so its trials could not be undone; choose with `with_options`"
+            )
+        written.update(candidate.writes)
+    return written
+
+
+@contextmanager
+def _preserving(
+    request: Request, written: Iterable[AnyParameter], stream: Stream
+) -> Iterator[Callable[[], None]]:
+    """Yields a function that undoes the trials' writes, and calls it at the end."""
+    snapshots = {}
+    for parameter in written:
+        tensor, is_pointer = request.tensors[parameter.name], parameter.kind == "pointer"
+        start, end = reach_of(tensor, is_pointer and tensor.allocation != ALL_MEMORY)
+        if not tensor.readonly and (start, end) not in snapshots:
+            snapshots[start, end] = Snapshot(tensor.storage, start, end - start, stream)
+
+    def restore() -> None:
+        for snapshot in snapshots.values():
+            snapshot.restore()
+
+    try:
+        yield restore
+    finally:
+        restore()
 
 
 def _is_list(values: Any) -> bool:
@@ -183,20 +214,25 @@ def _is_list(values: Any) -> bool:
 
 def _prepare(
     trials: list[tuple[Kernel, Request]], stream: Stream, progress: Progress
-) -> list[Launcher | TileryError]:
-    """Code of its own for each trial, so that no trial touches the real kernel's statics."""
-    if not stream.gpu:
-        progress.advance(len(trials))
-        return [Kernel(k.sources, k.declaration, k.options) for k, _ in trials]
-    prepared: dict[int, Launcher | TileryError] = {}
+) -> list[_Candidate | TileryError]:
+    """Each trial's code, or why it has none."""
+    prepared: dict[int, _Candidate | TileryError] = {}
     jobs = {}
     for index, (kernel, request) in enumerate(trials):
         try:
-            jobs[index] = kernel.job_for(request, stream.gpu.arch)
-        except LaunchError as error:
+            if stream.gpu:
+                jobs[index] = kernel.job_for(request, stream.gpu.arch)
+                continue
+            twin = Kernel(kernel.sources, kernel.declaration, kernel.options)
+            prepared[index] = _Candidate(twin, twin.for_cpu(request).writes)
+        except (CompileError, LaunchError) as error:
             prepared[index] = error
-            progress.advance()
-    prepared.update(zip(jobs, compile_all(list(jobs.values()), progress.advance)))
+        progress.advance()
+    for index, outcome in zip(jobs, compile_all(list(jobs.values()), progress.advance)):
+        if isinstance(outcome, CompiledKernel):
+            prepared[index] = _Candidate(outcome, outcome.launch_manifest.writes)
+        else:
+            prepared[index] = outcome
     return [prepared[index] for index in range(len(trials))]
 
 
@@ -226,20 +262,25 @@ def _record_batch(
 def _time(graph: Graph, stream: Stream, restore: Callable[[], None]) -> float:
     restore()
     start = stream.record()
-    graph.replay(stream)
+    launch = graph.replay(stream)
     end = stream.record()
-    stream.synchronize()
+    launch.sync()
     return start.elapsed_time(end)
 
 
 def _race(
-    graphs: dict[int, tuple[Graph, int]], stream: Stream, restore: Callable[[], None]
+    graphs: dict[int, tuple[Graph, int]],
+    stream: Stream,
+    restore: Callable[[], None],
+    progress: Progress,
 ) -> dict[int, float]:
     """Median milliseconds a launch. Settings take turns, since a GPU slows as it heats."""
     samples: dict[int, list[float]] = {index: [] for index in graphs}
-    for _ in range(ROUNDS if stream.gpu else 1):
+    rounds = ROUNDS if stream.gpu else 1
+    for _ in range(rounds):
         for index, (graph, count) in graphs.items():
             samples[index].append(_time(graph, stream, restore) / count)
+            progress.advance(1 / rounds)
     return {index: statistics.median(times) for index, times in samples.items()}
 
 

@@ -29,7 +29,7 @@ class Progress:
     """A bar on standard error, if that is a terminal."""
 
     def __init__(self, title: str, total: int) -> None:
-        self._title, self._total, self._done = title, total, 0
+        self._title, self._total, self._done = title, total, 0.0
         self._lock = threading.Lock()
 
     def __enter__(self) -> "Progress":
@@ -39,10 +39,10 @@ class Progress:
     def __exit__(self, *_: object) -> None:
         self._show("")
 
-    def advance(self, steps: int = 1) -> None:
+    def advance(self, steps: float = 1) -> None:
         with self._lock:
             self._done += steps
-            bar = "#" * (_BAR_WIDTH * self._done // self._total)
+            bar = "#" * round(_BAR_WIDTH * self._done / self._total)
             self._show(f"{self._title} [{bar:{_BAR_WIDTH}}] {self._done / self._total:.0%}")
 
     def _show(self, line: str) -> None:

@@ -1,6 +1,5 @@
 """Tilery's own MLIR context, with the tile dialect registered through IRDL."""
 
-import os
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,17 +11,14 @@ from mlir.dialects import _ods_common, irdl
 from tilery.dialect.definition import OPS, OpDef
 from tilery.dialect.elements import HANDLES
 
-_lock = threading.RLock()
-# A child forked in the middle of another thread's turn would wait for ever for its own.
-os.register_at_fork(
-    before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
-)
+turn = threading.RLock()
+"""Held by the thread that is in a session, and around a fork."""
 
 
 @contextmanager
 def session() -> Iterator[ir.Context]:
     """Makes Tilery's context current. All work on IR happens inside; threads take turns."""
-    with _lock, _context() as context, ir.Location.unknown():
+    with turn, _context() as context, ir.Location.unknown():
         yield context
 
 

@@ -4,7 +4,7 @@ import copy
 import math
 import operator
 import weakref
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, SupportsIndex, TypeAlias
 
@@ -20,6 +20,12 @@ MAX_AXES = 64
 
 Shape: TypeAlias = SupportsIndex | Iterable[SupportsIndex]
 
+Bounds: TypeAlias = tuple[int, int]
+"""The first address of some memory, and the one past its last."""
+
+ALL_MEMORY: Bounds = (0, 1 << 64)
+"""Stands for an allocation whose bounds are unknown."""
+
 exposed_regions: weakref.WeakValueDictionary[tuple[int, int, bool], Any] = (
     weakref.WeakValueDictionary()
 )
@@ -28,6 +34,7 @@ Each key is an address, a length, and whether it is read-only."""
 
 
 def device_name(ordinal: int) -> str:
+    """As `cpu` or `cuda:1`."""
     return "cpu" if ordinal == CPU else f"cuda:{ordinal}"
 
 
@@ -41,6 +48,7 @@ def argument_errors() -> Iterator[None]:
 
 
 def as_integer(number: SupportsIndex) -> int:
+    """Raises `ArgumentError` for anything else."""
     try:
         return operator.index(number)
     except TypeError:
@@ -48,6 +56,7 @@ def as_integer(number: SupportsIndex) -> int:
 
 
 def as_integers(shape: Any) -> tuple[int, ...]:
+    """From one integer, or from any iterable of them."""
     is_sequence = isinstance(shape, Iterable) and getattr(shape, "ndim", None) != 0
     try:
         return tuple(map(operator.index, shape if is_sequence else (shape,)))
@@ -56,6 +65,7 @@ def as_integers(shape: Any) -> tuple[int, ...]:
 
 
 def as_extents(shape: Shape) -> tuple[int, ...]:
+    """A shape that an array can have."""
     extents = as_integers(shape)
     if any(extent < 0 for extent in extents):
         raise ArgumentError(f"shape {list(extents)} has a negative extent")
@@ -65,6 +75,7 @@ def as_extents(shape: Shape) -> tuple[int, ...]:
 
 
 def row_major_strides(shape: tuple[int, ...]) -> tuple[int, ...]:
+    """In elements."""
     return tuple(math.prod(max(n, 1) for n in shape[axis + 1 :]) for axis in range(len(shape)))
 
 
@@ -115,13 +126,23 @@ class Strided:
         low, high = self.span
         return self.address + low, high - low
 
+    @property
+    def allocation(self) -> Bounds:
+        """Of the memory that this is a view of, all of which a pointer to it may reach."""
+        return ALL_MEMORY
+
+    @property
+    def host_owner(self) -> Any:
+        """What keeps the memory alive, if it is the host's."""
+        return None
+
     def partition(self, shape: Shape) -> "Partition":
         """This array as an output, cut into tiles of `shape`: one for each block."""
         return partition(self, shape)
 
     def device_pointer(self) -> "Pointer":
         """A typed pointer to the first element. It keeps the memory alive."""
-        return Pointer(self)
+        return Pointer(self, _itself)
 
 
 class Spec(Strided):
@@ -148,6 +169,8 @@ class Wrapped:
 
 
 class Partition(Wrapped):
+    """An output, and the tiles that it is cut into. Made by `partition`."""
+
     __slots__ = ()
 
     def __init__(
@@ -175,28 +198,30 @@ class Partition(Wrapped):
 
 
 class Pointer(Wrapped):
-    __slots__ = ()
+    """An array that is passed as its address. Made by `pointer`."""
 
-    def __init__(self, array: Any) -> None:
+    __slots__ = ("_describe",)
+
+    def __init__(self, array: Any, describe: Callable[[Any], Strided]) -> None:
         self.array = array
         self.key = "pointer"
+        self._describe = describe
 
     def __repr__(self) -> str:
         return f"<Pointer to {self.array!r}>"
 
     @property
     def address(self) -> int:
-        from tilery.runtime.interop import as_tensor
-
-        tensor = as_tensor(self.array)
-        if tensor.ordinal == CPU:
+        """As a number. From now on, a kernel on the CPU may reach the array through data."""
+        described = self._describe(self.array)
+        if described.host_owner is not None:
             # For as long as the memory lives, which a passing view of it does not tell.
-            owner = tensor.storage.owner if tensor is self.array else self.array
+            owner = described.host_owner if described is self.array else self.array
             for name in ("base", "_base"):  # NumPy's and PyTorch's
                 if type(getattr(owner, name, None)) is type(owner):
                     owner = getattr(owner, name)
-            exposed_regions[*tensor.region, tensor.readonly] = owner
-        return tensor.address
+            exposed_regions[*described.region, described.readonly] = owner
+        return described.address
 
     def __int__(self) -> int:
         return self.address
@@ -209,9 +234,13 @@ def partition(obj: Any, shape: Shape) -> Partition:
     return Partition(obj, tuple(given) if type(shape) in (list, tuple) else as_integers(shape))
 
 
-def pointer(obj: Any) -> Pointer:
-    """A typed pointer to any array's first element. It keeps the array alive."""
-    return Pointer(obj)
+def unwrapped(argument: Any) -> Any:
+    """The array in a partition or a pointer, or else the argument itself."""
+    return argument.array if isinstance(argument, Wrapped) else argument
+
+
+def _itself(array: Strided) -> Strided:
+    return array
 
 
 def spec(dtype: Any, shape: Shape, strides: Shape | None = None, align: int = 16) -> Spec:

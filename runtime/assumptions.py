@@ -5,15 +5,8 @@ from dataclasses import replace
 from tilery.dialect.contract.conditions import MAX_INDEX
 from tilery.dialect.contract.signature import Parameter, Signature
 from tilery.runtime.arguments import Strided
+from tilery.runtime.keys import MAX_DIVISOR, divisor_of
 from tilery.runtime.request import Request
-
-MAX_DIVISOR = 16
-
-
-def divisor_of(number: int) -> int:
-    """The largest power of two, up to 16, that divides the number."""
-    number |= MAX_DIVISOR
-    return number & -number
 
 
 def strides_seen(array: Strided, unit_axes: tuple[int, ...]) -> tuple[int, ...]:

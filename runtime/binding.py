@@ -10,9 +10,11 @@ from tilery.runtime.arguments import Spec, Strided, exposed_regions
 from tilery.runtime.assumptions import strides_seen
 from tilery.runtime.dtypes import fit_number, stored_alike
 from tilery.runtime.overlap import TooIntricate, overlaps_itself, share_memory
-from tilery.runtime.request import ArrayArgument, Request, launch_error
+from tilery.runtime.request import AnyParameter, ArrayArgument, Request, launch_error
 
 Reader = Callable[[Input], Any]
+
+_READ_ONLY = "read-only (or its library lends only a copy of it)"
 
 
 def check_types(signature: Signature, request: Request) -> None:
@@ -46,6 +48,7 @@ def _array_inputs(parameter: Parameter, argument: ArrayArgument) -> dict[Input, 
 
 
 def scalar_value(kernel: str, parameter: Parameter, number: float) -> float:
+    """The number in the parameter's type. Raises `LaunchError` if it is out of range."""
     try:
         return fit_number(number, parameter.element_type)
     except ValueError as error:
@@ -73,7 +76,7 @@ def _type_problem(parameter: Parameter, argument: ArrayArgument) -> str | None:
 
 def _output_problem(parameter: Parameter, array: Strided) -> str | None:
     if parameter.is_output and array.readonly:
-        return "is an output, but is read-only"
+        return f"is an output, but is {_READ_ONLY}"
     try:
         if parameter.is_output and overlaps_itself(array):
             return f"is an output, but its strides {list(array.strides)} make it overlap itself"
@@ -148,12 +151,32 @@ def exclusive_pairs(signature: Signature) -> list[tuple[int, int]]:
 
 
 def run_checks(kernel: str, checks: Iterable[LaunchCheck], read: Reader) -> None:
+    """Refuses the launch at the first that fails."""
     for check in checks:
         if not evaluate(check.condition, read):
             require(kernel, [conditions.from_check(check)], read)
 
 
-def passed_values(parameters: Sequence[Any], request: Request) -> list[Any]:
+def written_arrays(
+    parameters: Sequence[AnyParameter], request: Request, writes: tuple[str, ...] | None
+) -> list[str]:
+    """The arguments that may change, given `Manifest.writes`. Refuses any that is read-only.
+
+    A kernel that may write anywhere still takes read-only tensors, such as a table of addresses.
+    """
+    written = []
+    for parameter in parameters:
+        name = parameter.name
+        if parameter.kind == "scalar" or (writes is not None and name not in writes):
+            continue
+        if not request.arrays[name].array.readonly:
+            written.append(name)
+        elif writes is not None or parameter.kind == "pointer":
+            raise request.error(f"may write through `{name}`, which is {_READ_ONLY}")
+    return written
+
+
+def passed_values(parameters: Sequence[AnyParameter], request: Request) -> list[Any]:
     """What varies between repeat launches: each parameter's address or number."""
     return [
         request.scalars[p.name].number
@@ -180,7 +203,13 @@ class Bound:
             if not (isinstance(a, Spec) or isinstance(b, Spec)):
                 check_disjoint(signature.name, names, a, b, b.address - a.address)
         if not self.is_empty:
+            self._check_disjointness()
             run_checks(signature.name, signature.checks, self.inputs.__getitem__)
+
+    def _check_disjointness(self) -> None:
+        for a, b in self.signature.disjoint_pairs():
+            if not self.request.are_apart(a, b):
+                require(self.request.kernel, [conditions.disjointness(a, b, 0)], self.reader())
 
     def _add_inputs(self, parameter: Parameter) -> None:
         name, request = parameter.name, self.request
@@ -212,6 +241,7 @@ class Bound:
         return self.regions_that_are(readonly=False) + self.regions_that_are(readonly=True)
 
     def regions_that_are(self, readonly: bool) -> list[tuple[int, int]]:
+        """Those of `regions` that are read-only, or those that are not."""
         passed = [(*tensor.region, tensor.readonly) for tensor in self.request.tensors.values()]
         known = (*passed, *list(exposed_regions))
         return [(start, size) for start, size, is_readonly in known if is_readonly == readonly]

@@ -1,15 +1,11 @@
 """Copies within one device."""
 
 import ctypes
-from typing import TYPE_CHECKING
 
 from tilery.runtime.arguments import Strided
 from tilery.runtime.driver import DriverError
-from tilery.runtime.storage import allocate
+from tilery.runtime.storage import Storage, allocate, using
 from tilery.runtime.streams import Stream
-
-if TYPE_CHECKING:
-    from tilery.runtime.tensor import Tensor
 
 
 def as_rows(array: Strided) -> tuple[int, int, int] | None:
@@ -53,21 +49,21 @@ def gather_rows(target: int, source: Strided, stream: Stream) -> bool:
 
 
 class Snapshot:
-    """A copy of all the bytes that a tensor spans, which can be written back."""
+    """A copy of some of a storage's bytes, which can be written back."""
 
-    def __init__(self, tensor: "Tensor", stream: Stream) -> None:
-        self._tensor, self._stream = tensor, stream
-        self._start, self._length = tensor.region
-        self._storage, self._saved = allocate(self._length, stream)
+    def __init__(self, storage: Storage, start: int, length: int, stream: Stream) -> None:
+        self._stream, self._start, self._length = stream, start, length
+        spare, self._saved = allocate(length, stream)
+        self._storages = (storage, spare)
         self._copy(self._saved, self._start)
 
     def restore(self) -> None:
+        """Queues the copy back."""
         self._copy(self._start, self._saved)
 
     def _copy(self, target: int, source: int) -> None:
         if not self._stream.gpu:
             ctypes.memmove(target, source, self._length)
         elif self._length:
-            self._tensor.storage.use_on(self._stream)
-            with self._stream.gpu.active() as cuda:
+            with using(self._stream, self._storages), self._stream.gpu.active() as cuda:
                 cuda.cuMemcpyDtoDAsync(target, source, self._length, self._stream.handle)

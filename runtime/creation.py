@@ -4,11 +4,18 @@ from typing import Any
 
 from tilery.dialect.contract.errors import DeviceError
 from tilery.runtime.arguments import CPU, Shape, argument_errors, as_extents, as_integer
+from tilery.runtime.captures import active_capture, choose_stream
 from tilery.runtime.devices import ordinal_of
-from tilery.runtime.dtypes import element_of, fit_number, natural_element, numpy_dtype, plain_number
-from tilery.runtime.graphs import active_capture
-from tilery.runtime.interop import as_tensor, choose_stream, is_array
-from tilery.runtime.parameters import encode
+from tilery.runtime.dtypes import (
+    element_of,
+    encode,
+    fit_number,
+    natural_element,
+    numpy_dtype,
+    plain_number,
+)
+from tilery.runtime.interop import as_tensor, is_array
+from tilery.runtime.storage import using
 from tilery.runtime.streams import Stream
 from tilery.runtime.tensor import Tensor
 
@@ -16,9 +23,7 @@ from tilery.runtime.tensor import Tensor
 def empty(shape: Shape, dtype: Any = "f32", device: Any = None, stream: Any = None) -> Tensor:
     """A row-major tensor whose elements are not initialised."""
     element = element_of(dtype or "f32")
-    tensor = Tensor.allocate(as_extents(shape), element, _stream_for(device, stream))
-    tensor.storage.settle()
-    return tensor
+    return Tensor.allocate(as_extents(shape), element, _stream_for(device, stream))
 
 
 def full(
@@ -32,20 +37,22 @@ def full(
     pattern = encode(element.name, fit_number(number, element))
     target = _stream_for(device, stream)
     tensor = Tensor.allocate(as_extents(shape), element, target)
-    graph = active_capture()
-    if graph and not target.gpu:
-        graph.add_host_step(lambda: _fill(tensor, pattern, target))
+    capture = active_capture()
+    if capture and not target.gpu:
+        capture.host_steps.append(lambda: _fill(tensor, pattern, target))
     elif tensor.size:
-        _fill(tensor, pattern, target)
-    tensor.storage.settle()
+        with using(target, [tensor.storage]):
+            _fill(tensor, pattern, target)
     return tensor
 
 
 def zeros(shape: Shape, dtype: Any = "f32", device: Any = None, stream: Any = None) -> Tensor:
+    """A row-major tensor of zeros."""
     return full(shape, 0.0, dtype, device, stream)
 
 
 def ones(shape: Shape, dtype: Any = "f32", device: Any = None, stream: Any = None) -> Tensor:
+    """A row-major tensor of ones."""
     return full(shape, 1.0, dtype, device, stream)
 
 

@@ -1,8 +1,9 @@
-"""GPUs: their contexts, their fault records, and work that waits for them."""
+"""GPUs: their contexts, what is loaded on them, and work that waits for them."""
 
 import ctypes
 import re
 import threading
+import weakref
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -10,12 +11,17 @@ from functools import cache, cached_property
 from typing import Any
 
 from tilery.dialect.contract.errors import ArgumentError, DeviceError
+from tilery.dialect.contract.targets import best_arch
 from tilery.runtime import driver, faults
 from tilery.runtime.arguments import CPU
-from tilery.runtime.driver import Driver, NoDevice
+from tilery.runtime.driver import Driver, EntryPoints, NoDevice
+from tilery.runtime.faults import RECORD_BYTES, FaultRecord, Slot
 
 RETAINED_BYTES = 1 << 30
 """How much freed memory the pool keeps from other libraries across a synchronisation."""
+
+_PAGE_BYTES = 4096
+"""Fault records are pinned a page at a time, since the driver pins no less."""
 
 _lock = threading.RLock()
 _devices: dict[int, "Device"] = {}
@@ -25,29 +31,38 @@ class Device:
     """One GPU, through the primary context that PyTorch, CuPy and JAX also use."""
 
     def __init__(self, cuda: Driver, ordinal: int) -> None:
-        from tilery.runtime.streams import Stream
-
         self.cuda, self.ordinal = cuda, ordinal
         self._handle = cuda.cuDeviceGet(ordinal)
-        self.capability = (
-            self.attribute("COMPUTE_CAPABILITY_MAJOR"),
-            self.attribute("COMPUTE_CAPABILITY_MINOR"),
-        )
-        self.arch = driver.arch_name(*self.capability)
+        major, minor = (self.attribute(f"COMPUTE_CAPABILITY_{part}") for part in ("MAJOR", "MINOR"))
+        self.capability = 10 * major + minor
+        self.shared_bytes = self.attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN")
         self.processors = self.attribute("MULTIPROCESSOR_COUNT")
         self.context = int(cuda.cuDevicePrimaryCtxRetain(self._handle))
-        self.default_stream = Stream.borrow(self, 0)
+        self.entry_points = EntryPoints(cuda)
         self.prints = False
-        self.modules: dict[str, Any] = {}
+        self.modules: weakref.WeakValueDictionary[str, Any] = weakref.WeakValueDictionary()
+        """Loaded code that kernels may share, by its PTX."""
+        self.unused_modules: deque[tuple[Any, list[int]]] = deque()
+        """The handles and fault tags of code that nothing can launch any more."""
+        self.fault_records: dict[int, dict[int, FaultRecord]] = {}
+        """By the stream's handle, then by the thread."""
+        self._free_slots: list[Slot] = []
         self._waiting: deque[Callable[[], bool]] = deque()
         with self.active():
-            record = int(cuda.cuMemHostAlloc(8, cuda.api.CU_MEMHOSTALLOC_DEVICEMAP))
-            self.fault_address = int(cuda.cuMemHostGetDevicePointer(record, 0))
-        self.fault_record = ctypes.c_uint64.from_address(record)
-        self.fault_record.value = 0
-        faults.check_at_exit(synchronize)
+            faults.check_at_exit(synchronize)
+
+    @cached_property
+    def arch(self) -> str:
+        """The best target that it runs."""
+        arch = best_arch(self.capability, self.shared_bytes)
+        if arch is None:
+            raise DeviceError(
+                f"cuda:{self.ordinal} is sm_{self.capability}, but kernels need sm_80 or later"
+            )
+        return arch
 
     def attribute(self, name: str) -> int:
+        """One of the driver's `CU_DEVICE_ATTRIBUTE_*`."""
         which = getattr(self.cuda.api.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
         return int(self.cuda.cuDeviceGetAttribute(which, self._handle))
 
@@ -76,6 +91,7 @@ class Device:
 
     @cached_property
     def pool(self) -> Any:
+        """The stream-ordered pool that tensors come from."""
         api = self.cuda.api
         properties = api.CUmemPoolProps()
         properties.allocType = api.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED
@@ -103,36 +119,50 @@ class Device:
                 if not thorough:
                     return
 
-    def raise_fault(self) -> None:
-        if not self.fault_record.value:
-            return
-        # Blocks of the failed kernel that are still running would report it again.
-        with self.active() as cuda:
-            cuda.api.cuCtxSynchronize()
+    def new_fault_record(self) -> FaultRecord:
+        """One that this GPU can write."""
         with _lock:
-            record, self.fault_record.value = self.fault_record.value, 0
-        if record:
-            raise faults.decode_record(record)
+            if not self._free_slots:
+                with self.active() as cuda:
+                    flags = cuda.api.CU_MEMHOSTALLOC_DEVICEMAP
+                    on_host = int(cuda.cuMemHostAlloc(_PAGE_BYTES, flags))
+                    on_device = int(cuda.cuMemHostGetDevicePointer(on_host, 0))
+                offsets = range(0, _PAGE_BYTES, RECORD_BYTES)
+                self._free_slots += [Slot(on_host + k, on_device + k) for k in offsets]
+            return FaultRecord(self._free_slots.pop(), self._free_slots)
+
+    def unload_unused_modules(self) -> None:
+        """The driver waits for running kernels first, so call it only where a wait is expected."""
+        with self.active() as cuda, _lock:
+            while self.unused_modules:
+                handle, tags = self.unused_modules.popleft()
+                cuda.cuModuleUnload(handle)
+                faults.release_tags(tags)
 
     def after_waiting(self) -> None:
         """What follows every wait for the GPU."""
         if self.prints:
             ctypes.CDLL(None).fflush(None)
         self.collect(thorough=True)
-        self.raise_fault()
 
     def synchronize(self) -> None:
+        """Waits for all its work, and raises no `KernelError`."""
         with self.active() as cuda:
             cuda.cuCtxSynchronize()
         self.after_waiting()
+        self.unload_unused_modules()
 
 
 @cache
 def load_driver() -> Driver:
-    return Driver(driver.load_api())
+    """The driver, started."""
+    cuda = Driver(driver.load_api())
+    cuda.start()
+    return cuda
 
 
 def get_device(ordinal: int) -> Device:
+    """Raises `DeviceError` if there is no such GPU."""
     if ordinal not in _devices:
         with _lock:
             cuda = load_driver()
@@ -149,16 +179,25 @@ def get_device(ordinal: int) -> Device:
 
 @cache
 def has_gpu() -> bool:
-    """Raises `DeviceError` if there is one that cannot be used."""
+    """Leaves the driver unstarted. Raises `DeviceError` if there is a GPU that cannot be used."""
     try:
-        return bool(load_driver().cuDeviceGetCount())
+        return bool(Driver(driver.load_api()).count_devices())
     except NoDevice:
         return False
 
 
+@cache
+def default_device() -> str:
+    """For work that is about to start, so this may start the driver, unlike `has_gpu`."""
+    try:
+        return "cuda" if load_driver().cuDeviceGetCount() else "cpu"
+    except NoDevice:
+        return "cpu"
+
+
 def ordinal_of(device: Any = None) -> int:
     """Reads `"cpu"`, `"cuda"` (the thread's current GPU), `"cuda:1"` or a `torch.device`."""
-    name = ("cuda" if has_gpu() else "cpu") if device is None else str(device)
+    name = default_device() if device is None else str(device)
     if name == "cpu":
         return CPU
     if name == "cuda":
@@ -171,7 +210,7 @@ def ordinal_of(device: Any = None) -> int:
 
 def synchronize() -> None:
     """Waits for all work on every GPU that Tilery has used, and raises any `KernelError`."""
-    faults.raise_host_error()
     for device in list(_devices.values()):
         if not device.cuda.is_forked:
             device.synchronize()
+    faults.raise_any()

@@ -11,7 +11,7 @@ from tilery.runtime.arguments import CPU, Strided, row_major_strides
 
 VERSION = (1, 1)
 HOST, CUDA, PINNED, MANAGED = 1, 2, 3, 13
-READ_ONLY = 1
+READ_ONLY, IS_COPIED = 1, 2
 
 _KIND_CODES = {"signed": 0, "unsigned": 1, "float": 2, "bool": 6}
 _SPECIAL_TYPES = {
@@ -31,6 +31,8 @@ _BY_DATA_TYPE = {data_type: element for element, data_type in reversed(DATA_TYPE
 
 
 class DLTensor(ctypes.Structure):
+    """As in `dlpack.h`, with the device and the type flattened."""
+
     _fields_ = (
         ("data", c_uint64),
         ("device_type", c_int32),
@@ -49,10 +51,14 @@ Deleter = ctypes.PYFUNCTYPE(None, c_void_p)
 
 
 class Managed(ctypes.Structure):
+    """`DLManagedTensor`."""
+
     _fields_ = (("tensor", DLTensor), ("context", c_void_p), ("deleter", Deleter))
 
 
 class ManagedVersioned(ctypes.Structure):
+    """`DLManagedTensorVersioned`."""
+
     _fields_ = (
         ("major", ctypes.c_uint32),
         ("minor", ctypes.c_uint32),
@@ -113,9 +119,15 @@ class Loan:
 
 
 def ordinal_of_device(device_type: int, device_id: int) -> int:
+    """Raises `SharingError` for a device that Tilery cannot use."""
     if device_type not in (HOST, CUDA, PINNED, MANAGED):
         raise SharingError(f"DLPack device type {int(device_type)} is neither the CPU nor CUDA")
     return CPU if device_type in (HOST, PINNED) else int(device_id)
+
+
+def is_copied(capsule: Any) -> bool:
+    """Whether its producer says that it holds a copy of the array, and not the array itself."""
+    return bool(getattr(contents(capsule), "flags", 0) & IS_COPIED)
 
 
 def consume(capsule: Any) -> tuple[Strided, int, Loan]:
@@ -139,7 +151,7 @@ def consume(capsule: Any) -> tuple[Strided, int, Loan]:
     return array, ordinal, Loan(managed)
 
 
-def export(bits: Any, element: Element, ordinal: int, max_version: Any) -> Any:
+def export(bits: Any, element: Element, ordinal: int, max_version: Any, is_copy: bool) -> Any:
     """A capsule for `bits`, a NumPy view of unsigned integers that need not be on the host.
 
     NumPy makes the capsule, so its deleter is native code, which any thread may call at any
@@ -148,11 +160,15 @@ def export(bits: Any, element: Element, ordinal: int, max_version: Any) -> Any:
     if element not in DATA_TYPES:
         raise SharingError(f"DLPack cannot describe {element.name} held one to a byte")
     capsule = bits.__dlpack__(max_version=max_version)
-    tensor = contents(capsule).tensor
+    managed = contents(capsule)
+    if is_copy and isinstance(managed, ManagedVersioned):
+        managed.flags |= IS_COPIED
+    tensor = managed.tensor
     tensor.code, tensor.bits, tensor.lanes = DATA_TYPES[element]
     tensor.device_type, tensor.device_id = device_of(ordinal)
     return capsule
 
 
 def device_of(ordinal: int) -> tuple[int, int]:
+    """DLPack's device type and id."""
     return (HOST, 0) if ordinal == CPU else (CUDA, ordinal)

@@ -2,14 +2,19 @@
 
 import ctypes
 import os
+import sys
 from collections.abc import Callable
 from functools import cache
 from typing import Any
 
 from tilery.dialect.contract.errors import DeviceError
+from tilery.dialect.contract.targets import DEFAULT_ARCH, best_arch
 
 OLDEST_VERSION = 13000
-DEFAULT_ARCH = "sm_90a"
+"""CUDA 13.0, which can load what our `ptxas` assembles."""
+
+_ENTRY_POINT_VERSION = 12000
+"""The CUDA version whose signatures `EntryPoints` assumes."""
 
 _USE_THE_CPU = 'pass NumPy arrays or `device="cpu"` to run on the CPU instead'
 _UPDATE = "install NVIDIA driver 580 or later (CUDA 13)"
@@ -27,6 +32,11 @@ _ADVICE = {
     "LAUNCH_FAILED": _RESTART,
     "STREAM_CAPTURE_UNSUPPORTED": "nothing can wait for the GPU while a graph is being captured",
 }
+_COUNT_DEVICES = """
+import ctypes
+cuda, count = ctypes.CDLL("libcuda.so.1"), ctypes.c_int()
+print(cuda.cuInit(0) or cuda.cuDeviceGetCount(ctypes.byref(count)), count.value)
+"""
 
 
 class NoDevice(DeviceError):
@@ -49,18 +59,26 @@ class Driver:
         if version < OLDEST_VERSION:
             supported = f"{version // 1000}.{version % 1000 // 10}"
             raise DeviceError(f"the driver supports only CUDA {supported}; {_UPDATE}")
+
+    def start(self) -> None:
+        """After this, a forked child cannot use CUDA."""
         self.cuInit(0)
         os.register_at_fork(after_in_child=lambda: setattr(self, "is_forked", True))
+
+    def count_devices(self) -> int:
+        """Leaves the driver unstarted if it is so, by having another process ask."""
+        status, count = self.api.cuDeviceGetCount()
+        if status == self.api.CUresult.CUDA_ERROR_NOT_INITIALIZED:
+            status, count = _count_in_another_process()
+        if status:
+            raise self.error("cuInit", status)
+        return int(count)
 
     def __getattr__(self, name: str) -> Callable[..., Any]:
         function = getattr(self.api, name)
 
         def checked(*arguments: Any) -> Any:
-            if self.is_forked:
-                raise DeviceError(
-                    "CUDA cannot be used in a process forked after its parent used it;"
-                    " fork earlier, or use the `spawn` start method"
-                )
+            self.refuse_if_forked()
             status, *results = function(*arguments)
             if status:
                 raise self.error(name, status)
@@ -69,7 +87,16 @@ class Driver:
         setattr(self, name, checked)
         return checked
 
+    def refuse_if_forked(self) -> None:
+        """Raises `DeviceError` in the child of a process that had started the driver."""
+        if self.is_forked:
+            raise DeviceError(
+                "CUDA cannot be used in a process forked after its parent used it;"
+                " fork earlier, or use the `spawn` start method"
+            )
+
     def error(self, call: str, status: int) -> DeviceError:
+        """The exception for a call that returned this status."""
         name = self.api.CUresult(status).name.removeprefix("CUDA_ERROR_")
         advice = f": {_ADVICE[name]}" if name in _ADVICE else ""
         message = f"{call} failed with CUDA_ERROR_{name}{advice}"
@@ -79,12 +106,39 @@ class Driver:
         error.status = name
         return error
 
-    def entry_point(self, name: str) -> int:
-        """The address of a driver function, for calls too frequent to go through the bindings."""
-        return int(self.cuGetProcAddress(name.encode(), 12000, 0))
+
+class EntryPoints:
+    """The driver functions that launches call, which are too frequent for the bindings."""
+
+    def __init__(self, cuda: Driver) -> None:
+        def bind(name: str, arity: int) -> Any:
+            address = int(cuda.cuGetProcAddress(name.encode(), _ENTRY_POINT_VERSION, 0))
+            return ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_void_p] * arity)(address)
+
+        self.launch = bind("cuLaunchKernelEx", 4)
+        self.get_context = bind("cuCtxGetCurrent", 1)
+        self.replace_address = bind("cuTensorMapReplaceAddress", 2)
+        self.get_capture_status = bind("cuStreamIsCapturing", 2)
+
+    def may_be_capturing(self, stream: int) -> bool:
+        """Also true if the driver cannot tell, as when the thread has no context."""
+        status = ctypes.c_int()
+        return bool(self.get_capture_status(stream, ctypes.addressof(status)) or status.value)
+
+
+def _count_in_another_process() -> tuple[int, int]:
+    import subprocess
+
+    command = [sys.executable, "-I", "-S", "-c", _COUNT_DEVICES]
+    try:
+        status, count = subprocess.check_output(command, stdin=subprocess.DEVNULL).split()[-2:]
+        return int(status), int(count)
+    except (OSError, ValueError, subprocess.CalledProcessError) as error:
+        raise DeviceError(f"cannot ask the driver for its GPUs: {error}") from None
 
 
 def load_api() -> Any:
+    """The driver's bindings. Raises `NoDevice` if there is no driver."""
     # The bindings take far longer to find out that there is no driver.
     try:
         ctypes.CDLL("libcuda.so.1")
@@ -93,10 +147,6 @@ def load_api() -> Any:
     from cuda.bindings import driver
 
     return driver
-
-
-def arch_name(major: int, minor: int) -> str:
-    return f"sm_{major}{minor}{'a' if (major, minor) == (9, 0) else ''}"
 
 
 @cache
@@ -118,4 +168,4 @@ def local_arch() -> str:
         handle, ctypes.byref(major), ctypes.byref(minor)
     )
     nvml.nvmlShutdown()
-    return DEFAULT_ARCH if failed or major.value < 8 else arch_name(major.value, minor.value)
+    return DEFAULT_ARCH if failed else best_arch(10 * major.value + minor.value) or DEFAULT_ARCH

@@ -1,13 +1,14 @@
 """Element types as NumPy, PyTorch and DLPack spell them, and Python numbers as elements."""
 
 import math
+import struct
 import sys
 from contextlib import suppress
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
 from tilery.dialect.contract.errors import ArgumentError
-from tilery.dialect.elements import BOOL, ELEMENTS, F4E2M1FNX2, F32, I32, I64, Element
+from tilery.dialect.elements import BOOL, ELEMENTS, F4E2M1FNX2, F32, I32, I64, Element, by_name
 
 if TYPE_CHECKING:
     import numpy as np
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
 # Reversed, so that `f32` claims float32 ahead of `tf32`, and `u8` claims uint8.
 _BY_LIBRARY_NAME = {element.numpy: element for element in reversed(ELEMENTS.values())}
 _BY_LIBRARY_NAME["float4_e2m1fn_x2"] = F4E2M1FNX2
+_FLOAT_CODES = {"f16": "<e", "f32": "<f", "tf32": "<f", "f64": "<d"}
 
 
 def element_of(dtype: Any) -> Element:
@@ -38,6 +40,7 @@ def element_of(dtype: Any) -> Element:
 
 @cache
 def numpy_dtype(element: Element) -> "np.dtype[Any]":
+    """The type of the arrays that hold the element."""
     import numpy as np
 
     if not hasattr(np, element.numpy):
@@ -88,6 +91,17 @@ def fit_number(number: float, element: Element) -> float:
     if not fits:
         raise ArgumentError(f"{_shown(number)} is outside {element.name}'s range")
     return element.fit(float(number))
+
+
+def encode(type_name: str, value: Any) -> bytes:
+    """The bits of a number, as an element type or `ptr`. Integers wrap."""
+    element = by_name(type_name)
+    if not element.is_float:
+        return (int(value) % (1 << element.bits)).to_bytes(element.bytes, "little")
+    if type_name in _FLOAT_CODES:
+        return struct.pack(_FLOAT_CODES[type_name], value)
+    bits: bytes = numpy_dtype(element).type(value).tobytes()
+    return bits
 
 
 def _shown(number: float) -> str:

@@ -1,17 +1,13 @@
 """Compiled code loaded on a GPU, and the one place that describes a launch to the driver."""
 
 import ctypes
-import re
 import struct
 from collections.abc import Callable
-from functools import cache
-from typing import Any
 
 from tilery.dialect.contract.errors import DeviceError
 from tilery.dialect.contract.manifest import TENSOR_MAP_ALIGNMENT, Manifest
-from tilery.runtime import faults
 from tilery.runtime.devices import Device
-from tilery.runtime.driver import Driver, DriverError
+from tilery.runtime.modules import Statics, load_module
 from tilery.runtime.parameters import Binding
 
 LAUNCH_CONFIG = struct.Struct("<3I3II4xQQI4x")
@@ -23,44 +19,30 @@ PARAMETERS_OFFSET = TENSOR_MAP_ALIGNMENT
 _DEPENDENT_LAUNCH = (ctypes.c_uint64 * 9)(6, 1)
 """A `CUlaunchAttribute` that sets `PROGRAMMATIC_STREAM_SERIALIZATION`."""
 
-_STATIC_VARIABLE = re.compile(r"^(\.\w+ )?\.global ", re.MULTILINE)
-
-
-class EntryPoints:
-    """The driver functions that every launch calls."""
-
-    def __init__(self, cuda: Driver) -> None:
-        def bind(name: str, arity: int) -> Any:
-            return ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_void_p] * arity)(
-                cuda.entry_point(name)
-            )
-
-        self.launch = bind("cuLaunchKernelEx", 4)
-        self.get_context = bind("cuCtxGetCurrent", 1)
-        self.replace_address = bind("cuTensorMapReplaceAddress", 2)
-
-
-entry_points = cache(EntryPoints)
-
 
 class Function:
-    """A kernel on one GPU. It stays loaded: a graph of another library may hold it."""
+    """A kernel on one GPU."""
 
     def __init__(
-        self, gpu: Device, manifest: Manifest, ptx: str, cubin: Callable[[], bytes]
+        self,
+        gpu: Device,
+        manifest: Manifest,
+        ptx: str,
+        cubin: Callable[[], bytes],
+        statics: Statics,
     ) -> None:
         self.gpu, self.manifest = gpu, manifest
         _check_target(gpu, manifest)
+        self._module = module = load_module(gpu, ptx, cubin)
+        for name in manifest.statics:
+            module.share_static(name, statics)
         with gpu.active() as cuda:
-            module = gpu.modules.get(ptx) or _load_module(cuda, ptx, cubin())
-            if not _STATIC_VARIABLE.search(ptx):  # else each load gets statics of its own
-                gpu.modules[ptx] = module
-            function = cuda.cuModuleGetFunction(module, manifest.symbol.encode())
+            function = cuda.cuModuleGetFunction(module.handle, manifest.symbol.encode())
             attributes = cuda.api.CUfunction_attribute
             shared_limit = attributes.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
             cuda.cuFuncSetAttribute(function, shared_limit, manifest.shared_bytes)
         self.handle = int(function)
-        self.fault_tag = faults.assign_tag(manifest) if manifest.faults else 0
+        self.fault_tag = module.fault_tag(manifest)
         gpu.prints |= "vprintf" in ptx
 
     def packet_bytes(self, binding: Binding) -> bytes:
@@ -73,26 +55,18 @@ class Function:
 
 def _check_target(gpu: Device, manifest: Manifest) -> None:
     digits = manifest.arch.removeprefix("sm_")
-    needed = divmod(int(digits.rstrip("af")), 10)
+    needed = int(digits.rstrip("af"))
     if gpu.capability < needed or (digits.endswith("a") and gpu.capability != needed):
         raise DeviceError(
             f"`{manifest.signature.name}` was compiled for {manifest.arch}, which"
             f' cuda:{gpu.ordinal} cannot run; compile it with `arch="{gpu.arch}"`'
         )
-    available = gpu.attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN")
+    available = gpu.shared_bytes
     if manifest.shared_bytes > available:
         raise DeviceError(
             f"`{manifest.signature.name}` needs {manifest.shared_bytes} bytes of shared memory,"
             f' but cuda:{gpu.ordinal} has {available}; compile it with `arch="{gpu.arch}"`'
         )
-
-
-def _load_module(cuda: Driver, ptx: str, cubin: bytes) -> Any:
-    try:
-        return cuda.cuModuleLoadData(cubin)
-    except DriverError:
-        # The cubin is for an older GPU, or from an assembler newer than the driver.
-        return cuda.cuModuleLoadData(ptx.encode() + b"\0")
 
 
 class Packet:

@@ -1,55 +1,43 @@
-"""Other libraries' arrays as `Tensor`s over the same memory, and the choice of stream."""
+"""Other libraries' arrays as `Tensor`s over the same memory."""
 
-import sys
 from collections.abc import Callable
 from typing import Any
 
 from tilery.dialect.contract.errors import ArgumentError, SharingError
 from tilery.runtime import dlpack
-from tilery.runtime.arguments import Strided, row_major_strides
+from tilery.runtime.arguments import ALL_MEMORY, Bounds, Pointer, Strided, row_major_strides
+from tilery.runtime.captures import active_capture
 from tilery.runtime.devices import load_driver, ordinal_of
 from tilery.runtime.dtypes import element_of
-from tilery.runtime.graphs import active_capture
-from tilery.runtime.storage import Storage
-from tilery.runtime.streams import (
-    HOST_STREAM,
-    LEGACY_HANDLE,
-    Stream,
-    as_stream,
-    default_stream,
-    torch_stream,
-)
+from tilery.runtime.libraries import CUPY, TORCH, current_stream, is_instance, torch_allocation
+from tilery.runtime.storage import Storage, hand_over
+from tilery.runtime.streams import HOST_STREAM, LEGACY_HANDLE, Stream, as_stream, default_stream
 from tilery.runtime.tensor import Tensor
 
 
-def is_instance(obj: Any, library: str, kind: str) -> bool:
-    """`isinstance`, without importing a library that the caller has not."""
-    return isinstance(obj, getattr(sys.modules.get(library), kind, ()))
-
-
-def choose_stream(given: Any, ordinal: int, uses_torch: bool = False) -> Stream:
-    """The recording one inside `capture()`; else the given one, or PyTorch's, or Tilery's."""
-    if graph := active_capture():
-        return graph.stream_for(ordinal, uses_torch)
-    if given is not None:
-        return as_stream(given, ordinal)
-    return torch_stream(ordinal) if uses_torch else default_stream(ordinal)
+def pointer(obj: Any) -> Pointer:
+    """A typed pointer to any array's first element. It keeps the array alive."""
+    return Pointer(obj, as_tensor)
 
 
 def from_dlpack(obj: Any) -> Tensor:
     """A `Tensor` that shares the memory of any array, or of a DLPack capsule."""
-    tensor = as_tensor(obj)
+    # A copy in a capsule is the caller's to write, since the result is the only way to it.
+    tensor = _from_capsule(obj) if _is_capsule(obj) else as_tensor(obj)
     # PyTorch's allocator knows only the stream that was current for this call.
     tensor.storage.home = None
     return tensor
 
 
 def is_array(obj: Any) -> bool:
+    """Whether it offers one of the protocols for sharing memory."""
     return (
-        hasattr(obj, "__dlpack__")
-        or type(obj).__name__ == "PyCapsule"
-        or hasattr(obj, "__cuda_array_interface__")
+        _is_capsule(obj) or hasattr(obj, "__dlpack__") or hasattr(obj, "__cuda_array_interface__")
     )
+
+
+def _is_capsule(obj: Any) -> bool:
+    return type(obj).__name__ == "PyCapsule"
 
 
 def as_tensor(obj: Any, stream_on: Callable[[int], Stream] = default_stream) -> Tensor:
@@ -58,7 +46,7 @@ def as_tensor(obj: Any, stream_on: Callable[[int], Stream] = default_stream) -> 
         return obj
     if is_instance(obj, "numpy", "ndarray"):
         return _from_numpy(obj)
-    if is_instance(obj, "torch", "Tensor"):
+    if is_instance(obj, TORCH, "Tensor"):
         return _from_torch(obj)
     if not is_array(obj):
         raise ArgumentError(f"expected an array, found {type(obj).__name__}")
@@ -66,7 +54,12 @@ def as_tensor(obj: Any, stream_on: Callable[[int], Stream] = default_stream) -> 
         return _from_producer(obj, stream_on)
     if hasattr(obj, "__cuda_array_interface__"):
         return _from_cuda_array(obj, stream_on)
-    array, ordinal, loan = dlpack.consume(obj)
+    return _from_capsule(obj, readonly=dlpack.is_copied(obj))
+
+
+def _from_capsule(capsule: Any, readonly: bool = False) -> Tensor:
+    array, ordinal, loan = dlpack.consume(capsule)
+    array.readonly |= readonly
     return Tensor(array, Storage(default_stream(ordinal), loan))
 
 
@@ -82,7 +75,15 @@ def _from_numpy(obj: Any) -> Tensor:
     element = element_of(obj.dtype)
     strides = _in_elements(obj.shape, obj.strides, element.bytes)
     array = Strided(obj.ctypes.data, element, obj.shape, strides, not obj.flags.writeable)
-    return Tensor(array, Storage(HOST_STREAM, obj))
+    return Tensor(array, Storage(HOST_STREAM, obj, _numpy_allocation(obj)))
+
+
+def _numpy_allocation(array: Any) -> Bounds:
+    while (base := getattr(array, "base", None)) is not None:
+        array = base
+    if not is_instance(array, "numpy", "ndarray"):
+        return ALL_MEMORY
+    return array.ctypes.data, array.ctypes.data + array.nbytes
 
 
 def _from_torch(obj: Any) -> Tensor:
@@ -97,7 +98,8 @@ def _from_torch(obj: Any) -> Tensor:
     if array.size and not array.address:
         raise SharingError("the tensor has no memory")
     # A view of its own, since assigning to `obj.data` would free the memory under us.
-    return Tensor(array, Storage(torch_stream(obj.get_device()), obj.detach(), stream_ordered=True))
+    owner, stream = obj.detach(), current_stream(TORCH, obj.get_device())
+    return Tensor(array, Storage(stream, owner, torch_allocation(obj), is_torch=True))
 
 
 def _ready_stream(ordinal: int, stream_on: Callable[[int], Stream]) -> Stream:
@@ -108,16 +110,30 @@ def _ready_stream(ordinal: int, stream_on: Callable[[int], Stream]) -> Stream:
 def _from_producer(obj: Any, stream_on: Callable[[int], Stream]) -> Tensor:
     stream = _ready_stream(dlpack.ordinal_of_device(*obj.__dlpack_device__()), stream_on)
     options = {"stream": stream.handle or LEGACY_HANDLE} if stream.gpu else {}
-    try:
-        capsule = obj.__dlpack__(max_version=dlpack.VERSION, **options)
-    except TypeError:  # a producer from before DLPack 1.0
-        capsule = obj.__dlpack__(**options)
+    capsule, is_copy = _export(obj, options)
     array, ordinal, loan = dlpack.consume(capsule)
     if ordinal != stream.ordinal:
         raise SharingError("`__dlpack__` and `__dlpack_device__` name different devices")
-    # JAX arrays are immutable, but their capsules do not say so.
-    array.readonly |= is_instance(obj, "jax", "Array")
-    return Tensor(array, Storage(stream, loan))
+    # JAX arrays are immutable, but their capsules do not say so. Writes to a copy would be lost.
+    array.readonly |= is_copy or is_instance(obj, "jax", "Array")
+    allocation = ALL_MEMORY
+    if is_instance(obj, CUPY, "ndarray") and obj.data.mem.size:
+        allocation = obj.data.mem.ptr, obj.data.mem.ptr + obj.data.mem.size
+    return Tensor(array, Storage(stream, loan, allocation))
+
+
+def _export(producer: Any, options: dict[str, int]) -> tuple[Any, bool]:
+    """A capsule, and whether it holds a copy."""
+    try:
+        capsule = producer.__dlpack__(max_version=dlpack.VERSION, copy=False, **options)
+    except BufferError:  # it cannot share its memory
+        return producer.__dlpack__(max_version=dlpack.VERSION, **options), True
+    except TypeError:
+        try:
+            capsule = producer.__dlpack__(max_version=dlpack.VERSION, **options)
+        except TypeError:  # a producer from before DLPack 1.0
+            capsule = producer.__dlpack__(**options)
+    return capsule, dlpack.is_copied(capsule)
 
 
 def _from_cuda_array(obj: Any, stream_on: Callable[[int], Stream]) -> Tensor:
@@ -138,5 +154,5 @@ def _from_cuda_array(obj: Any, stream_on: Callable[[int], Stream]) -> Tensor:
     stream = _ready_stream(ordinal, stream_on) if producer is None else as_stream(producer, ordinal)
     storage = Storage(stream, obj)
     # The producer's stream may not outlive this call.
-    storage.use_on(_ready_stream(ordinal, stream_on))
+    hand_over(_ready_stream(ordinal, stream_on), [storage])
     return Tensor(Strided(address, element, shape, strides, bool(readonly)), storage)

@@ -12,6 +12,7 @@ from functools import lru_cache
 from tilery.runtime.arguments import Strided
 
 SEARCH_BUDGET = 200_000
+"""Steps of one search. Slices take a few for each axis, and this many take about a second."""
 
 Term = tuple[int, int, int]
 """A step, and the least and greatest count of it."""

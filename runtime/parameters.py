@@ -1,18 +1,14 @@
 """The bytes that a kernel receives, laid out as its manifest says."""
 
 import ctypes
-import struct
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from tilery.dialect.contract.conditions import cta_limit
 from tilery.dialect.contract.expressions import evaluate
 from tilery.dialect.contract.manifest import TENSOR_MAP_BYTES, Argument, Manifest, TensorMap
-from tilery.dialect.elements import by_name
 from tilery.runtime.binding import Reader, require
 from tilery.runtime.driver import Driver
-from tilery.runtime.dtypes import numpy_dtype
-
-_FLOAT_CODES = {"f16": "<e", "f32": "<f", "tf32": "<f", "f64": "<d"}
+from tilery.runtime.dtypes import encode
 
 
 class Binding(NamedTuple):
@@ -23,17 +19,6 @@ class Binding(NamedTuple):
     threads: int
     shared_bytes: int
     parameters: bytes
-
-
-def encode(type_name: str, value: Any) -> bytes:
-    """The bits of a number, as an element type or `ptr`. Integers wrap."""
-    element = by_name(type_name)
-    if not element.is_float:
-        return (int(value) % (1 << element.bits)).to_bytes(element.bytes, "little")
-    if type_name in _FLOAT_CODES:
-        return struct.pack(_FLOAT_CODES[type_name], value)
-    bits: bytes = numpy_dtype(element).type(value).tobytes()
-    return bits
 
 
 def encode_argument(argument: Argument, read: Reader, cuda: Driver | None) -> bytes:
@@ -62,6 +47,7 @@ def encode_argument(argument: Argument, read: Reader, cuda: Driver | None) -> by
 
 
 def count_ctas(manifest: Manifest, read: Reader) -> int:
+    """How many thread blocks to launch. Raises `LaunchError` if they are too many."""
     require(manifest.signature.name, [cta_limit(manifest)], read)
     ctas: int = evaluate(manifest.ctas, read)
     return ctas

@@ -13,31 +13,21 @@ from tilery.dialect.contract.manifest import Argument, TensorMap
 from tilery.runtime import binding
 from tilery.runtime.arguments import Strided
 from tilery.runtime.binding import Bound
+from tilery.runtime.dtypes import encode
 from tilery.runtime.functions import (
     CONFIG_STREAM_OFFSET,
     PARAMETERS_OFFSET,
     Function,
     Packet,
-    entry_points,
 )
-from tilery.runtime.parameters import bind_parameters, count_ctas, encode, encode_argument
+from tilery.runtime.parameters import bind_parameters, count_ctas, encode_argument
 
-STRUCT_CODES = {
-    **{"ptr": "Q", "f32": "f", "f64": "d"},
-    **{
-        "i8": "b",
-        "i16": "h",
-        "i32": "i",
-        "i64": "q",
-        "u8": "B",
-        "u16": "H",
-        "u32": "I",
-        "u64": "Q",
-    },
-}
+_INTEGER_CODES = {"i8": "b", "i16": "h", "i32": "i", "i64": "q"}
+_INTEGER_CODES |= {f"u{name[1:]}": code.upper() for name, code in _INTEGER_CODES.items()}
+STRUCT_CODES = {"ptr": "Q", "f32": "f", "f64": "d", **_INTEGER_CODES}
 """The types that `struct` both range-checks and rounds as a launch must."""
 
-_write_stream = struct.Struct("<Q").pack_into
+_write_address = struct.Struct("<Q").pack_into
 
 
 def _inputs_of(value: Expr | TensorMap) -> Iterator[Input]:
@@ -52,10 +42,14 @@ class Plan:
 
     def __init__(self, function: Function, bound: Bound) -> None:
         self.function, self.gpu = function, function.gpu
-        self.entry_points = entry_points(self.gpu.cuda)
+        self.entry_points = self.gpu.entry_points
         manifest, signature = function.manifest, bound.signature
         self.parameters = signature.parameters
-        self._read = bound.reader(self.gpu.processors, self.gpu.fault_address, function.fault_tag)
+        self._read = bound.reader(self.gpu.processors, 0, function.fault_tag)
+        self.written = binding.written_arrays(self.parameters, bound.request, manifest.writes)
+        """The names of the arguments that may change."""
+        self.aliasing = dict(bound.request.aliasing)
+        """Whether pairs of arguments lie apart, as far as the choice of code depended on it."""
         with self.gpu.active() as cuda:
             self._template = function.packet_bytes(bind_parameters(manifest, self._read, cuda))
         self._idle_packets: list[Packet] = []
@@ -69,6 +63,7 @@ class Plan:
         self.tensor_maps: list[tuple[int, int]] = []
         """The position of the address, and the offset, of maps that are otherwise constant."""
         self._derived: list[Argument] = []
+        self._fault_offsets: list[int] = []
         for argument in manifest.arguments:
             self._sort(argument)
         self._writers = [
@@ -98,6 +93,8 @@ class Plan:
 
     def _sort(self, argument: Argument) -> None:
         value, offset = argument.value, PARAMETERS_OFFSET + argument.offset
+        if value == ("fault_record",):
+            self._fault_offsets.append(offset)
         if not self._varying(value):
             return
         if isinstance(value, TensorMap):
@@ -120,15 +117,12 @@ class Plan:
         a, b = (self._layouts[self.parameters[position].name].span for position in (first, second))
         return first, second, a[0] - b[1], a[1] - b[0]
 
-    def launch(self, values: Sequence[Any], stream: int) -> None:
-        """`values` has an address or a number for each parameter."""
+    def launch(self, values: Sequence[Any], stream: int, fault_record: int) -> None:
+        """`values` has an address or a number for each parameter. The others are addresses."""
         gpu, calls = self.gpu, self.entry_points
         for first, second, low, high in self.pairs:
             if low < values[second] - values[first] < high:
                 self._check_disjoint(first, second, values)
-        if gpu.cuda.is_forked or gpu.fault_record.value:
-            with gpu.active():
-                gpu.raise_fault()
         # A thread owns a packet from `pop` to `append`, so launches need no lock.
         try:
             packet = self._idle_packets.pop()
@@ -136,25 +130,26 @@ class Plan:
             packet = Packet(self.function, self._template)
         calls.get_context(packet.context_address)
         if packet.context.value == gpu.context:
-            self._send(packet, values, stream)
+            self._send(packet, values, stream, fault_record)
         else:
             with gpu.active():
-                self._send(packet, values, stream)
+                self._send(packet, values, stream, fault_record)
         self._idle_packets.append(packet)
 
-    def packet_for(self, values: Sequence[Any], stream: int) -> bytes:
+    def packet_for(self, values: Sequence[Any], stream: int, fault_record: int) -> bytes:
+        """What `launch` would send."""
         packet = Packet(self.function, self._template)
         with self.gpu.active():
-            self._patch(packet, values, stream)
+            self._patch(packet, values, stream, fault_record)
         return bytes(packet.bytes)
 
-    def _send(self, packet: Packet, values: Sequence[Any], stream: int) -> None:
-        self._patch(packet, values, stream)
+    def _send(self, packet: Packet, values: Sequence[Any], stream: int, fault_record: int) -> None:
+        self._patch(packet, values, stream, fault_record)
         send = self.entry_points.launch
         if status := send(packet.address, self.function.handle, packet.pointers, None):
             raise self.gpu.cuda.error("cuLaunchKernelEx", status)
 
-    def _patch(self, packet: Packet, values: Sequence[Any], stream: int) -> None:
+    def _patch(self, packet: Packet, values: Sequence[Any], stream: int, fault_record: int) -> None:
         buffer, calls = packet.bytes, self.entry_points
         try:
             for write, offset, position in self._writers:
@@ -167,7 +162,9 @@ class Plan:
         for position, offset in self.tensor_maps:
             if status := calls.replace_address(packet.address + offset, values[position]):
                 raise self.gpu.cuda.error("cuTensorMapReplaceAddress", status)
-        _write_stream(buffer, CONFIG_STREAM_OFFSET, stream)
+        _write_address(buffer, CONFIG_STREAM_OFFSET, stream)
+        for offset in self._fault_offsets:
+            _write_address(buffer, offset, fault_record)
 
     def _check_disjoint(self, first: int, second: int, values: Sequence[Any]) -> None:
         names = self.parameters[first].name, self.parameters[second].name

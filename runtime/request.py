@@ -1,7 +1,9 @@
 """A call's arguments, sorted out: each matched to its parameter and checked for its kind."""
 
+import operator
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
 from tilery.dialect.contract.conditions import MAX_INDEX
@@ -10,18 +12,23 @@ from tilery.dialect.contract.errors import LaunchError
 from tilery.dialect.contract.signature import Parameter
 from tilery.dialect.elements import Element
 from tilery.runtime.arguments import (
+    ALL_MEMORY,
     CPU,
+    Bounds,
     Partition,
     Pointer,
     Spec,
     Strided,
-    Wrapped,
     as_integers,
     device_name,
+    unwrapped,
 )
+from tilery.runtime.captures import choose_stream
 from tilery.runtime.devices import ordinal_of
 from tilery.runtime.dtypes import plain_number
-from tilery.runtime.interop import as_tensor, choose_stream, is_instance
+from tilery.runtime.interop import as_tensor
+from tilery.runtime.keys import is_immutable
+from tilery.runtime.libraries import libraries_of
 from tilery.runtime.streams import Stream
 from tilery.runtime.tensor import Tensor
 
@@ -29,6 +36,8 @@ AnyParameter: TypeAlias = Parameter | DeclaredParameter
 
 
 class ArrayArgument(NamedTuple):
+    """What was passed for a tensor or a pointer, with its partition if it has one."""
+
     array: Strided
     tile: tuple[int, ...] | None = None
     map: tuple[int, ...] | None = None
@@ -40,6 +49,8 @@ _UNPARTITIONED = (None, None, 0, False)
 
 
 class ScalarArgument(NamedTuple):
+    """What was passed for a scalar."""
+
     number: float
     element: Element | None = None
     """The type of a NumPy scalar."""
@@ -47,17 +58,39 @@ class ScalarArgument(NamedTuple):
 
 @dataclass
 class Request:
+    """A call, with its arguments by the names of their parameters."""
+
     kernel: str
     arrays: dict[str, ArrayArgument]
     scalars: dict[str, ScalarArgument]
     generics: dict[str, Any]
     grid: tuple[int, int, int] | None = None
     stream: Any = None
-    uses_torch: bool = False
+    libraries: tuple[str, ...] = ()
+    """Those that own an argument and have a current stream."""
     is_all_ours: bool = False
     """Whether every array was passed as a `Tensor`."""
+    aliasing: dict[tuple[str, str], bool] = field(default_factory=dict)
+    """Each answer that `are_apart` has given. The code chosen serves calls with the same ones."""
+
+    def are_apart(self, a: AnyParameter, b: AnyParameter) -> bool:
+        """Whether no byte is within reach of both arguments.
+
+        A `spec` for a tensor is taken to lie apart from any memory whose bounds are known.
+        """
+        arrays = [self.arrays[parameter.name].array for parameter in (a, b)]
+        reaches = [reach_of(array, p.kind == "pointer") for array, p in zip(arrays, (a, b))]
+        if any(isinstance(array, Spec) for array in arrays):
+            return ALL_MEMORY not in reaches
+        self.aliasing[a.name, b.name] = apart = lie_apart(*reaches)
+        return apart
+
+    def choose_stream(self, ordinal: int) -> Stream:
+        """The one that the call's work goes on."""
+        return choose_stream(self.stream, ordinal, self.libraries)
 
     def error(self, message: str) -> LaunchError:
+        """One that names the kernel."""
         return launch_error(self.kernel, message)
 
     @property
@@ -86,11 +119,26 @@ class Request:
         return next((t.ordinal for t in self.tensors.values() if t.ordinal != CPU), None)
 
 
+def reach_of(array: Strided, is_pointer: bool) -> Bounds:
+    """The memory that a kernel may touch through an argument."""
+    if is_pointer:
+        return array.allocation
+    start, length = array.region
+    return start, start + length
+
+
+def lie_apart(first: Bounds, second: Bounds) -> bool:
+    """Whether no byte is within both."""
+    return first[1] <= second[0] or second[1] <= first[0]
+
+
 def launch_error(kernel: str, message: str) -> LaunchError:
+    """One that names the kernel."""
     return LaunchError(f"kernel `{kernel}`: {message}")
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:
+    """The end of a message that names a close spelling, or nothing."""
     import difflib
 
     spellings = {candidate.lower(): candidate for candidate in known}
@@ -119,8 +167,8 @@ def parse_request(
     if missing := [f"`{name}`" for name in names if name not in given]:
         raise request.error(f"no argument for {', '.join(missing)}")
 
-    plain = [value.array if isinstance(value, Wrapped) else value for value in given.values()]
-    request.uses_torch = any(is_instance(value, "torch", "Tensor") for value in plain)
+    plain = [unwrapped(value) for value in given.values()]
+    request.libraries = libraries_of(plain)
     for parameter in parameters:
         name = parameter.name
         try:
@@ -151,10 +199,20 @@ def read_generics(
         if name not in names:
             hint = suggestion(str(name), (*names, *parameters, "grid", "stream"))
             raise launch_error(kernel, f"there is no parameter or generic `{name}`{hint}")
-    return generics | dict(explicit)
+    return {name: _by_value(value) for name, value in (generics | dict(explicit)).items()}
+
+
+def _by_value(generic: Any) -> Any:
+    """With each object that stands for an integer read now, since it may change."""
+    if isinstance(generic, list | tuple):
+        return tuple(map(_by_value, generic))
+    with suppress(TypeError):
+        return generic if is_immutable(generic) else operator.index(generic)
+    return generic
 
 
 def read_grid(request: Request, grid: Any) -> tuple[int, int, int] | None:
+    """Reads a `grid=` argument."""
     if grid is None:
         return None
     try:
@@ -182,9 +240,9 @@ def _read_array(request: Request, parameter: AnyParameter, value: Any) -> ArrayA
         )
     if parameter.kind == "tensor" and isinstance(value, Pointer):
         raise TypeError("expected a tensor, found a pointer")
-    array = value.array if isinstance(value, Wrapped) else value
+    array = unwrapped(value)
     if not isinstance(array, Spec):
-        array = as_tensor(array, lambda at: choose_stream(request.stream, at, request.uses_torch))
+        array = as_tensor(array, request.choose_stream)
     tile, map_shape, blocks, is_prefix = (
         value.key if isinstance(value, Partition) else _UNPARTITIONED
     )

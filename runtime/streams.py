@@ -1,48 +1,66 @@
 """Streams, events, and the handle that a launch returns. On the CPU, all work is done at once."""
 
 import sys
+import threading
 import time
-from collections.abc import Generator
+from collections.abc import Generator, Iterable
 from contextlib import suppress
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any
 
 from tilery.dialect.contract.errors import ArgumentError, DeviceError, LaunchError
 from tilery.runtime import faults
 from tilery.runtime.arguments import CPU, device_name
 from tilery.runtime.devices import Device, get_device, ordinal_of
+from tilery.runtime.faults import FaultRecord
 
 LEGACY_HANDLE = 1
 """What DLPack and the CUDA array interface call the default stream, whose handle here is 0."""
+PER_THREAD_HANDLE = 2
+"""The per-thread default stream: one handle, which names another stream in each thread."""
+
+_STAND_INS = 64
+"""How many bare handles keep a stream of ours in reserve. Past it, one is made anew."""
+
+_thread = threading.local()
 
 
 class Stream:
     """A queue of work on one device. A new one does not wait for the default stream."""
 
-    __slots__ = ("_is_ours", "_owner", "gpu", "handle")
+    __slots__ = ("_is_ours", "_owner", "fault_records", "gpu", "handle")
     gpu: Device | None
+    fault_records: dict[int, FaultRecord]
+    """Of the work queued on it, by the thread or the graph that the work came from."""
 
     def __init__(self, device: Any = None) -> None:
         self._is_ours, self._owner, self.gpu, self.handle = False, None, None, 0
+        self.fault_records = {}
         ordinal = ordinal_of(device)
         if ordinal != CPU:
             self.gpu = get_device(ordinal)
             with self.gpu.active() as cuda:
                 flags = cuda.api.CUstream_flags.CU_STREAM_NON_BLOCKING
                 self.handle = int(cuda.cuStreamCreate(flags))
+            self.fault_records = self.gpu.fault_records.setdefault(self.handle, {})
             self._is_ours = True
 
     @classmethod
-    def borrow(cls, gpu: Device | None, handle: int, owner: Any = None) -> "Stream":
+    def borrow(cls, gpu: Device, handle: int, owner: Any = None) -> "Stream":
         """Another library's stream, which `owner` keeps alive."""
         stream = cls.__new__(cls)
         stream._is_ours, stream._owner, stream.gpu = False, owner, gpu
         stream.handle = 0 if handle == LEGACY_HANDLE else handle
+        home = _stand_in_for_thread(gpu).handle if handle == PER_THREAD_HANDLE else stream.handle
+        stream.fault_records = gpu.fault_records.setdefault(home, {})
         return stream
 
     def __del__(self, is_finalizing: Any = sys.is_finalizing) -> None:
         if self._is_ours and self.gpu and not is_finalizing():
             with suppress(DeviceError), self.gpu.active() as cuda:
+                records = self.gpu.fault_records.pop(self.handle)
+                if own := [record for key, record in records.items() if key == record.thread]:
+                    _close_after(Event(timing=False).record(self), own, self.gpu)
                 cuda.cuStreamDestroy(self.handle)
 
     def __reduce__(self) -> Any:
@@ -68,17 +86,45 @@ class Stream:
 
     @property
     def is_bare(self) -> bool:
-        """Whether we have only its handle, so that it may be destroyed at any time."""
+        """Whether its handle may mean something else later: we have only the handle, so it may be
+        destroyed at any time, or it depends on the thread."""
+        if self.handle == PER_THREAD_HANDLE:
+            return True
         return bool(self.handle) and type(self._owner).__name__ in ("int", "CUstream")
 
     def stand_in(self) -> "Stream":
         """A stream of ours that has waited for the work queued so far on this bare one."""
-        stand_in = _stand_in(self.gpu, self.handle)
+        assert self.gpu
+        if self.handle == PER_THREAD_HANDLE:
+            stand_in = _stand_in_for_thread(self.gpu)
+        else:
+            stand_in = _stand_in_for_handle(self.gpu, self.handle)
         stand_in.wait(self)
         return stand_in
 
+    def fault_record(self) -> FaultRecord:
+        """The one that this thread's launches on it report to."""
+        thread = threading.get_ident()
+        if thread not in self.fault_records:
+            self.fault_records[thread] = self.gpu.new_fault_record() if self.gpu else FaultRecord()
+        return self.fault_records[thread]
+
+    def watch(self, record: FaultRecord) -> None:
+        """Waits for this stream are also to raise what a graph that runs on it reports."""
+        for key, old in list(self.fault_records.items()):
+            if old.is_closed and not old.has_failed:
+                self.fault_records.pop(key, None)
+        self.fault_records[-id(record)] = record
+
+    def raise_if_failed(self, records: Iterable[FaultRecord]) -> None:
+        """Raises what they hold by now. They are of work that this stream comes after."""
+        if failed := [record for record in records if record.has_failed]:
+            self.block()
+            faults.raise_first(failed)
+
     @property
     def is_capturing(self) -> bool:
+        """Whether work queued on it is recorded into a graph."""
         if not (self.gpu and self.handle):
             return False
         with self.gpu.active() as cuda:
@@ -95,13 +141,17 @@ class Stream:
             with self.gpu.active() as cuda:
                 cuda.cuStreamWaitEvent(self.handle, event.handle, 0)
 
+    def block(self) -> None:
+        """Waits for the work queued so far, and raises no `KernelError`."""
+        if self.gpu:
+            with self.gpu.active() as cuda:
+                cuda.cuStreamSynchronize(self.handle)
+            self.gpu.after_waiting()
+
     def synchronize(self) -> None:
-        """Waits for the work queued so far, and raises any `KernelError`."""
-        if not self.gpu:
-            return faults.raise_host_error()
-        with self.gpu.active() as cuda:
-            cuda.cuStreamSynchronize(self.handle)
-        return self.gpu.after_waiting()
+        """Waits for the work queued so far, and raises any `KernelError` of it."""
+        self.block()
+        faults.raise_first(list(self.fault_records.values()))
 
     sync = synchronize
 
@@ -109,24 +159,43 @@ class Stream:
         return Event(timing=False).record(self).__await__()
 
 
-HOST_STREAM = Stream.borrow(None, 0)
+HOST_STREAM = Stream("cpu")
 
 
-@lru_cache(maxsize=64)
-def _stand_in(gpu: Device, handle: int) -> Stream:
+def _close_after(end: "Event", records: list[FaultRecord], gpu: Device) -> None:
+    """Keeps a destroyed stream's records until its work has finished."""
+
+    def attempt() -> bool:
+        if not end.query():
+            return False
+        for record in records:
+            record.is_closed = True
+        return True
+
+    gpu.retry_later(attempt)
+
+
+@lru_cache(maxsize=_STAND_INS)
+def _stand_in_for_handle(gpu: Device, handle: int) -> Stream:
+    return Stream(device_name(gpu.ordinal))
+
+
+def _stand_in_for_thread(gpu: Device) -> Stream:
+    stand_ins: dict[Device, Stream] = vars(_thread).setdefault("stand_ins", {})
+    if gpu not in stand_ins:
+        stand_ins[gpu] = Stream(device_name(gpu.ordinal))
+    return stand_ins[gpu]
+
+
+@cache
+def private_stream(gpu: Device) -> Stream:
+    """For Tilery's own short tasks, which must not wait for the user's work or be captured."""
     return Stream(device_name(gpu.ordinal))
 
 
 def default_stream(ordinal: int) -> Stream:
     """Tilery's stream: CUDA's default one, which PyTorch and CuPy also start on."""
-    return HOST_STREAM if ordinal == CPU else get_device(ordinal).default_stream
-
-
-def torch_stream(ordinal: int) -> Stream:
-    if ordinal == CPU:
-        return HOST_STREAM
-    handle = sys.modules["torch"]._C._cuda_getCurrentRawStream(ordinal)
-    return Stream.borrow(get_device(ordinal), handle)
+    return HOST_STREAM if ordinal == CPU else Stream.borrow(get_device(ordinal), 0)
 
 
 def as_stream(stream: Any, ordinal: int) -> Stream:
@@ -161,6 +230,8 @@ class Event:
         self._timing = timing
         self._gpu: Device | None = None
         self._host_time: float | None = None
+        self.fault_records: list[FaultRecord] = []
+        """Of the work that it follows."""
 
     def __del__(self, is_finalizing: Any = sys.is_finalizing) -> None:
         if self._gpu and not is_finalizing():
@@ -175,6 +246,7 @@ class Event:
         if not isinstance(stream, Stream):
             ordinal = self._gpu.ordinal if self._gpu else ordinal_of()
             stream = default_stream(ordinal) if stream is None else as_stream(stream, ordinal)
+        self.fault_records = list(stream.fault_records.values())
         if not stream.gpu:
             self._host_time = time.perf_counter()
             return self
@@ -198,11 +270,13 @@ class Event:
         return not status
 
     def synchronize(self) -> None:
-        """Waits for the event, and raises any `KernelError`."""
-        if not self._gpu:
-            return faults.raise_host_error()
-        self._block()
-        return self._gpu.after_waiting()
+        """Waits for the event, and raises any `KernelError` of its stream."""
+        if self._gpu:
+            self._block()
+            self._gpu.after_waiting()
+            if any(record.has_failed for record in self.fault_records):
+                self._gpu.synchronize()  # the kernel may come after the event, and still run
+        faults.raise_first(self.fault_records)
 
     sync = synchronize
 
@@ -234,17 +308,23 @@ class Event:
 class Launch:
     """Queued work. Waiting for it waits for everything queued on its stream so far."""
 
-    __slots__ = ("stream",)
+    __slots__ = ("fault_records", "stream")
 
-    def __init__(self, stream: Stream) -> None:
-        self.stream = stream
+    def __init__(self, stream: Stream, *fault_records: FaultRecord) -> None:
+        # Another thread may be the one that waits.
+        is_per_thread = stream.handle == PER_THREAD_HANDLE and not stream.is_capturing
+        self.stream = stream.stand_in() if is_per_thread else stream
+        self.fault_records = fault_records
 
     def __repr__(self) -> str:
         return f"<Launch on {self.stream.device}>"
 
     def sync(self) -> None:
         """Waits for the work, and raises `KernelError` if a check failed."""
-        self.stream.synchronize()
+        self.stream.block()
+        faults.raise_first(self.fault_records)
 
     def __await__(self) -> Generator[Any, None, None]:
-        return self.stream.__await__()
+        end = Event(timing=False).record(self.stream)
+        end.fault_records = list(self.fault_records)
+        return end.__await__()

@@ -1,14 +1,14 @@
 """`Tensor`: a strided view of memory on the CPU or a GPU."""
 
-import sys
 from types import EllipsisType, NoneType, SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
-from tilery.dialect.contract.errors import ArgumentError, LaunchError, SharingError
+from tilery.dialect.contract.errors import ArgumentError, SharingError
 from tilery.dialect.elements import Element
-from tilery.runtime import dlpack, faults
+from tilery.runtime import dlpack
 from tilery.runtime.arguments import (
     CPU,
+    Bounds,
     Shape,
     Strided,
     argument_errors,
@@ -16,15 +16,20 @@ from tilery.runtime.arguments import (
     device_name,
     row_major_strides,
 )
+from tilery.runtime.captures import refuse_in_capture
 from tilery.runtime.copies import as_rows, gather_rows
 from tilery.runtime.devices import ordinal_of
 from tilery.runtime.dtypes import element_of, numpy_dtype
-from tilery.runtime.graphs import active_capture
-from tilery.runtime.storage import Storage, allocate
-from tilery.runtime.streams import LEGACY_HANDLE, Stream, as_stream, default_stream, torch_stream
+from tilery.runtime.keys import address_facts
+from tilery.runtime.libraries import current_stream, side_streams
+from tilery.runtime.storage import Storage, allocate, hand_over, using
+from tilery.runtime.streams import LEGACY_HANDLE, Stream, as_stream, default_stream
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
+
+_NOT_NULL = 256
+"""An address for empty arrays, which other libraries give none, and NumPy would allocate."""
 
 
 class Tensor(Strided):
@@ -36,37 +41,46 @@ class Tensor(Strided):
         super().__init__(array.address, array.element, array.shape, array.strides, array.readonly)
         self.storage = storage
         self.ordinal = storage.stream.ordinal
-        facts = (self.element, self.shape, self.strides, self.readonly, self.address & 15)
-        self.key = f"{self.ordinal}{facts}"
+        layout = (self.element, self.shape, self.strides, address_facts(self.address))
+        self.key = f"{self.ordinal}{layout}{self.readonly}{storage.is_torch}"
         """All that a launch plan depends on. A string keeps its hash."""
 
     @classmethod
     def allocate(cls, shape: tuple[int, ...], element: Element, stream: Stream) -> "Tensor":
+        """A row-major tensor whose elements are not initialised."""
         array = Strided(0, element, shape, row_major_strides(shape))
         storage, array.address = allocate(array.size * element.bytes, stream)
         return cls(array, storage)
 
     @classmethod
     def copy_of(cls, values: "NDArray[Any]", element: Element, stream: Stream) -> "Tensor":
+        """A row-major copy of the host's array, on the stream's device."""
         import numpy as np
 
-        _refuse_in_capture("copy data from the host")
+        refuse_in_capture("copy data from the host", stream.ordinal)
         tensor = cls.allocate(values.shape, element, stream)
         if not stream.gpu:
             tensor.host_view()[...] = values
         elif values.size:
             values = np.ascontiguousarray(values)
-            with stream.gpu.active() as cuda:
+            with using(stream, [tensor.storage]), stream.gpu.active() as cuda:
                 source = values.ctypes.data
                 cuda.cuMemcpyHtoDAsync(tensor.address, source, values.nbytes, stream.handle)
                 # Were the source pinned, the copy would not have read it yet.
                 cuda.cuStreamSynchronize(stream.handle)
-        tensor.storage.settle()
         return tensor
 
     @property
     def device(self) -> str:
         return device_name(self.ordinal)
+
+    @property
+    def allocation(self) -> Bounds:
+        return self.storage.allocation
+
+    @property
+    def host_owner(self) -> Any:
+        return self.storage.owner if self.ordinal == CPU else None
 
     def __repr__(self) -> str:
         return f"Tensor(shape={self.shape}, dtype={self.dtype!r}, device={self.device!r})"
@@ -132,8 +146,7 @@ class Tensor(Strided):
         """A NumPy view of this layout as unsigned integers, at `address` if not the tensor's."""
         import numpy as np
 
-        # NumPy would allocate for a null address, which other libraries give empty arrays.
-        start = (self.address if address is None else address) or 256
+        start = (self.address if address is None else address) or _NOT_NULL
         interface = self._interface(f"<u{self.element.bytes}", start)
         owner = self if owner is None else owner
         return np.asarray(SimpleNamespace(__array_interface__=interface, owner=owner))
@@ -166,20 +179,27 @@ class Tensor(Strided):
         """A copy on the host, once earlier work is done. Raises any `KernelError`."""
         import numpy as np
 
-        _refuse_in_capture("read a tensor")
+        refuse_in_capture("read a tensor", self.ordinal)
         stream = default_stream(self.ordinal)
         if not stream.gpu:
-            faults.raise_host_error()
+            self._raise_if_failed()
             return self.host_view().copy()
         start, length = self.region
         staging = np.empty(length, np.uint8)
-        self.storage.use_on(stream)
-        if length:
-            with stream.gpu.active() as cuda:
+        with using(stream, [self.storage]), stream.gpu.active() as cuda:
+            if length:
                 cuda.cuMemcpyDtoHAsync(staging.ctypes.data, start, length, stream.handle)
-        stream.synchronize()
+        writers = self.storage.fault_records
+        stream.block()
+        self._raise_if_failed()
+        self.storage.fault_records -= writers
         bits = self._bits(staging.ctypes.data + self.address - start, staging)
         return np.require(bits, requirements=["C", "W"]).view(numpy_dtype(self.element))
+
+    def _raise_if_failed(self) -> None:
+        """Raises what has been reported so far by the work that this tensor comes after."""
+        stream = self.storage.stream
+        stream.raise_if_failed([*self.storage.fault_records, stream.fault_record()])
 
     def item(self) -> Any:
         """The only element, as a Python number."""
@@ -189,7 +209,7 @@ class Tensor(Strided):
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> "NDArray[Any]":
         if copy is False:
-            faults.raise_host_error()
+            self._raise_if_failed()
         values = self.host_view() if copy is False else self.numpy()
         return values if dtype is None else values.astype(dtype, copy=False)
 
@@ -202,13 +222,14 @@ class Tensor(Strided):
 
     def copy(self) -> "Tensor":
         """A row-major copy on the same device; by way of the host unless it is made of rows."""
-        _refuse_in_capture("copy a tensor")
+        refuse_in_capture("copy a tensor", self.ordinal)
         stream = default_stream(self.ordinal)
         if stream.gpu and self.size and as_rows(self):
-            self.storage.use_on(stream)
             twin = Tensor.allocate(self.shape, self.element, stream)
-            if gather_rows(twin.address, self, stream):
-                return twin
+            with using(stream, [self.storage, twin.storage]):
+                if gather_rows(twin.address, self, stream):
+                    twin.storage.depend_on(self.storage.fault_records)
+                    return twin
         return Tensor.copy_of(self.numpy(), self.element, stream)
 
     # Export
@@ -230,21 +251,19 @@ class Tensor(Strided):
         source = self.to(device_name(ordinal))
         if copy and source is self:
             source = self.copy()
-        if gpu := source.storage.stream.gpu:
-            gpu.raise_fault()
-            if stream != -1:
-                source.storage.use_on(_consumer_stream(stream or 0, ordinal))
-                source.storage.settle()
-        else:
-            faults.raise_host_error()
-        return dlpack.export(source._bits(), source.element, ordinal, max_version)
+        source._raise_if_failed()
+        if ordinal != CPU and stream != -1:
+            hand_over(_consumer_stream(stream or 0, ordinal), [source.storage])
+        return dlpack.export(
+            source._bits(), source.element, ordinal, max_version, is_copy=source is not self
+        )
 
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:
         if self.ordinal == CPU:
             raise AttributeError("a tensor on the CPU has no `__cuda_array_interface__`")
         # Some consumers, PyTorch among them, ignore `stream` and assume the default one.
-        self.storage.use_on(default_stream(self.ordinal))
+        hand_over(default_stream(self.ordinal), [self.storage])
         dtype = numpy_dtype(self.element)
         typestr = dtype.str if dtype.isbuiltin == 1 else f"<V{dtype.itemsize}"
         return self._interface(typestr, self.address if self.size else 0) | {
@@ -253,12 +272,10 @@ class Tensor(Strided):
 
 
 def _consumer_stream(handle: int, ordinal: int) -> Stream:
-    """PyTorch never destroys its streams, so freeing can wait for what it does with the memory."""
-    torch = sys.modules.get("torch")
-    if handle > LEGACY_HANDLE and torch and torch.cuda.is_initialized():
-        current = torch_stream(ordinal)
-        if current.handle == handle:
-            return current
+    """A library's current stream can be kept, so freeing can wait for what it does there."""
+    for library, current in side_streams(ordinal):
+        if current == handle:
+            return current_stream(library, ordinal)
     return as_stream(handle, ordinal)
 
 
@@ -266,11 +283,6 @@ def _as_index(part: Any) -> int:
     if isinstance(part, bool) or not hasattr(part, "__index__") or getattr(part, "shape", None):
         raise IndexError("a tensor is indexed by integers, slices, `...` and `None` only")
     return int(part.__index__())
-
-
-def _refuse_in_capture(action: str) -> None:
-    if active_capture():
-        raise LaunchError(f"cannot {action} inside `capture()`; do it before or after")
 
 
 def _restore(values: "NDArray[Any]", element: Element, device: str) -> Tensor:

@@ -21,7 +21,7 @@ from tilery.dialect.contract.conditions import (
 )
 from tilery.dialect.contract.expressions import Expr, Input
 from tilery.dialect.contract.signature import Parameter, Signature
-from tilery.runtime.assumptions import MAX_DIVISOR
+from tilery.runtime.keys import MAX_DIVISOR
 
 HIGHEST_ADDRESS = 2**62
 """Far above any GPU's addresses, and low enough that adding a tensor's size needs 64 bits."""

@@ -11,8 +11,9 @@ from dataclasses import replace
 from tilery.dialect.contract.errors import ArgumentError, LaunchError
 from tilery.dialect.contract.signature import Parameter, Signature
 from tilery.runtime.arguments import spec
-from tilery.runtime.assumptions import MAX_DIVISOR, assume_aligned, specialize
+from tilery.runtime.assumptions import assume_aligned, specialize
 from tilery.runtime.binding import check_types
+from tilery.runtime.keys import MAX_DIVISOR
 from tilery.runtime.request import ArrayArgument, Request, ScalarArgument, suggestion
 
 Example = ArrayArgument | ScalarArgument

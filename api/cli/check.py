@@ -13,9 +13,9 @@ from tilery.compilation import Job
 from tilery.dialect import session
 from tilery.dialect.contract.errors import CompileError, Diagnostic
 from tilery.dialect.contract.rendering import to_json
+from tilery.dialect.contract.targets import DEFAULT_ARCH
 from tilery.frontend import parse
 from tilery.kernels import Kernel, Kernels
-from tilery.runtime.driver import DEFAULT_ARCH
 
 
 def run(options: Namespace) -> int:

@@ -14,12 +14,15 @@ from tilery.dialect.contract.conditions import MAX_INDEX
 from tilery.dialect.contract.declaration import DeclaredParameter
 from tilery.dialect.contract.signature import ParameterKind
 from tilery.dialect.elements import BOOL, F32, I32, I64, Element
-from tilery.runtime.arguments import Spec, Strided, pointer
-from tilery.runtime.assumptions import divisor_of
+from tilery.runtime.arguments import Spec, Strided
+from tilery.runtime.captures import choose_stream
 from tilery.runtime.creation import asarray
 from tilery.runtime.dtypes import plain_number
-from tilery.runtime.interop import as_tensor, choose_stream, is_array, is_instance
+from tilery.runtime.interop import as_tensor, is_array, pointer
+from tilery.runtime.keys import divisor_of
+from tilery.runtime.libraries import is_instance, libraries_of
 from tilery.runtime.request import launch_error
+from tilery.runtime.storage import hand_over
 from tilery.runtime.tensor import Tensor
 
 
@@ -155,10 +158,8 @@ class SortedArguments:
         if len({(tensor.element, tensor.ndim, tensor.ordinal) for tensor in tensors}) != 1:
             raise TypeError("expected arrays that agree in type, rank and device, and at least one")
         layout, ordinal = common_layout(tensors, annotation), tensors[0].ordinal
-        uses_torch = is_instance(values[0], "torch", "Tensor")
-        stream = choose_stream(stream_for(self._stream, tensors), ordinal, uses_torch)
-        for tensor in tensors:
-            tensor.storage.use_on(stream)
+        stream = choose_stream(stream_for(self._stream, tensors), ordinal, libraries_of(values))
+        hand_over(stream, (tensor.storage for tensor in tensors))
         addresses = [pointer(value).address for value in values]
         rows = [(at, *tensor.shape, *tensor.strides) for at, tensor in zip(addresses, tensors)]
         table = asarray(rows, tensors[0].device, I64, stream)

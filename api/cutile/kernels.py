@@ -14,7 +14,7 @@ from tilery.runtime.binding import Bound
 from tilery.runtime.devices import get_device
 from tilery.runtime.dispatch import remember
 from tilery.runtime.driver import local_arch
-from tilery.runtime.interop import is_instance
+from tilery.runtime.libraries import is_instance
 from tilery.runtime.request import launch_error
 from tilery.runtime.streams import Launch
 

@@ -11,7 +11,6 @@ from tilery.cutile.export import BYTECODE_VERSION, cutile
 from tilery.cutile.kernels import from_cutile
 from tilery.runtime.creation import zeros
 from tilery.runtime.graphs import capture
-from tilery.runtime.interop import choose_stream
 
 _FLUSHED_BYTES = 1 << 27
 """More than any target's L2. Writing them also gives the host time to queue what is timed."""
@@ -40,7 +39,7 @@ def _benchmark(
     """Microseconds for one launch, without the host's share."""
     variant, values = from_cutile(kernel).select(arguments, {}, given)
     request = variant.dispatcher.parse(values, {"grid": grid, "stream": given})
-    stream = choose_stream(request.stream, request.ordinal(), request.uses_torch)
+    stream = request.choose_stream(request.ordinal())
     with capture() as graph:
         variant.dispatcher.submit(request)
     if flush_l2 and stream.gpu:

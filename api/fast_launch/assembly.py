@@ -1,15 +1,52 @@
 """Writes a function in MLIR's LLVM dialect, where every value is a 64-bit word."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 Word: TypeAlias = str | int
 """The name of an `i64` value, or a constant."""
 
 
+class Symbol:
+    """A word under Python's operators, so that a function of integers writes its own code."""
+
+    def __init__(self, writer: "Writer", word: Word) -> None:
+        self._writer, self.word = writer, word
+
+    def _apply(self, method: Callable[..., str], name: str, other: "Symbol | int") -> "Symbol":
+        operand = other.word if isinstance(other, Symbol) else other
+        return Symbol(self._writer, method(name, self.word, operand))
+
+    def __add__(self, other: "Symbol | int") -> "Symbol":
+        return self._apply(self._writer.op, "add", other)
+
+    def __and__(self, other: "Symbol | int") -> "Symbol":
+        return self._apply(self._writer.op, "and", other)
+
+    def __or__(self, other: "Symbol | int") -> "Symbol":
+        return self._apply(self._writer.op, "or", other)
+
+    def __lshift__(self, other: int) -> "Symbol":
+        return self._apply(self._writer.op, "shl", other)
+
+    def __rshift__(self, other: int) -> "Symbol":
+        return self._apply(self._writer.op, "ashr", other)
+
+    def __eq__(self, other: Any) -> Any:
+        return self._apply(self._writer.compare, "eq", other)
+
+    def __ne__(self, other: Any) -> Any:
+        return self._apply(self._writer.compare, "ne", other)
+
+    def __bool__(self) -> bool:
+        raise TypeError("a symbol's value is not known until the code runs")
+
+
 class Writer:
+    """Appends to the function's text. Methods that compute something return its name."""
+
     def __init__(self, parameters: int) -> None:
         self.parameters = [f"%arg{i}" for i in range(parameters)]
         self._names = itertools.count()

@@ -14,7 +14,8 @@ from tilery.dialect.context import session
 from tilery.fast_launch.program import environment, program_text
 from tilery.fast_launch.recipes import recipe_for
 from tilery.runtime import dlpack
-from tilery.runtime.dispatch import Shortcut, remember
+from tilery.runtime.dispatch import remember
+from tilery.runtime.shortcuts import Shortcut
 
 _METH_FASTCALL = 0x80
 
@@ -58,7 +59,7 @@ class NativeLauncher:
     """`launch(args, keywords)` gives a `Launch`; or else a key for `learn`, or None."""
 
     def __init__(self) -> None:
-        self._table: dict[Any, tuple[bytes, Any]] = {}
+        self._table: dict[Any, tuple[Any, ...]] = {}
         pointer, obj = ctypes.c_void_p, ctypes.py_object
         wrap = ctypes.PYFUNCTYPE(obj, pointer, obj, pointer)(
             ("PyCFunction_NewEx", ctypes.pythonapi)
@@ -72,4 +73,6 @@ class NativeLauncher:
         if key is None:
             _learn_torch()
         elif key not in self._table and (recipe := recipe_for(shortcut, values)):
-            remember(self._table, key, (recipe, shortcut.launch))
+            remember(
+                self._table, key, (recipe, shortcut.launch, shortcut.prepare, shortcut.reorder)
+            )

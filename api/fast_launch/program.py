@@ -1,22 +1,24 @@
 """The launcher's code: `launch(table, (args, keywords), 2)`, a `METH_FASTCALL` function.
 
-It builds a key from the arguments, as `Dispatcher.launch` does, and looks in the table for a
+It builds a key from the arguments, by the rules of `runtime.keys`, and looks in the table for a
 recipe. If the recipe's guards hold, it patches a copy of its packet, launches, and returns the
 `Launch`. Otherwise it returns the key, or None if the call has none.
 """
 
 import ctypes
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from tilery.fast_launch.assembly import Word, Writer
+from tilery.fast_launch.assembly import Symbol, Word, Writer
 from tilery.runtime import dlpack
 from tilery.runtime.arguments import Partition, Pointer
+from tilery.runtime.captures import open_captures
 from tilery.runtime.dlpack import DLTensor
-from tilery.runtime.graphs import open_captures
-from tilery.runtime.storage import Storage
+from tilery.runtime.keys import address_facts, integer_facts
+from tilery.runtime.storage import Storage, moves
 from tilery.runtime.tensor import Tensor
 
+# These size the launcher's stack frame. A call that is past any of them stays in Python.
 MAX_ARGUMENTS = 64
 MAX_KEYWORDS = 32
 MAX_RANK = 8
@@ -25,6 +27,7 @@ NARROWED = 0
 """In place of a field's size: an `f64` that is passed as `f32`."""
 
 _TYPE_OFFSET = 8
+"""Of `ob_type` in a `PyObject`."""
 _WRAPPED, _TENSOR, _EXCHANGED, _INT, _FLOAT, _BOOL = range(6)
 
 
@@ -60,20 +63,36 @@ class _Program(Writer):
     def __init__(self) -> None:
         super().__init__(parameters=3)
         self.no_key, self.no_key_after_error, self.declined = (self.label() for _ in range(3))
+        self.raised = self.label()
         self.values = self.reserve(MAX_ARGUMENTS)
         self.scratch = self.reserve(ctypes.sizeof(DLTensor) // 8)
         table, argv, _ = self.parameters
-        key = self.make_key(self.load(argv), self.load(argv, 8))
+        args, moves_before = self.load(argv), self.load(ctypes.addressof(moves))
+        key = self.make_key(args, self.load(argv, 8))
         entry = self.call("PyDict_GetItemWithError", table, key)
         with self.when(self.compare("eq", entry, 0)):
             self.jump_if(self.compare("eq", self.call("PyErr_Occurred"), 0), self.declined)
             self.call("Py_DecRef", key)
             self.jump(self.no_key_after_error)
-        launch = self.call("PyTuple_GetItem", entry, 1)
-        recipe = self.call("PyBytes_AsString", self.call("PyTuple_GetItem", entry, 0))
-        self.follow(recipe, launch)
+        # Another thread may drop the entry from the table while this one uses it.
+        self.call("Py_IncRef", entry)
+        recipe, launch, prepare, reorder = (
+            self.call("PyTuple_GetItem", entry, i) for i in range(4)
+        )
+        self.follow(self.call("PyBytes_AsString", recipe), prepare, args)
         self.call("Py_DecRef", key)
-        self.finish(launch, then=self.declined)
+        result = self.variable(launch)
+        with self.when(self.compare("ne", self.load(ctypes.addressof(moves)), moves_before)):
+            self.call("Py_DecRef", done := self.call("PyObject_CallOneArg", reorder, args))
+            with self.when(self.compare("eq", done, 0)):
+                self.store(0, result)
+        self.call("Py_IncRef", self.load(result))
+        self.call("Py_DecRef", entry)
+        self.finish(self.load(result), then=self.raised)
+        self.call("Py_DecRef", key)
+        self.call("Py_DecRef", entry)
+        self.finish(0, then=self.declined)
+        self.call("Py_DecRef", entry)
         self.finish(key, then=self.no_key_after_error)
         self.call("PyErr_Clear")
         self.start(self.no_key)
@@ -102,8 +121,9 @@ class _Program(Writer):
         ):
             self.jump_if(refusal, self.no_key)
         objects = self.reserve(3 * MAX_ARGUMENTS + 2 * MAX_KEYWORDS)
-        facts = self.reserve((4 + 2 * MAX_RANK) * MAX_ARGUMENTS + 1)
+        facts = self.reserve((4 + 2 * MAX_RANK) * MAX_ARGUMENTS + 2)
         self.objects_end, self.facts_end = self.variable(objects), self.variable(facts)
+        self.add_fact(self.call("PyThread_get_thread_ident"))
         self.torch_device = self.variable(-1)
         with self.repeat(count) as index:
             self.read_argument(self.call("PyTuple_GetItem", args, index), index)
@@ -139,9 +159,8 @@ class _Program(Writer):
     def read_argument(self, given: Word, index: Word) -> None:
         held, done = self.variable(given), self.label()
 
-        def accept(kind: int, value: Word, *facts: Word) -> None:
-            shifted = (self.op("shl", fact, 8 * (i + 1)) for i, fact in enumerate(facts))
-            self.add_fact(self.op("or", kind, *shifted))
+        def accept(kind: int, value: Word, facts: Callable[[Symbol], Symbol] | None = None) -> None:
+            self.add_fact((facts(Symbol(self, value)) << 8 | kind).word if facts else kind)
             self.store(value, self.element(self.values, index))
 
         with self.when(self.has_type(given, id(Partition), id(Pointer))):
@@ -160,23 +179,21 @@ class _Program(Writer):
             failed = self.call_at(self.setting("describe"), obj, self.scratch)
             self.jump_if(failed, self.no_key_after_error)
             address = self.op("add", self.described("data"), self.described("byte_offset"))
-            accept(_EXCHANGED, address, self.op("and", address, 15), self.compare("eq", address, 0))
-            # Asking is slow, and the views that PyTorch negates are parts of complex numbers.
-            with self.when(self.compare("eq", self.add_layout(), 0)):
-                self.refuse_if_negated(obj)
+            accept(_EXCHANGED, address, address_facts)
+            self.add_layout()
+            self.refuse_if_negated(obj)
             self.jump(done)
         with self.when(self.has_type(obj, id(int))):
             self.store(0, self.scratch)
             number = self.call("PyLong_AsLongLongAndOverflow", obj, self.scratch)
             self.jump_if(self.load(self.scratch), self.no_key)
-            is_narrow = self.compare("ult", self.op("add", number, 1 << 31), 1 << 32)
-            accept(_INT, number, self.op("and", number, 15), is_narrow)
+            accept(_INT, number, integer_facts)
             self.jump(done)
         with self.when(self.has_type(obj, id(float))):
             accept(_FLOAT, self.call("PyFloat_AsDouble", obj, result="f64"))
             self.jump(done)
         self.jump_if(self.compare("eq", self.has_type(obj, id(bool)), 0), self.no_key)
-        accept(_BOOL, truth := self.compare("eq", obj, id(True)), truth)
+        accept(_BOOL, self.compare("eq", obj, id(True)), integer_facts)
         self.start(done)
 
     def described(self, field: str) -> str:
@@ -188,8 +205,7 @@ class _Program(Writer):
         self.call("Py_DecRef", answer)
         self.jump_if(self.compare("ne", answer, id(False)), self.no_key_after_error)
 
-    def add_layout(self) -> str:
-        """Gives whether elements lie side by side along some axis."""
+    def add_layout(self) -> None:
         device, rank_and_type = self.described("device_type"), self.described("ndim")
         rank = self.op("and", rank_and_type, 0xFFFFFFFF)
         strides = self.described("strides")
@@ -202,13 +218,9 @@ class _Program(Writer):
         self.store(self.op("lshr", device, 32), self.torch_device)
         self.add_fact(device)
         self.add_fact(rank_and_type)
-        is_dense = self.variable(0)
         with self.repeat(rank) as axis:
-            self.add_fact(extent := self.load(self.element(self.described("shape"), axis)))
-            self.add_fact(stride := self.load(self.element(strides, axis)))
-            adjoins = self.op("and", self.compare("sgt", extent, 1), self.compare("eq", stride, 1))
-            self.store(self.op("or", self.load(is_dense), adjoins), is_dense)
-        return self.load(is_dense)
+            self.add_fact(self.load(self.element(self.described("shape"), axis)))
+            self.add_fact(self.load(self.element(strides, axis)))
 
     # The recipe: words in the order that `recipes.recipe_for` writes them.
 
@@ -224,22 +236,25 @@ class _Program(Writer):
     def value(self, position: Word) -> str:
         return self.load(self.element(self.values, position))
 
-    def follow(self, recipe: Word, launch: Word) -> None:
-        """Leaves a new reference to `launch`, unless it declines."""
+    def follow(self, recipe: Word, prepare: Word, args: Word) -> None:
+        """Does as `Shortcut.take`."""
         self.cursor = self.variable(recipe)
-        context, fault_record, get_context, replace_address, send, function = self.take(6)
+        context, stream, fault_record, function = self.take(4)
+        get_context, get_capture_status, replace_address, send = self.take(4)
         self.jump_if(self.load(fault_record), self.declined)
         self.jump_if(self.call_at(get_context, self.scratch), self.declined)
         self.jump_if(self.compare("ne", self.load(self.scratch), context), self.declined)
+        with self.when(stream):
+            self.store(0, self.scratch)
+            self.jump_if(self.call_at(get_capture_status, stream, self.scratch), self.declined)
+            self.jump_if(self.load(self.scratch), self.declined)
         with self.rows(3) as (position, least, greatest):
             self.jump_if(self.compare("slt", self.value(position), least), self.declined)
             self.jump_if(self.compare("sgt", self.value(position), greatest), self.declined)
         with self.rows(5) as (first, second, low, high, proved):
             gap = self.op("sub", self.value(second), self.value(first))
-            tests = (
-                self.compare(p, gap, b) for p, b in (("sgt", low), ("slt", high), ("ne", proved))
-            )
-            self.jump_if(self.op("and", *tests), self.declined)
+            meet = self.op("and", self.compare("sgt", gap, low), self.compare("slt", gap, high))
+            self.jump_if(self.op("and", meet, self.compare("ne", gap, proved)), self.declined)
 
         packet, (words,) = self.reserve(MAX_PACKET_BYTES // 8), self.take(1)
         self.call("memcpy", packet, self.advance(self.cursor, words), self.op("mul", words, 8))
@@ -255,14 +270,17 @@ class _Program(Writer):
         with self.rows(1) as (offset,):
             self.store(self.op("add", packet, offset), self.advance(pointers_end))
 
+        with self.when(self.compare("ne", prepare, id(None))):
+            answer = self.call("PyObject_CallOneArg", prepare, args)
+            self.jump_if(self.compare("eq", answer, 0), self.raised)
+            self.call("Py_DecRef", answer)
+            self.jump_if(self.compare("eq", answer, id(True)), self.declined)
+
         # The driver blocks when its queue is full, so let other threads run.
-        self.call("Py_IncRef", launch)
         thread = self.call("PyEval_SaveThread")
         failed = self.call_at(send, packet, function, pointers, 0)
         self.call("PyEval_RestoreThread", thread)
-        with self.when(failed):
-            self.call("Py_DecRef", launch)
-            self.jump(self.declined)
+        self.jump_if(failed, self.declined)
 
     def write_field(self, place: Word, value: Word, size: Word) -> None:
         length = self.variable(size)
@@ -278,4 +296,5 @@ class _Program(Writer):
 
 
 def program_text() -> str:
+    """The launcher, as a module of MLIR's LLVM dialect."""
     return _Program().module("launch")

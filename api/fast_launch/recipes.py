@@ -7,8 +7,8 @@ from typing import Any
 
 from tilery.dialect.elements import by_name
 from tilery.fast_launch.program import MAX_PACKET_BYTES, NARROWED
-from tilery.runtime.dispatch import Shortcut
 from tilery.runtime.functions import PARAMETERS_OFFSET
+from tilery.runtime.shortcuts import Shortcut
 
 _LARGEST_WORD = 2**63 - 1
 
@@ -20,7 +20,7 @@ def recipe_for(shortcut: Shortcut, values: Sequence[Any]) -> bytes | None:
     """
     plan = shortcut.plan
     gpu, calls, arguments = plan.gpu, plan.entry_points, plan.function.manifest.arguments
-    packet = plan.packet_for(values, shortcut.handle)
+    packet = plan.packet_for(values, shortcut.handle, shortcut.fault_record.address)
     packet += bytes(-len(packet) % 8)
     if max(len(packet), 8 * len(arguments)) > MAX_PACKET_BYTES:
         return None
@@ -37,12 +37,13 @@ def recipe_for(shortcut: Shortcut, values: Sequence[Any]) -> bytes | None:
     ranges += [(at, _as_word(values[at]), _as_word(values[at])) for at in pinned]
     pairs = [(i, j, low, high, values[j] - values[i]) for i, j, low, high in plan.pairs]
 
-    functions = (calls.get_context, calls.replace_address, calls.launch)
+    functions = (calls.get_context, calls.get_capture_status, calls.replace_address, calls.launch)
     header = _words(
         gpu.context,
-        ctypes.addressof(gpu.fault_record),
-        *(ctypes.cast(function, ctypes.c_void_p).value or 0 for function in functions),
+        shortcut.handle,
+        ctypes.addressof(shortcut.fault_record.word),
         plan.function.handle,
+        *(ctypes.cast(function, ctypes.c_void_p).value or 0 for function in functions),
     )
     offsets = [(PARAMETERS_OFFSET + argument.offset,) for argument in arguments]
     guards = _rows(ranges) + _rows(pairs)

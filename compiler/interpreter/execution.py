@@ -26,7 +26,8 @@ _WITHOUT_STATE = {**tiles.FUNCTIONS, **printing.FUNCTIONS}
 class Interpreter:
     """Build it inside a session. It keeps no MLIR objects, so it runs outside one."""
 
-    def __init__(self, kernel: Kernel) -> None:
+    def __init__(self, kernel: Kernel, statics: dict[str, Array] | None = None) -> None:
+        """Kernels that are given the same `statics` share the globals that have one name."""
         reader = Reader(kernel)
         self.name = kernel.name
         self._body = reader.body(kernel.body)
@@ -39,6 +40,10 @@ class Interpreter:
             for step in reader.steps
             if step.name == "get_global"
         }
+        if statics is not None:
+            for step in reader.steps:
+                if symbol := step.name == "get_global" and step.attributes["symbol"]:
+                    self._globals[symbol] = statics.setdefault(symbol, self._globals[symbol])
 
     def run(
         self,

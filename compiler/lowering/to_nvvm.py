@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from mlir import ir
 
+from tilery.compiler.analysis import Memory
 from tilery.compiler.ir.settings import Decisions
 from tilery.compiler.lowering import (  # noqa: F401  (importing them registers their rules)
     control,
@@ -91,6 +92,8 @@ def _lower_kernel(kernel: Kernel, container: ir.Block, target: Target) -> Manife
         decided.ctas,
         tuple(low.faults),
         dependent_launch=target.has_dependent_launch,
+        writes=Memory(kernel).written_parameters(),
+        statics=() if target.is_bare else values.statics_of(kernel),
     )
     return _for_a_bare_host(kernel, manifest) if target.is_bare else manifest
 

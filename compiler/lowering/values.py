@@ -11,8 +11,11 @@ from tilery.compiler.lowering.registers import cast, llvm
 from tilery.compiler.lowering.state import Lowering, Registers, rule
 from tilery.dialect import block_ops, tile
 from tilery.dialect.contract.expressions import from_json
+from tilery.dialect.contract.manifest import STATIC_OFFSET_SUFFIX
 from tilery.dialect.definition import OPS, attributes_of
 from tilery.dialect.elements import I32
+from tilery.dialect.kernel import Kernel
+from tilery.dialect.traversal import find_all
 from tilery.dialect.types import type_of
 
 
@@ -95,11 +98,36 @@ def lower_launch_value(low: Lowering, op: ir.Operation) -> Registers:
 @rule(tile.GET_GLOBAL)
 def lower_get_global(low: Lowering, op: ir.Operation) -> Registers:
     attributes = attributes_of(op)
-    symbol = f"global${ptx_name(attributes['symbol'])}"
+    symbol = _variable_name(attributes["symbol"])
     low.emit.declare(
         symbol,
         f'llvm.mlir.global external @"{symbol}"({attributes["bits"]} : i64)'
         " {addr_space = 1 : i32, alignment = 8} : i64",
     )
-    address = low.emit.op("llvm.mlir.addressof", "!llvm.ptr<1>", global_name=f'@"{symbol}"')
-    return [low.emit.op("llvm.ptrtoint", "i64", address)]
+    address = low.emit.op("llvm.ptrtoint", "i64", _address_of(low, symbol))
+    if low.emit.target.is_bare:
+        return [address]
+    # The host may point every variant of a kernel at one copy: see `Manifest.statics`.
+    offset = symbol + STATIC_OFFSET_SUFFIX
+    low.emit.declare(
+        offset,
+        f'llvm.mlir.global external @"{offset}"(0 : i64)'
+        " {addr_space = 1 : i32, alignment = 8} : i64",
+    )
+    return [
+        llvm(low.emit, "add", address, low.emit.op("llvm.load", "i64", _address_of(low, offset)))
+    ]
+
+
+def statics_of(kernel: Kernel) -> tuple[str, ...]:
+    """The names in PTX of the variables that the kernel uses."""
+    names = (attributes_of(op)["symbol"] for op in find_all(kernel.body, tile.GET_GLOBAL))
+    return tuple(sorted({_variable_name(name) for name in names}))
+
+
+def _variable_name(symbol: str) -> str:
+    return f"global${ptx_name(symbol)}"
+
+
+def _address_of(low: Lowering, variable: str) -> ir.Value:
+    return low.emit.op("llvm.mlir.addressof", "!llvm.ptr<1>", global_name=f'@"{variable}"')

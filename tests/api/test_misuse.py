@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import tilery
-from tilery import CompileError, KernelError, LaunchError, TileryError
+from tilery import CompileError, LaunchError, TileryError
 
 KERNELS = Path(__file__).parents[1] / "runtime" / "kernels.rs"
 kernels = tilery.load(KERNELS)
@@ -83,7 +83,7 @@ def test_rank_0_arrays_are_numbers():
 
 def test_the_cpu_does_not_write_through_a_pointer_to_read_only_memory():
     frozen = bytes(32)
-    with pytest.raises(KernelError, match=r"kernels.rs:.* wrote to read-only memory"):
+    with pytest.raises(LaunchError, match=r"kernels.rs:.* wrote to read-only memory"):
         kernels.fill(tilery.pointer(np.frombuffer(frozen, np.float32)), 8, 1.0, B=8, grid=1)
     assert not any(frozen)
 

@@ -1,15 +1,17 @@
 """`gpu` runs a test twice: against the mock driver, and on a real GPU if there is one."""
 
 import gc
+import sys
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 
 import tilery
+from support import mock_torch
 from tilery import launcher
 from tilery.runtime import devices, driver
-from tilery.runtime.devices import has_gpu, load_driver
+from tilery.runtime.devices import default_device, has_gpu, load_driver
 
 ROOT = Path(__file__).parents[2]
 REAL = pytest.param("real_gpu", marks=pytest.mark.gpu)
@@ -18,6 +20,7 @@ REAL = pytest.param("real_gpu", marks=pytest.mark.gpu)
 def forget_driver():
     load_driver.cache_clear()
     has_gpu.cache_clear()
+    default_device.cache_clear()
 
 
 @pytest.fixture
@@ -75,6 +78,24 @@ def kernels():
 @pytest.fixture
 def yardstick():
     return tilery.load(ROOT / "examples" / "yardstick.rs")
+
+
+@pytest.fixture
+def torch():
+    return pytest.importorskip("torch")
+
+
+@pytest.fixture
+def cuda_torch(real_gpu, torch):
+    if not torch.cuda.is_available():
+        pytest.skip("needs a build of PyTorch for CUDA")
+    return torch
+
+
+@pytest.fixture
+def fake_torch(mock, monkeypatch):
+    monkeypatch.setitem(sys.modules, "torch", mock_torch)
+    return mock_torch
 
 
 @pytest.fixture

@@ -69,6 +69,20 @@ mod kernels {
         all.partition_mut(const_shape![B]).store(value.broadcast(const_shape![B]), [block]);
     }
 
+    /// Adds `y` to `x`, which is not an output.
+    #[cutile::entry()]
+    fn bump_shared<const B: i32>(x: &Tensor<f32, { [-1] }>, y: &Tensor<f32, { [-1] }>) {
+        let sum = x.load_tile(const_shape![B], [0]) + y.load_tile(const_shape![B], [0]);
+        unsafe { x.partition_full_mut(const_shape![B]).store(sum, [0]) };
+    }
+
+    #[cutile::entry()]
+    unsafe fn bump_listed(table: &Tensor<i64, { [-1] }>) {
+        let z: Tensor<f32, { [1] }> = load_tensor(table, [0], const_shape![1], const_array![1]);
+        let mut cells = z.partition_full_mut(const_shape![1]);
+        cells.store(cells.load([0]) + 1.0, [0]);
+    }
+
     #[cutile::entry()]
     fn greet(number: i32) {
         cuda_tile_print!("hello {}\n", number);

@@ -71,7 +71,7 @@ def test_a_tensor_in_a_garbage_cycle_still_waits_for_its_kernel(gpu, kernels):
     cycle.append(cycle)
     kernels.slow_copy(z, cycle[1], 5 * gpu.steps, stream=cycle[0])
     z = z.storage  # the output must not be what keeps the stream alive
-    z.use_on(tilery.Stream())
+    z.move_to(tilery.Stream())
     del cycle
     gc.collect()
     assert producer.deleted == 0

@@ -11,7 +11,7 @@ EXAMPLES = Path(__file__).parents[2] / "examples" / "interop"
 
 
 def test_dlpack_round_trip(device, capsys, monkeypatch):
-    monkeypatch.setattr("tilery.runtime.devices.has_gpu", lambda: device != "cpu")
+    monkeypatch.setattr("tilery.runtime.devices.default_device", lambda: device)
     runpy.run_path(str(EXAMPLES / "dlpack_round_trip.py"))
     assert capsys.readouterr().out.splitlines() == [
         "scaled in place and transposed a matrix with strides (73, 1)",

@@ -6,16 +6,6 @@ import pytest
 import tilery
 
 
-@pytest.fixture
-def torch():
-    return pytest.importorskip("torch")
-
-
-@pytest.fixture
-def cuda_torch(real_gpu, torch):
-    return torch
-
-
 @pytest.mark.parametrize("where", ["cpu", "cuda"])
 def test_torch_views_types_and_parameters(torch, kernels, repeats, where):
     if where == "cuda" and not torch.cuda.is_available():
@@ -43,6 +33,14 @@ def test_the_imaginary_part_of_a_conjugate_is_refused(cuda_torch, kernels, repea
     with pytest.raises(tilery.LaunchError, match="`y`: the tensor is lazily negated"):
         kernels.add(z, numbers.real, numbers.conj().imag, B=8)
     assert z.tolist() == [3] * 8
+
+
+def test_a_dense_negated_view_is_refused_after_its_twin(cuda_torch, kernels, repeats):
+    z, x = cuda_torch.zeros(8, device="cuda"), cuda_torch.ones(8, device="cuda")
+    for _ in range(repeats):
+        kernels.add(z, x, x, B=8)
+    with pytest.raises(tilery.LaunchError, match="`y`: the tensor is lazily negated"):
+        kernels.add(z, x, cuda_torch._neg_view(x), B=8)
 
 
 def test_torchs_current_stream(cuda_torch, kernels, repeats):

@@ -77,6 +77,45 @@ def test_keywords_are_part_of_the_key(gpu, kernels, repeats):
     assert x.numpy().tolist() == [4] * 2 + [3] * 6 + [2] * 4 + [0] * 4
 
 
+class Mutable:
+    """Hashed by identity, like a tensor of rank 0."""
+
+    def __init__(self, value):
+        self.value = self.cuda_stream = value
+
+    def __index__(self):
+        return self.value
+
+
+@pytest.mark.parametrize(
+    "launch",
+    [
+        lambda k, x, n: k.fill(x.device_pointer(), 16, 1.0, B=4, grid=n),
+        lambda k, x, n: k.fill(x.device_pointer(), 16, 1.0, B=4, grid=(n, 1)),
+        lambda k, x, n: k.fill(x.device_pointer(), 16, 1.0, B=n, grid=4),
+        lambda k, x, n: k.add(
+            x.partition([n]).prefix(), ones := tilery.full([16], 0.5), ones, grid=4
+        ),
+    ],
+)
+def test_a_mutable_keyword_or_tile_is_read_each_time(gpu, kernels, repeats, launch):
+    x, number = tilery.zeros([16]), Mutable(2)
+    warm(repeats, lambda: launch(kernels, x, number))
+    assert x.numpy().sum() == 8
+    number.value = 4
+    launch(kernels, x, number)
+    assert x.numpy().sum() == 16
+
+
+def test_a_mutable_stream_is_read_each_time(mock, kernels, repeats):
+    x, side, stream = tilery.zeros([4]), tilery.Stream(), Mutable(0)
+    warm(repeats, lambda: kernels.bump(x, 1.0, B=4, stream=stream))
+    stream.cuda_stream = side.handle
+    kernels.bump(x, 1.0, B=4, stream=stream)
+    assert mock.launched_on[-1] == (0, side.handle)
+    assert x.numpy()[0] == repeats + 1
+
+
 def test_tensor_maps_are_addressed_again(gpu, yardstick, repeats):
     c, b = tilery.zeros([64, 64], "f16"), tilery.asarray(np.eye(64), dtype="f16")
     tiles = {"BM": 64, "BN": 64, "BK": 64}
@@ -129,9 +168,10 @@ def test_torch_tensors_use_torchs_current_stream(mock, kernels, repeats, monkeyp
         assert ours.numpy().sum() == before + view.size
 
 
-def test_a_lazily_negated_view_is_refused_after_its_twin(mock, kernels, repeats, monkeypatch):
+@pytest.mark.parametrize("step", [1, 2])
+def test_a_lazily_negated_view_is_refused_after_its_twin(mock, kernels, repeats, monkeypatch, step):
     monkeypatch.setitem(sys.modules, "torch", mock_torch)
-    ours = tilery.zeros([16])[1::2]
+    ours = tilery.zeros([16])[::step]
     plain, negated = mock_torch.Tensor(ours), mock_torch.Tensor(ours)
     negated.is_negated = True
     warm(repeats, lambda: kernels.bump(plain, 1.0, B=8))

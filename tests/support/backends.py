@@ -6,8 +6,8 @@ import sys
 from support.simulator import Program
 from support.staging import Staging
 from tilery.compiled import CompiledKernel
+from tilery.dialect.contract.targets import DEFAULT_ARCH
 from tilery.runtime.devices import ordinal_of
-from tilery.runtime.driver import DEFAULT_ARCH
 from tilery.runtime.faults import fault_error
 from tilery.runtime.streams import default_stream
 

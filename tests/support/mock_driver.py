@@ -9,7 +9,7 @@ import itertools
 import threading
 from collections import Counter, deque
 from dataclasses import dataclass, field, replace
-from functools import wraps
+from functools import partial, wraps
 from types import SimpleNamespace
 
 import numpy as np
@@ -22,7 +22,14 @@ from tilery.dialect.contract.signature import Signature
 DEVICES = 2
 MEMORY_BYTES = 1 << 26
 MAX_PITCH = 1 << 16
+PER_THREAD = 2
 _FIRST_CONTEXT = 0x100
+_ARITIES = {
+    b"cuCtxGetCurrent": 1,
+    b"cuStreamIsCapturing": 2,
+    b"cuTensorMapReplaceAddress": 2,
+    b"cuLaunchKernelEx": 4,
+}
 _ATTRIBUTES = {
     "COMPUTE_CAPABILITY_MAJOR": 9,
     "COMPUTE_CAPABILITY_MINOR": 0,
@@ -46,6 +53,7 @@ class Queue:
     pending: deque = field(default_factory=deque)
     finished: int = 0
     recording: list | None = None
+    capture: int | None = None
     spare: dict = field(default_factory=dict)
 
     @property
@@ -74,10 +82,12 @@ class MockDriver:
         self.launched_on = []
         self.attributes_given = []
         self.runs_kernels = True
+        self.before_next_launch = None
         self.live = {}
         """The size and device of each allocation, by address."""
         self.objects = {}
         self.queues = {}
+        self.modules = {}
         self.crashes = []
         self._memory, self._host_regions = [], []
         self._handles = itertools.count(0x1000)
@@ -168,6 +178,9 @@ class MockDriver:
 
     def _queue(self, stream):
         context = self._context()
+        if stream == PER_THREAD:
+            stream = self._thread.__dict__.setdefault("stream", object())
+            self.queues.setdefault(stream, Queue(context))
         queue = self.queues[stream] if stream else self.queues.setdefault(-context, Queue(context))
         require(queue.context == context, "INVALID_HANDLE")
         return queue
@@ -191,24 +204,42 @@ class MockDriver:
         return int(self._queue(stream).recording is not None)
 
     def _StreamBeginCapture(self, stream, mode):
-        self._queue(stream).recording = []
+        queue = self._queue(stream)
+        queue.recording = []
+        queue.capture = self._new(SimpleNamespace(work=queue.recording, leases=[]))
+
+    def _StreamGetCaptureInfo(self, stream):
+        graph = self._queue(stream).capture
+        return 1, graph, graph
 
     def _StreamEndCapture(self, stream):
         queue = self._queue(stream)
-        recorded, queue.recording = queue.recording, None
-        return self._new(recorded)
+        queue.recording = None
+        return queue.capture
 
     def _GraphInstantiate(self, graph, flags):
         return self._new(self.objects[graph])
 
     def _GraphLaunch(self, graph, stream):
-        for work in self.objects[graph]:
+        for work in self.objects[graph].work:
             self._queue(stream).add(work)
 
-    def _GraphDestroy(self, handle):
-        del self.objects[handle]
+    def _UserObjectCreate(self, pointer, destroy, count, flags):
+        return partial(ctypes.CFUNCTYPE(None, ctypes.c_void_p)(destroy), pointer)
 
-    _GraphExecDestroy = _EventDestroy = _GraphDestroy
+    def _GraphRetainUserObject(self, graph, destroy, count, flags):
+        self.objects[graph].leases.append(destroy)
+
+    def _GraphDestroy(self, handle):
+        graph = self.objects.pop(handle)
+        if not any(other is graph for other in self.objects.values()):
+            for destroy in graph.leases:
+                destroy()
+
+    _GraphExecDestroy = _GraphDestroy
+
+    def _EventDestroy(self, event):
+        del self.objects[event]
 
     def _EventCreate(self, flags):
         return self._new(None)
@@ -321,10 +352,20 @@ class MockDriver:
     def _ModuleLoadData(self, image):
         self.images.append(image)
         require(not image.startswith(b"\x7fELF"), "NO_BINARY_FOR_GPU")
-        return self._new((self._context(), Program(image.removesuffix(b"\0").decode())))
+        program = Program(image.removesuffix(b"\0").decode())
+        self.modules[handle := next(self._handles)] = (self._context(), program)
+        return handle
+
+    def _ModuleUnload(self, module):
+        self._CtxSynchronize()
+        self.modules.pop(module)[1].is_unloaded = True
+
+    def _ModuleGetGlobal(self, module, name):
+        addresses = self.modules[module][1].addresses
+        return next((at, each.size) for each, at in addresses.items() if each.name == name.decode())
 
     def _ModuleGetFunction(self, module, name):
-        return self._new((*self.objects[module], name.decode()))
+        return self._new((*self.modules[module], name.decode()))
 
     def _FuncSetAttribute(self, function, attribute, value):
         pass
@@ -371,9 +412,16 @@ class MockDriver:
         sizes = (end, threads, shared_bytes, ctas)
         manifest = Manifest(symbol, "", Signature(symbol, ()), tuple(arguments), *sizes)
         regions = [(start, size) for start, (size, _) in self.live.items()] + self._host_regions
+        for _, other in self.modules.values():
+            regions += [(at, each.size) for each, at in other.addresses.items() if other != program]
         self.launched_on.append((context - _FIRST_CONTEXT, stream))
+
+        def run():
+            assert not hasattr(program, "is_unloaded")
+            program.launch(manifest, lambda _: 1, regions)
+
         if self.runs_kernels:
-            self._queue(stream).add(lambda: program.launch(manifest, lambda _: 1, regions))
+            self._queue(stream).add(run)
 
     def _argument(self, bits, offset):
         if len(bits) != TENSOR_MAP_BYTES:
@@ -383,16 +431,21 @@ class MockDriver:
 
     def _GetProcAddress(self, name, version, flags):
         method = getattr(self, name.decode())
-        arity = {b"cuCtxGetCurrent": 1, b"cuTensorMapReplaceAddress": 2, b"cuLaunchKernelEx": 4}[
-            name
-        ]
+        arity = _ARITIES[name]
 
         def entry(*arguments):
             try:
-                if arity > 1:
+                if name == b"cuCtxGetCurrent":
+                    ctypes.c_uint64.from_address(arguments[0]).value = self.contexts[-1]
+                    return 0
+                if name == b"cuLaunchKernelEx" and (interruption := self.before_next_launch):
+                    self.before_next_launch = None
+                    interruption()
+                if name != b"cuStreamIsCapturing":
                     return int(method(*arguments)[0])
-                ctypes.c_uint64.from_address(arguments[0]).value = self.contexts[-1]
-                return 0
+                status, is_capturing = method(arguments[0])
+                ctypes.c_int.from_address(arguments[1]).value = is_capturing or 0
+                return int(status)
             except Exception as error:  # ctypes would print it and carry on
                 self.crashes.append(error)
                 return int(real.CUresult.CUDA_ERROR_UNKNOWN)

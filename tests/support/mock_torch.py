@@ -45,6 +45,7 @@ class Tensor:
     __dlpack_c_exchange_api__ = _new_capsule(ctypes.addressof(_TABLE), _TABLE_NAME, None)
     is_cuda = True
     is_negated = False
+    _version = 0
 
     def __init__(self, ours):
         ours.storage.stream.synchronize()
@@ -63,10 +64,21 @@ class Tensor:
     def is_neg(self):
         return self.is_negated
 
+    def untyped_storage(self):
+        start, end = self.ours.allocation
+        return SimpleNamespace(data_ptr=lambda: start, nbytes=lambda: end - start)
+
     def detach(self):
         return self
 
 
+def _increment_version(tensors):
+    for tensor in tensors:
+        tensor._version += 1
+
+
 cuda = SimpleNamespace(is_initialized=lambda: True)
 nn = SimpleNamespace(Parameter=type("Parameter", (Tensor,), {}))
-_C = SimpleNamespace(_cuda_getCurrentRawStream=lambda device: _current.handle)
+_C = SimpleNamespace(
+    _cuda_getCurrentRawStream=lambda device: _current.handle, _increment_version=_increment_version
+)

@@ -14,7 +14,7 @@ from support.simulator.tensor_maps import EncodedMap
 from tilery.dialect.contract.expressions import evaluate
 from tilery.dialect.contract.manifest import TENSOR_MAP_BYTES, TensorMap
 from tilery.dialect.elements import by_name
-from tilery.runtime.parameters import encode
+from tilery.runtime.dtypes import encode
 
 _FAULT_TAG = 0x51A7
 _SHARED_KIB = {80: 163, 87: 163, 90: 227, 100: 227, 103: 227, 110: 227}

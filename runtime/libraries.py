@@ -1,0 +1,96 @@
+"""What Tilery asks of PyTorch and CuPy. It imports neither, and looks only at those loaded."""
+
+import sys
+from collections.abc import Callable, Iterable
+from functools import cache
+from typing import Any
+
+from tilery.runtime.arguments import CPU, Bounds
+from tilery.runtime.devices import Device, get_device
+from tilery.runtime.streams import HOST_STREAM, Stream
+
+TORCH, CUPY = "torch", "cupy"
+_ARRAY_TYPES = {TORCH: "Tensor", CUPY: "ndarray"}
+"""The libraries that have a current stream. Where a call mixes them, the first one's is used."""
+
+
+def is_instance(obj: Any, library: str, kind: str) -> bool:
+    """`isinstance`, without importing a library that the caller has not."""
+    return isinstance(obj, getattr(sys.modules.get(library), kind, ()))
+
+
+def libraries_of(arrays: list[Any]) -> tuple[str, ...]:
+    """Those with a current stream that own some of the arrays."""
+    return tuple(
+        library
+        for library, kind in _ARRAY_TYPES.items()
+        if any(is_instance(array, library, kind) for array in arrays)
+    )
+
+
+def current_stream(library: str, ordinal: int) -> Stream:
+    """The stream that the library's own ops would use in this thread."""
+    if ordinal == CPU:
+        return HOST_STREAM
+    if library == TORCH:
+        handle = sys.modules[TORCH]._C._cuda_getCurrentRawStream(ordinal)
+        return Stream.borrow(get_device(ordinal), handle)
+    stream = sys.modules[CUPY].cuda.get_current_stream(ordinal)
+    return Stream.borrow(get_device(ordinal), stream.ptr, stream)
+
+
+def side_streams(ordinal: int) -> list[tuple[str, int]]:
+    """Each library whose current stream is not the default one, and that stream's handle."""
+    found, modules = [], sys.modules
+    try:
+        if TORCH in modules and (torch := modules[TORCH]).cuda.is_initialized():
+            found.append((TORCH, torch._C._cuda_getCurrentRawStream(ordinal)))
+        if CUPY in modules:
+            found.append((CUPY, modules[CUPY].cuda.get_current_stream(ordinal).ptr))
+    except AttributeError:  # it is still being imported
+        pass
+    return [pair for pair in found if pair[1]] if found else found
+
+
+def capturing_stream(ordinal: int) -> Stream | None:
+    """The stream into which a library is recording this thread's work, as in `torch.cuda.graph`."""
+    if ordinal == CPU:
+        return None
+    streams = (current_stream(library, ordinal) for library, _ in side_streams(ordinal))
+    return next((stream for stream in streams if stream.is_capturing), None)
+
+
+def may_be_capturing(gpu: Device) -> bool:
+    """A quick test, true at least where there is a `capturing_stream`."""
+    for _, handle in side_streams(gpu.ordinal):  # noqa: SIM110  (`any` is slower)
+        if gpu.entry_points.may_be_capturing(handle):
+            return True
+    return False
+
+
+def torch_allocation(tensor: Any) -> Bounds:
+    """Of the tensor's whole storage."""
+    storage = tensor.untyped_storage()
+    start = storage.data_ptr()
+    return start, start + storage.nbytes()
+
+
+def version_raiser() -> Callable[[Iterable[Any]], None]:
+    """Gives the function that tells autograd that these tensors were written in place."""
+    return _version_raiser(sys.modules[TORCH])
+
+
+@cache
+def _version_raiser(torch: Any) -> Callable[[Iterable[Any]], None]:
+    raise_versions: Callable[[Any], None] = torch._C._increment_version
+
+    def one_by_one(tensors: Iterable[Any]) -> None:
+        for tensor in tensors:
+            if not tensor.is_inference():
+                raise_versions(tensor)
+
+    try:
+        raise_versions(())
+    except (TypeError, RuntimeError):  # older releases take one tensor
+        return one_by_one
+    return raise_versions
