@@ -47,9 +47,11 @@ def _block_passes(gpu: Target) -> list[Pass]:
     from tilery.compiler.passes.schedule.overlap import overlap_multiplies
     from tilery.compiler.passes.schedule.pipeline_loads import pipeline_loads
     from tilery.compiler.passes.schedule.prefetch import prefetch_next_block, prefetch_next_trip
+    from tilery.compiler.passes.schedule.promote_sums import promote_sums
     from tilery.compiler.passes.schedule.sink_reductions import sink_reductions
     from tilery.compiler.passes.schedule.specialize_warps import specialize_warps
     from tilery.compiler.passes.schedule.split_loops import split_loops
+    from tilery.compiler.passes.schedule.split_multiplies import split_multiplies
     from tilery.compiler.passes.schedule.start_multiplies import start_multiplies
     from tilery.compiler.passes.schedule.store_async import store_async
     from tilery.compiler.requirements import GRID, INSTRUCTIONS, LAYOUTS, PLACES, WARPS
@@ -84,6 +86,10 @@ def _block_passes(gpu: Target) -> list[Pass]:
         step("prefetch-next-block", prefetch_next_block, GRID),
         step("specialize-warps", partial(specialize_warps, target=gpu), WARPS),
         step("assign-layouts", assign_layouts, INSTRUCTIONS, WARPS),
+        # After `assign-layouts`, which shows what parts of a tile cost nothing to take.
+        step("promote-sums", partial(promote_sums, target=gpu), INSTRUCTIONS, LAYOUTS),
+        # After `promote-sums`, whose products need a second accumulator.
+        step("split-multiplies", split_multiplies, INSTRUCTIONS, WARPS, LAYOUTS),
         # After `assign-layouts`, so that no conversion lands on a product still in flight.
         step("overlap-multiplies", overlap_multiplies, WARPS, LAYOUTS),
         # After `overlap-multiplies`, which then has only one loop to rotate.

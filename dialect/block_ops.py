@@ -28,7 +28,10 @@ def _nothing(types: Types, _: Attributes, __: Result) -> None:
 
 
 def _view_shared(types: Types, attributes: Attributes, result: Result) -> TileType:
-    return rules.reshape([_buffer(types[0])], attributes, _buffer(result))
+    whole, view = _buffer(types[0]), _buffer(result)
+    fits = view.element is whole.element and view.size <= whole.size
+    rules.require(fits and 0 <= attributes["offset"] < whole.size, f"{view} is not in {whole}")
+    return view
 
 
 def _store_shared(types: Types, _: Attributes, __: Result) -> None:
@@ -116,7 +119,12 @@ ALLOCATE = OpDef(
     Effect.SCHEDULE,
 )
 VIEW_SHARED = OpDef(
-    "view_shared", ("buffer",), _view_shared, "The same bytes, reshaped or transposed."
+    "view_shared",
+    ("buffer",),
+    _view_shared,
+    "The same bytes, reshaped or transposed; or the part of them whose first element lies at"
+    " `offset`. A part's layout is that of the whole, with the bits that it lacks as the highest.",
+    {"offset": Attr(int, 0)},
 )
 STORE_SHARED = _step(
     "store_shared",
@@ -255,6 +263,7 @@ MMA_START = OpDef(
     {
         "instruction": choice("fma", "mma_sync", "wgmma", required=True),
         "most_columns": Attr(int, 256),
+        **tile.MMAF.attributes,
         **tile.MMAI.attributes,
     },
     Effect.SCHEDULE,
@@ -266,6 +275,9 @@ MMA_WAIT = OpDef(
     "The product, once at most `pending` later multiplies are in flight.",
     _PENDING,
     Effect.SCHEDULE,
+)
+KEEP_ORDER = _step(
+    "keep_order", (), _nothing, "No later multiply may start above the arithmetic before this."
 )
 MMA_DRAIN = _step(
     "mma_drain", (), _nothing, "Waits until at most `pending` multiplies are in flight.", **_PENDING

@@ -245,7 +245,13 @@ SCAN = OpDef(
     "The inclusive running result along `axis`. If `reverse`, the last element is the earliest.",
     {**_COMBINED, "reverse": FLAG},
 )
-MMAF = OpDef("mmaf", ("lhs", "rhs", "acc"), rules.mma(rules.is_float), "`lhs @ rhs + acc`.")
+MMAF = OpDef(
+    "mmaf",
+    ("lhs", "rhs", "acc"),
+    rules.mma(rules.is_float),
+    "`lhs @ rhs + acc`. With `fast_acc`, fp8 products may be summed in fewer bits than `acc`.",
+    {"fast_acc": FLAG},
+)
 MMAI = OpDef(
     "mmai",
     ("lhs", "rhs", "acc"),

@@ -98,7 +98,9 @@ def _covers(layout: Layout | SharedLayout, size: int) -> bool:
     independent: list[int] = []
     for basis in layout.offsets:
         independent.append(reduce(lambda rest, other: min(rest, rest ^ other), independent, basis))
-    return len(independent) == len(bits) and all(0 < basis < size for basis in independent)
+    # A view may be a part of a larger buffer.
+    whole = 1 << len(independent)
+    return size <= whole and all(0 < basis < whole for basis in independent)
 
 
 def _verify_view_rank(op: ir.Operation, row: OpDef) -> None:

@@ -2,13 +2,13 @@
 
 from mlir import ir
 
-from tilery.compiler.ir.control_flow import Branch, ForLoop, loops_around, nearest_loop
+from tilery.compiler.ir.control_flow import Branch, ForLoop, anchor, loops_around, nearest_loop
 from tilery.compiler.ir.slicing import backward_slice
 from tilery.compiler.ir.views import RELABELS, Allocation, Multiply, operand, source_of
 from tilery.dialect import block_ops
 from tilery.dialect.definition import OPS
 from tilery.dialect.kernel import Kernel
-from tilery.dialect.traversal import ops_in, producer
+from tilery.dialect.traversal import ops_in, producer, users
 from tilery.dialect.types import type_of
 
 
@@ -58,3 +58,22 @@ def consumer_block(kernel: Kernel) -> ir.Block:
         if block_ops.IS_PRODUCER.defines(branch.condition):
             return branch.else_block
     return kernel.body
+
+
+def release_of(buffer: ir.Value) -> ir.Operation | None:
+    """The op that frees the slot that this buffer is, or is a view of."""
+    slot = slot_of(buffer)
+    if not block_ops.RING_ACQUIRE.defines(slot):
+        return None
+    acquire = slot.owner.operation
+    releases = (op for op in users(operand(acquire, "ring")) if op.name == "tile.ring_release")
+    later = [op for op in releases if op.block == acquire.block and acquire.is_before_in_block(op)]
+    return min(later, key=ops_in(acquire.block).index, default=None)
+
+
+def hold_until(buffer: ir.Value, op: ir.Operation) -> None:
+    """If the buffer is a ring's slot, puts off its release until after the op."""
+    if release := release_of(buffer):
+        last_use = anchor(op, release.block)
+        if release.is_before_in_block(last_use):
+            release.move_after(last_use)

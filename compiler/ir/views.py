@@ -5,9 +5,10 @@ from typing import ClassVar, Generic, Self, TypeVar
 
 from mlir import ir
 
+from tilery.compiler.layouts.matrix import Side
 from tilery.compiler.target.matrix import INSTRUCTIONS, MatrixInstruction
 from tilery.dialect import block_ops, tile
-from tilery.dialect.definition import OPS, Effect, OpDef, decode, set_attribute
+from tilery.dialect.definition import OPS, Effect, OpDef, attributes_of, decode, set_attribute
 from tilery.dialect.elements import ELEMENTS
 from tilery.dialect.traversal import constant_value, find_all, is_unused, view_parts
 from tilery.dialect.types import TileType, type_of
@@ -115,11 +116,25 @@ class Multiply(OpView):
     ROWS = (tile.MMAF, tile.MMAI, block_ops.MMA_START)
     lhs, rhs, acc = _Operand(), _Operand(), _Operand()
     unsigned_lhs, unsigned_rhs = _Attribute(False), _Attribute(False)
-    most_columns = _Attribute(256)
+    most_columns, fast_acc = _Attribute(256), _Attribute(False)
 
     @property
     def factors(self) -> tuple[ir.Value, ir.Value]:
         return self.lhs, self.rhs
+
+    def factor(self, side: Side) -> ir.Value:
+        return self.lhs if side is Side.LEFT else self.rhs
+
+    def is_unsigned(self, side: Side) -> bool:
+        return self.unsigned_lhs if side is Side.LEFT else self.unsigned_rhs
+
+    @property
+    def starts_at_zero(self) -> bool:
+        return constant_value(self.acc) == 0
+
+    def like(self, lhs: ir.Value, rhs: ir.Value, acc: ir.Value) -> ir.Value:
+        """Builds the same op on other operands."""
+        return self.row(lhs, rhs, acc, result=type_of(acc), **attributes_of(self.op))
 
     @property
     def instruction(self) -> MatrixInstruction:

@@ -5,6 +5,7 @@ of its columns: pairs in an accumulator, and 32 bits' worth in an operand. A til
 or columns than the instruction gets zero bases, so the hardware computes replicas.
 """
 
+import enum
 import math
 from dataclasses import dataclass
 
@@ -18,10 +19,35 @@ from tilery.compiler.layouts.algebra import (
     offset_of,
     spread,
 )
-from tilery.dialect.types import Layout, SharedLayout
+from tilery.compiler.target.matrix import FMA, WGMMA, MatrixInstruction
+from tilery.dialect.types import Layout, SharedLayout, TileType
+
+_WIDEST_BITS = 8
+"""One `wgmma` has at most 256 columns."""
+
+
+class Side(enum.Enum):
+    """An operand of a multiply. Its value is the axis that it shares with the product."""
+
+    LEFT = -2
+    RIGHT = -1
+
+    @property
+    def depth_axis(self) -> int:
+        """The axis of K."""
+        return -1 if self is Side.LEFT else -2
+
+    def outer(self, shape: Shape) -> Bases:
+        """The bits of M or of N, in an operand or a product of this shape."""
+        return axis_bits(shape, self.value)
+
+    def depth(self, shape: Shape) -> Bases:
+        """The bits of K, in an operand of this shape."""
+        return axis_bits(shape, self.depth_axis)
 
 
 def padded(bits: Bases, count: int) -> Bases:
+    """The first so many, with zeros for those that are missing."""
     return (*bits, *(0,) * count)[:count]
 
 
@@ -35,15 +61,18 @@ def matrix_bits(shape: Shape) -> tuple[Bases, Bases, Bases]:
 
 
 def fragment_lanes(rows: Bases, columns: Bases, group: int) -> Bases:
+    """The lanes of a fragment in which a thread holds `group` adjacent columns."""
     return padded(columns[log2(group) :], 2) + padded(rows, 3)
 
 
-def accumulator(shape: Shape, warps: int, instruction: str, rows_first: bool) -> Layout:
+def accumulator(
+    shape: Shape, warps: int, instruction: MatrixInstruction, rows_first: bool
+) -> Layout:
     """With `rows_first`, a row stays in one warp if it can, as a following multiply wants."""
     batch, rows, columns = matrix_bits(shape)
-    if instruction == "fma":
+    if instruction is FMA:
         return _outer_products(shape, warps)
-    if instruction == "wgmma":
+    if instruction is WGMMA:
         # Whole leading bits of N go to other warpgroups, since an instruction's columns adjoin.
         order = (*rows[4:6], *batch, *reversed(rows[6:]), *reversed(columns[6:]))
     else:
@@ -67,9 +96,9 @@ def _outer_products(shape: Shape, warps: int) -> Layout:
     return spread(math.prod(shape), order[:5], order[5:])
 
 
-def carry_over(bases: Bases, acc: Shape, operand: Shape, shared_axis: int) -> Bases:
-    """Accumulator bases as bases of the operand that has its batch and its `shared_axis`."""
-    axes = [shared_axis, *([0] if len(acc) == 3 else [])]
+def carry_over(bases: Bases, acc: Shape, operand: Shape, side: Side) -> Bases:
+    """Bases of the accumulator as those of an operand; zero where the operand lacks the axis."""
+    axes = [side.value, *([0] if len(acc) == 3 else [])]
     moves = {a: b for k in axes for a, b in zip(axis_bits(acc, k), axis_bits(operand, k))}
     images = [moves.get(1 << i, 0) for i in range(log2(math.prod(acc)))]
     return tuple(apply(images, basis) for basis in bases)
@@ -79,7 +108,7 @@ def left_operand(shape: Shape, element_bytes: int, acc: Shape, acc_layout: Layou
     """For 16-bit elements this is the accumulator's own layout, so multiplies chain for free."""
     _, rows, depth = matrix_bits(shape)
     lanes = fragment_lanes(rows, depth, max(1, 4 // element_bytes))
-    return spread(math.prod(shape), lanes, carry_over(acc_layout.warps, acc, shape, -2))
+    return spread(math.prod(shape), lanes, carry_over(acc_layout.warps, acc, shape, Side.LEFT))
 
 
 @dataclass(frozen=True)
@@ -92,28 +121,47 @@ class Descriptor:
     stride: int
 
 
-def descriptor(
-    layout: SharedLayout, outer: Bases, depth: Bases, element_bytes: int
-) -> Descriptor | None:
-    """None unless `wgmma` can read the layout. `outer` is the bits of M or N, `depth` of K."""
+def descriptor(operand: TileType, side: Side, product: TileType | None = None) -> Descriptor | None:
+    """None unless `wgmma` can read the operand. A product's layout may shorten the instruction."""
+    layout, size = operand.layout, operand.element.bytes
+    assert isinstance(layout, SharedLayout)
+    outer, depth = side.outer(operand.shape), side.depth(operand.shape)
+    covered = outer[: _covered_bits(side, product)]
 
     def distance(bits: Bases, i: int) -> int:
-        return offset_of(layout, bits[i]) * element_bytes if i < len(bits) else 16
+        return offset_of(layout, bits[i]) * size if i < len(bits) else 16
 
-    for transposed in (False, True) if element_bytes == 2 else (False,):
+    for transposed in (False, True) if size == 2 else (False,):
         along, across = (outer, depth) if transposed else (depth, outer)
+        # A part along K may be narrower than the swizzle of the buffer that it lies in.
+        along += tuple(bit for bit in layout.offsets if bit >= operand.size and not transposed)
         for width in (128, 64, 32):
-            inner = log2(width // element_bytes)
-            atom = along[:inner] + across[:3]
-            expected = shared.swizzle(atom, width, element_bytes).offsets
-            if len(atom) != inner + 3 or layout.offsets[: len(atom)] != expected:
+            inner = log2(width // size)
+            if not _is_tiled_by(layout, along[:inner], across[:3], width, size):
                 continue
-            if any(basis & sum(atom) for basis in layout.offsets[len(atom) :]):
-                continue
-            # One instruction spans many atoms of `outer`, which must lie evenly apart.
+            # One instruction spans many atoms of M or N, which must lie evenly apart.
             first = inner if transposed else 3
-            steps = range(first, min(len(outer), 8))
-            if all(distance(outer, i) == distance(outer, first) << i - first for i in steps):
-                leading = distance(outer, inner) if transposed else 16
+            stride = distance(outer, first)
+            if all(distance(outer, i) == stride << i - first for i in range(first, len(covered))):
+                leading = stride if transposed else 16
                 return Descriptor(transposed, width, leading, distance(across, 3))
     return None
+
+
+def _covered_bits(side: Side, product: TileType | None) -> int:
+    """How many low bits of M or N one `wgmma` can span."""
+    if side is Side.LEFT:
+        return log2(WGMMA.least_rows)
+    if product is None or not isinstance(product.layout, Layout):
+        return _WIDEST_BITS
+    return sum(bit not in product.layout.warps for bit in side.outer(product.shape)[:_WIDEST_BITS])
+
+
+def _is_tiled_by(layout: SharedLayout, row: Bases, rows: Bases, width: int, size: int) -> bool:
+    """Whether the buffer is made of swizzled atoms: 8 rows of `width` bytes, with these bits."""
+    atom = row + rows
+    if size << len(atom) != 8 * width:
+        return False
+    inside, outside = layout.offsets[: len(atom)], layout.offsets[len(atom) :]
+    is_swizzled = inside == shared.swizzle(atom, width, size).offsets
+    return is_swizzled and not any(basis & sum(atom) for basis in outside)

@@ -99,6 +99,8 @@ TMA_WAIT_READ = Instruction("cp.async.bulk.wait_group.read <pending>;")
 # Tensor cores
 
 MMA_SYNC = Instruction("mma.sync.aligned.<shape>.row.col.<types> <out>, <{lhs}>, <{rhs}>, <out>;")
+KEEP_ORDER = Instruction("pmevent.mask 0;")
+"""Signals no event, but `ptxas` moves nothing across it."""
 WGMMA_FENCE = Instruction("wgmma.fence.sync.aligned;")
 WGMMA = Instruction("wgmma.mma_async.sync.aligned.<shape>.<types> <out>, <lhs>, <rhs>, <flags>;")
 WGMMA_COMMIT = Instruction("wgmma.commit_group.sync.aligned;")

@@ -11,7 +11,8 @@ from typing import Any
 
 from mlir import ir
 
-from tilery.compiler.layouts.algebra import Bases, apply, offset_of, span
+from tilery.compiler.ir.views import operand
+from tilery.compiler.layouts.algebra import Bases, apply, bits_of, offset_of, span
 from tilery.compiler.lowering import instructions as ptx
 from tilery.compiler.lowering import words
 from tilery.compiler.lowering.integers import Int
@@ -27,15 +28,22 @@ Items = dict[int, ir.Value]
 
 @dataclass(frozen=True)
 class Buffer:
+    """A tile in shared memory. A part's address is that of its first element."""
+
     address: Int
     element: Element
     layout: SharedLayout
+    origin_bits: int = 0
+    """The bits of `address` that say which part of a larger buffer this is."""
 
     @staticmethod
     def of(low: Lowering, value: ir.Value) -> "Buffer":
         tile = type_of(value)
         assert isinstance(tile.layout, SharedLayout)
-        return Buffer(low.scalar(value), tile.element, tile.layout)
+        lacking = bits_of((1 << len(tile.layout.offsets)) - tile.size)
+        origin_bits = reduce(or_, (offset_of(tile.layout, bit) for bit in lacking), 0)
+        address = low.scalar(value)
+        return Buffer(address, tile.element, tile.layout, origin_bits * tile.element.bytes)
 
     def offset(self, index: int) -> int:
         """In bytes."""
@@ -86,9 +94,18 @@ class Exchange:
         self._varying = reduce(or_, offsets)
 
     def place(self, index: int) -> dict[str, Any]:
-        offset = self._buffer.offset(index ^ self._origin)
-        address = self._buffer.address + (self._thread ^ offset & self._varying)
-        return {"address": address.value, "offset": offset & ~self._varying}
+        """The address operand of the instruction whose first element has this index."""
+        buffer = self._buffer
+        offset = buffer.offset(index ^ self._origin)
+        # Where a part's origin lies within a swizzle, the swizzle flips it.
+        flipped = buffer.origin_bits & (self._varying | offset)
+        varying = self._varying | flipped
+        moving = self._thread ^ offset & varying
+        if flipped:
+            address = (buffer.address ^ moving & flipped) + (moving & ~flipped)
+        else:
+            address = buffer.address + moving
+        return {"address": address.value, "offset": offset & ~varying}
 
     def _aligned(self, bases: Bases, size: int) -> bool:
         return all(self._buffer.offset(basis) % size == 0 for basis in bases + self._moving)
@@ -127,6 +144,7 @@ class Exchange:
 
 
 def read(low: Lowering, buffer: Buffer, layout: Layout, window: Window | None = None) -> Items:
+    """This thread's elements, by what their registers add to the index."""
     exchange, element = Exchange(low, buffer, layout, window, matrices=True), buffer.element
     items: Items = {}
     for group in exchange.groups:
@@ -144,6 +162,7 @@ def read(low: Lowering, buffer: Buffer, layout: Layout, window: Window | None = 
 def write(
     low: Lowering, buffer: Buffer, layout: Layout, items: Items, mask: ir.Value | None
 ) -> None:
+    """Stores this thread's elements, if the mask is true or None."""
     matrices = mask is None and low.emit.target.has_stmatrix
     exchange, element = Exchange(low, buffer, layout, matrices=matrices), buffer.element
     for group in exchange.groups:
@@ -161,9 +180,15 @@ def lower_allocate(low: Lowering, op: ir.Operation) -> Registers:
     return [low.shared_address(attributes_of(op)["offset"]).value]
 
 
+@rule(block_ops.VIEW_SHARED)
+def lower_view_shared(low: Lowering, op: ir.Operation) -> Registers:
+    whole = Buffer.of(low, operand(op, "buffer"))
+    return [(whole.address + attributes_of(op)["offset"] * whole.element.bytes).value]
+
+
 @rule(block_ops.STORE_SHARED)
 def lower_store_shared(low: Lowering, op: ir.Operation) -> None:
-    buffer, value = op.operands
+    buffer, value = operand(op, "buffer"), operand(op, "value")
     layout = low.layout(value)
     write(low, Buffer.of(low, buffer), layout, low.by_index(value), low.is_owner(layout))
     if attributes_of(op)["for_wgmma"]:
@@ -172,16 +197,18 @@ def lower_store_shared(low: Lowering, op: ir.Operation) -> None:
 
 @rule(block_ops.LOAD_SHARED)
 def lower_load_shared(low: Lowering, op: ir.Operation) -> Registers:
-    items = read(low, Buffer.of(low, op.operands[0]), low.layout(op.result))
+    items = read(low, Buffer.of(low, operand(op, "buffer")), low.layout(op.result))
     return [items[index] for index in low.indices(op.result)]
 
 
 def barrier(low: Lowering, identifier: Int, threads: int) -> None:
+    """Waits until so many threads have reached the named barrier."""
     operands = [identifier.value, low.number(threads).value]
     low.emit.create("nvvm.barrier", [], operands, operandSegmentSizes="array<i32: 1, 1, 0>")
 
 
 def warp_barrier(low: Lowering) -> None:
+    """Waits for every lane of this warp."""
     low.emit.create("nvvm.bar.warp.sync", [], [low.number(-1).value])
 
 

@@ -51,7 +51,7 @@ def lower_product(low: Lowering, op: ir.Operation) -> Registers:
     return [cast(emit, "trunc", llvm(emit, "lshr", wide, shift), "i32") for wide in products]
 
 
-@rule(tile.ASSUME, tile.RESHAPE, block_ops.VIEW_SHARED)
+@rule(tile.ASSUME, tile.RESHAPE)
 def lower_identity(low: Lowering, op: ir.Operation) -> Registers:
     return low.values[op.operands[0]]
 

@@ -60,6 +60,11 @@ class Target:
         return self.capability >= 89
 
     @property
+    def has_short_fp8_sums(self) -> bool:
+        """Whether the tensor cores drop what is under 2^-13 of the largest term of an fp8 sum."""
+        return self.capability in (89, 90)
+
+    @property
     def has_tma(self) -> bool:
         """The copy engine, and the mbarriers that count its bytes."""
         return self.capability >= 90

@@ -3,21 +3,27 @@
 from dataclasses import dataclass
 
 from tilery.compiler.target import GROUP_WARPS, Target
-from tilery.dialect.elements import F32, F64
+from tilery.dialect.elements import F32, F64, Element
 from tilery.dialect.types import TileType
 
 STEP_BYTES = 32
 """How far along K one tensor-core instruction goes."""
+PROMOTION_DEPTH = 128
+"""The most products that go into a short sum before it is added to an `f32`, as in cuBLAS."""
 
 
 @dataclass(frozen=True, eq=False)
 class MatrixInstruction:
+    """One way to multiply. The instances below are all that there are."""
+
     name: str
     """As the `instruction` attribute spells it."""
     warps: int = 1
     """How many issue it together."""
     least_rows: int = 1
     least_columns: int = 1
+    columns: int = 8
+    """Its products are a multiple of so many columns wide."""
     uses_tensor_cores: bool = True
     is_asynchronous: bool = False
     """Whether it runs on after it is issued, reading shared memory by itself."""
@@ -41,6 +47,11 @@ class MatrixInstruction:
         if rows < self.least_rows or columns < self.least_columns:
             return f"{self} needs {self.least_rows} rows and {self.least_columns} columns"
         return None
+
+    def has_short_sums(self, element: Element, target: Target) -> bool:
+        """Whether it keeps only 14 bits of an accumulator, with operands of this type."""
+        is_fp8 = element.is_float and element.bits == 8
+        return is_fp8 and self.uses_tensor_cores and target.has_short_fp8_sums
 
 
 WGMMA = MatrixInstruction("wgmma", GROUP_WARPS, 64, 8, is_asynchronous=True)

@@ -88,6 +88,20 @@ STEPS_THAT_FIT = 3
 SHORTEST_STEP_BYTES = 64
 """Along K. Shorter rows would waste most of each line that is loaded."""
 
+# Operands of multiplies
+
+MOST_HELD_ROW_BYTES = 256
+MOST_HELD_ROWS = 128
+"""A computed left operand up to this size takes 32 registers or fewer, even when held whole."""
+LEAST_PART_COLUMNS = 64
+"""A narrower `wgmma` waits on shared memory, since each part reads the left operand again."""
+FRAGMENT_REGISTERS = 24
+"""One step of both operands of `mma.sync`, for a warp's product of 64x32."""
+UNROLLED_FMAS = 512
+"""In one trip along K: enough to hide the loads, and few enough for the instruction cache."""
+MOST_SLICES_IN_REGISTERS = 8
+"""`extract` chooses among so many slices with a tree of selects; past that, a sum is cheaper."""
+
 # The order of blocks
 
 SQUARE_BAND = 8

@@ -5,7 +5,8 @@ from mlir import ir
 from tilery.compiler import notes
 from tilery.compiler.ir.addressing import along, iota, to_float, together
 from tilery.compiler.ir.editing import before, replace
-from tilery.compiler.target import Target
+from tilery.compiler.ir.views import Multiply, indices_of, source_of
+from tilery.compiler.target import Target, tuning
 from tilery.compiler.target.matrix import STEP_BYTES
 from tilery.dialect import builder, tile
 from tilery.dialect import elements as el
@@ -13,23 +14,22 @@ from tilery.dialect.kernel import Kernel
 from tilery.dialect.traversal import find_all
 from tilery.dialect.types import type_of
 
-_MOST_SLICES_IN_REGISTERS = 8
-
 
 def widen_multiplies(kernel: Kernel, target: Target) -> None:
     """Widen fp8 operands and f16 accumulators wherever an instruction for them may be missing."""
-    for op in find_all(kernel.body, tile.MMAF):
-        lhs, rhs, acc = op.operands
-        element, result = type_of(lhs).element, type_of(acc).element
-        lacks_fp8 = element.bits == 8 and not target.has_fp8
-        is_native = element is el.F16 and type_of(lhs).shape[-1] * element.bytes >= STEP_BYTES
+    for multiply in Multiply.all_in(kernel.body, tile.MMAF):
+        op, factors, lhs = multiply.op, multiply.factors, type_of(multiply.lhs)
+        result = type_of(multiply.result).element
+        lacks_fp8 = lhs.element.bits == 8 and not target.has_fp8
+        is_native = lhs.element is el.F16 and lhs.shape[-1] * lhs.element.bytes >= STEP_BYTES
         if not lacks_fp8 and (result is not el.F16 or is_native):
             continue
         with before(op):
             if lacks_fp8:
-                notes.record(op, "multiply", f"{element} widened to f16: {target.arch} has no fp8")
-                lhs, rhs = to_float(lhs, el.F16), to_float(rhs, el.F16)
-            product = to_float(tile.MMAF(lhs, rhs, to_float(acc, el.F32)), result)
+                why = f"{target.arch} has no fp8"
+                notes.refuse(op, "multiply", f"{lhs.element} widened to f16", why)
+                factors = to_float(multiply.lhs, el.F16), to_float(multiply.rhs, el.F16)
+            product = to_float(multiply.like(*factors, to_float(multiply.acc, el.F32)), result)
         replace(op, product)
 
 
@@ -39,9 +39,9 @@ def reduce_extracts(kernel: Kernel) -> None:
     A plain `extract` needs every slice in each thread's registers, which suits only a few.
     """
     for op in find_all(kernel.body, tile.EXTRACT):
-        source, *indices = op.operands
+        source, indices = source_of(op), indices_of(op)
         whole, part = type_of(source), type_of(op.result)
-        if whole.size <= part.size * _MOST_SLICES_IN_REGISTERS:
+        if whole.size <= part.size * tuning.MOST_SLICES_IN_REGISTERS:
             continue
         counts = [big // small for big, small in zip(whole.shape, part.shape)]
         shape = tuple(extent for pair in zip(counts, part.shape) for extent in pair)

@@ -18,67 +18,57 @@ from tilery.compiler import notes
 from tilery.compiler.analysis.multiplies import (
     before_relabels,
     follows_a_multiply,
+    hold_until,
     since_multiplies,
-    slot_of,
 )
 from tilery.compiler.ir.addressing import to_float
-from tilery.compiler.ir.control_flow import anchor
 from tilery.compiler.ir.dead_code import remove_dead_code
 from tilery.compiler.ir.editing import after, before, replace
+from tilery.compiler.ir.parts import viewed
 from tilery.compiler.ir.settings import Options
-from tilery.compiler.ir.views import MemoryOp, Multiply
+from tilery.compiler.ir.views import MemoryOp, Multiply, operand, source_of
 from tilery.compiler.layouts import matrix, shared
-from tilery.compiler.layouts.algebra import apply, permutation_images
+from tilery.compiler.layouts.algebra import permutation_images
+from tilery.compiler.layouts.matrix import Side
 from tilery.compiler.target import GROUP_WARPS, Target, registers_at_launch, tuning
-from tilery.compiler.target.matrix import INSTRUCTIONS, WGMMA
+from tilery.compiler.target.matrix import FMA, INSTRUCTIONS, WGMMA, MatrixInstruction
 from tilery.dialect import block_ops, tile
 from tilery.dialect.definition import OPS, attributes_of, set_attribute
 from tilery.dialect.kernel import Kernel
 from tilery.dialect.traversal import find_all, producer, users
-from tilery.dialect.types import SharedLayout, type_of
-
-_MOST_HELD_ROW_BYTES = 256
+from tilery.dialect.types import SharedLayout, TileType, type_of
 
 
 def start_multiplies(kernel: Kernel, target: Target) -> None:
-    multiplies = find_all(kernel.body, tile.MMAF, tile.MMAI)
+    """Replaces each `mmaf` and `mmai` with an `mma_start` and an `mma_wait`."""
+    multiplies = Multiply.all_in(kernel.body, tile.MMAF, tile.MMAI)
     if not multiplies:
         return
-    stager = _Stager(kernel)
-    for op in multiplies:
-        instruction, reason = _choose_instruction(op, kernel, target)
-        notes.record(op, "multiply", instruction.replace("_", ".") + f": {reason}" * bool(reason))
-        is_fp8 = tile.MMAF.defines(op.result) and type_of(op.operands[0]).element.bits == 8
-        if is_fp8 and instruction != "fma" and target.capability <= 90:
-            notes.record(op, "multiply", "fp8 tensor cores keep about 14 bits of the accumulator")
+    stager = _Stager()
+    for multiply in multiplies:
+        op, instruction = multiply.op, _choose_instruction(multiply, kernel, target)
         with before(op):
-            lhs, rhs = (
-                _widened(op, side) if instruction == "fma" else op.operands[side] for side in (0, 1)
-            )
-        if not _stays_in_registers(op, instruction):
-            lhs = stager.buffer_for(op, lhs, 0, instruction)
-        rhs = stager.buffer_for(op, rhs, 1, instruction)
-        with before(op):
-            signs = attributes_of(op)
-            started = block_ops.MMA_START(
-                lhs, rhs, op.operands[2], instruction=instruction, **signs
-            )
-            product = block_ops.MMA_WAIT(started)
+            if instruction is FMA:
+                lhs, rhs = (_widened(multiply, side) for side in Side)
+            else:
+                lhs, rhs = multiply.factors
+            if not _stays_in_registers(multiply, instruction):
+                lhs = stager.buffer_for(op, lhs, Side.LEFT, instruction)
+            rhs = stager.buffer_for(op, rhs, Side.RIGHT, instruction)
+            attributes = {**attributes_of(op), "instruction": instruction.name}
+            product = block_ops.MMA_WAIT(block_ops.MMA_START(lhs, rhs, multiply.acc, **attributes))
         for buffer in (lhs, rhs):
-            stager.hold_until(buffer, producer(product))
+            hold_until(buffer, product.owner.operation)
         replace(op, product)
     remove_dead_code(kernel)
-    if any(
-        attributes_of(op)["instruction"] == "wgmma"
-        for op in find_all(kernel.body, block_ops.MMA_START)
-    ):
+    if any(multiply.instruction is WGMMA for multiply in Multiply.all_in(kernel.body)):
         for wait in find_all(kernel.body, block_ops.RING_WAIT):
             set_attribute(wait, "for_wgmma", True)
 
 
-def _choose_instruction(op: ir.Operation, kernel: Kernel, target: Target) -> tuple[str, str]:
-    """Also says why a faster one is not open."""
-    lhs, rhs = map(type_of, Multiply(op).factors)
+def _choose_instruction(multiply: Multiply, kernel: Kernel, target: Target) -> MatrixInstruction:
+    """Also records why a faster one is not open."""
+    lhs, rhs = map(type_of, multiply.factors)
     options, reason = Options(kernel), ""
     warps = options.warps or GROUP_WARPS
     registers = registers_at_launch(warps + GROUP_WARPS, options.resident_ctas or 1)
@@ -91,108 +81,99 @@ def _choose_instruction(op: ir.Operation, kernel: Kernel, target: Target) -> tup
         if not obstacle:
             break
         reason = obstacle
-    return instruction.name, reason
+    if reason:
+        notes.refuse(multiply.op, "multiply", str(instruction), reason)
+    else:
+        notes.record(multiply.op, "multiply", str(instruction))
+    return instruction
 
 
-def _widened(op: ir.Operation, side: int) -> ir.Value:
-    value, element = op.operands[side], type_of(op.result).element
+def _widened(multiply: Multiply, side: Side) -> ir.Value:
+    """The operand in the accumulator's type, as plain multiply-adds want it."""
+    value, element = multiply.factor(side), type_of(multiply.result).element
     if element.is_float:
         return to_float(value, element)
-    unsigned = attributes_of(op)[("unsigned_lhs", "unsigned_rhs")[side]]
-    return tile.EXTI(value, result=type_of(value).with_element(element), unsigned=unsigned)
+    wide = type_of(value).with_element(element)
+    return tile.EXTI(value, result=wide, unsigned=multiply.is_unsigned(side))
 
 
-def _stays_in_registers(op: ir.Operation, instruction: str) -> bool:
+def _stays_in_registers(multiply: Multiply, instruction: MatrixInstruction) -> bool:
     """Whether the left operand is computed afresh for the multiply, in a layout that suits it."""
-    lhs = op.operands[0]
-    if follows_a_multiply(Multiply(op)):
+    kind, source = type_of(multiply.lhs), producer(multiply.lhs)
+    if follows_a_multiply(multiply):
         # Only with 16-bit elements is an accumulator's layout also an operand's.
-        return instruction != "fma" and type_of(lhs).element.bytes == 2
-    source = producer(lhs)
-    if instruction != "wgmma" or source is None or source.block != op.block:
+        return instruction is not FMA and kind.element.bytes == 2
+    if instruction is not WGMMA or source is None or source.block != multiply.op.block:
         return False
     is_converted = source.name in OPS and OPS[source.name].elementwise
-    row_bytes = type_of(lhs).shape[-1] * type_of(lhs).element.bytes
-    is_small = row_bytes <= _MOST_HELD_ROW_BYTES and type_of(lhs).shape[-2] <= 128
-    sources = since_multiplies(lhs)
-    from_ring = any(block_ops.LOAD_SHARED.defines(value) for value in sources)
+    rows, row_bytes = kind.shape[-2], kind.shape[-1] * kind.element.bytes
+    is_small = row_bytes <= tuning.MOST_HELD_ROW_BYTES and rows <= tuning.MOST_HELD_ROWS
+    from_ring = any(map(block_ops.LOAD_SHARED.defines, since_multiplies(multiply.lhs)))
     return is_converted and is_small and from_ring
 
 
 def _relabelled(layout: SharedLayout, steps: list[ir.Operation]) -> SharedLayout:
     for op in steps:
         if OPS[op.name] is tile.PERMUTE:
-            order = attributes_of(op)["permutation"]
-            images = permutation_images(type_of(op.operands[0]).shape, order)
-            layout = SharedLayout(tuple(apply(images, basis) for basis in layout.offsets))
+            shape, order = type_of(source_of(op)).shape, attributes_of(op)["permutation"]
+            layout = shared.relabel(layout, permutation_images(shape, order))
     return layout
 
 
-def _suits(layout: SharedLayout, operand: ir.Value, side: int, instruction: str) -> bool:
-    kind = type_of(operand)
-    _, rows, columns = matrix.matrix_bits(kind.shape)
-    outer, depth = (columns, rows) if side else (rows, columns)
-    if instruction == "wgmma":
-        return matrix.descriptor(layout, outer, depth, kind.element.bytes) is not None
+def _is_readable(buffer: TileType, side: Side, instruction: MatrixInstruction) -> bool:
+    if instruction is WGMMA:
+        return matrix.descriptor(buffer, side) is not None
     # `ldmatrix` transposes only 16-bit elements, and reading bytes one by one is far slower.
-    return kind.element.bytes > 1 or layout.offsets[:1] == depth[:1]
+    assert isinstance(buffer.layout, SharedLayout)
+    return buffer.element.bytes > 1 or buffer.layout.offsets[:1] == side.depth(buffer.shape)[:1]
+
+
+def _natural_layout(value: ir.Value) -> SharedLayout:
+    """That of the buffer that the tile comes from, or else the one that it is cheapest to write."""
+    kind = type_of(value)
+    if block_ops.LOAD_SHARED.defines(value):
+        layout = type_of(operand(value.owner, "buffer")).layout
+        assert isinstance(layout, SharedLayout)
+        return layout
+    load = MemoryOp.defining(value)
+    axis = load.unit_axis if load else None
+    last = len(kind.shape) - 1
+    return shared.for_operand(kind.shape, last if axis is None else axis, kind.element.bytes)
 
 
 class _Stager:
-    def __init__(self, kernel: Kernel) -> None:
+    """Finds or makes the buffer of each operand. A tile is stored once for each layout."""
+
+    def __init__(self) -> None:
         self._staged: dict[tuple[ir.Value, SharedLayout], ir.Value] = {}
-        self._releases: dict[ir.Value, ir.Operation] = {}
-        acquired: dict[ir.Value, ir.Value] = {}
-        for op in find_all(kernel.body, block_ops.RING_ACQUIRE, block_ops.RING_RELEASE):
-            if op.results:
-                acquired[op.operands[0]] = op.result
-            else:
-                self._releases[acquired[op.operands[0]]] = op
 
     def buffer_for(
-        self, op: ir.Operation, operand: ir.Value, side: int, instruction: str
+        self, op: ir.Operation, value: ir.Value, side: Side, instruction: MatrixInstruction
     ) -> ir.Value:
-        root, steps = before_relabels(operand)
-        kind, source = type_of(root), producer(root)
-        layout = None
-        if source is not None and OPS.get(source.name) is block_ops.LOAD_SHARED:
-            layout = type_of(source.operands[0]).layout
-        elif source is not None and OPS.get(source.name) is tile.LOAD_VIEW:
-            axis = MemoryOp(source).unit_axis
-            layout = shared.for_operand(
-                kind.shape, len(kind.shape) - 1 if axis is None else axis, kind.element.bytes
-            )
-        if not isinstance(layout, SharedLayout) or not _suits(
-            _relabelled(layout, steps), operand, side, instruction
-        ):
-            return self._stage(
-                op, operand, self._fresh_layout(operand, side, instruction), instruction
-            )
-        in_ring = block_ops.LOAD_SHARED.defines(root)
-        buffer = root.owner.operands[0] if in_ring else self._stage(op, root, layout, instruction)
-        if not steps:
-            return buffer
-        with before(op):
-            viewed = type_of(operand).with_layout(_relabelled(layout, steps))
-            return block_ops.VIEW_SHARED(buffer, result=viewed)
-
-    def hold_until(self, buffer: ir.Value, wait: ir.Operation) -> None:
-        if release := self._releases.get(slot_of(buffer)):
-            last_use = anchor(wait, release.block)
-            if release.is_before_in_block(last_use):
-                release.move_after(last_use)
+        kind, (root, steps) = type_of(value), before_relabels(value)
+        layout = _natural_layout(root)
+        view = kind.with_layout(_relabelled(layout, steps))
+        if not _is_readable(view, side, instruction):
+            return self._stage(op, value, self._fresh_layout(kind, side, instruction), instruction)
+        if block_ops.LOAD_SHARED.defines(root):
+            return viewed(operand(root.owner, "buffer"), view)
+        return viewed(self._stage(op, root, layout, instruction), view)
 
     @staticmethod
-    def _fresh_layout(operand: ir.Value, side: int, instruction: str) -> SharedLayout:
+    def _fresh_layout(kind: TileType, side: Side, instruction: MatrixInstruction) -> SharedLayout:
         """Row-major if the instruction can read that, else along K."""
-        kind, last = type_of(operand), len(type_of(operand).shape) - 1
-        layout = shared.for_operand(kind.shape, last, kind.element.bytes)
-        if _suits(layout, operand, side, instruction):
+        rank = len(kind.shape)
+        layout = shared.for_operand(kind.shape, rank - 1, kind.element.bytes)
+        if _is_readable(kind.with_layout(layout), side, instruction):
             return layout
-        return shared.for_operand(kind.shape, last - side, kind.element.bytes)
+        return shared.for_operand(kind.shape, rank + side.depth_axis, kind.element.bytes)
 
     def _stage(
-        self, op: ir.Operation, value: ir.Value, layout: SharedLayout, instruction: str
+        self,
+        op: ir.Operation,
+        value: ir.Value,
+        layout: SharedLayout,
+        instruction: MatrixInstruction,
     ) -> ir.Value:
         source = producer(value)
         if (value, layout) not in self._staged or source is None:
@@ -201,7 +182,7 @@ class _Stager:
                 block_ops.STORE_SHARED(buffer, value)
             self._staged[value, layout] = buffer
         buffer = self._staged[value, layout]
-        if instruction == "wgmma":
+        if instruction is WGMMA:
             store = next(user for user in users(buffer) if user.name == "tile.store_shared")
             set_attribute(store, "for_wgmma", True)
         return buffer

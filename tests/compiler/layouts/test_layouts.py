@@ -8,7 +8,10 @@ import numpy as np
 import pytest
 
 from tilery.compiler.layouts import algebra, blocked, matrix, relations, shared
-from tilery.dialect.types import SharedLayout
+from tilery.compiler.layouts.matrix import Side
+from tilery.compiler.target.matrix import FMA, MMA_SYNC, WGMMA
+from tilery.dialect.elements import F16, I8, TF32
+from tilery.dialect.types import SharedLayout, TileType
 
 
 def cases(count):
@@ -165,29 +168,38 @@ def test_operand_layout_is_the_hardware_swizzle(element_bytes, width):
         address = index * element_bytes
         swizzled = address ^ (address >> 7) % (width // 16) << 4
         assert algebra.offset_of(buffer, index) * element_bytes == swizzled
-    _, rows, columns = matrix.matrix_bits(shape)
-    found = matrix.descriptor(buffer, rows, columns, element_bytes)
+    operand = TileType(shape, {1: I8, 2: F16, 4: TF32}[element_bytes], buffer)
+    found = matrix.descriptor(operand, Side.LEFT)
     assert (found.transposed, found.swizzle, found.stride) == (False, width, 8 * width)
     # Only 16-bit operands may lie along M or N.
-    assert (matrix.descriptor(buffer, columns, rows, element_bytes) is None) == (element_bytes != 2)
+    assert (matrix.descriptor(operand, Side.RIGHT) is None) == (element_bytes != 2)
 
 
 def test_wgmma_cannot_read_rows_with_no_swizzle():
-    _, rows, columns = matrix.matrix_bits((64, 64))
-    assert matrix.descriptor(shared.row_major(64 * 64), rows, columns, 2) is None
+    assert matrix.descriptor(TileType((64, 64), F16, shared.row_major(64 * 64)), Side.LEFT) is None
+
+
+def test_a_part_of_a_buffer_keeps_its_elements_where_they_are():
+    whole = shared.for_operand((64, 128), 1, 2)
+    for rng in cases(20):
+        fixed = rng.randrange(64 * 128)
+        part, images = shared.without(whole, fixed), algebra.squeeze(64 * 128, fixed)
+        for index in (rng.randrange(64 * 128) & ~fixed for _ in range(20)):
+            inside = algebra.apply(images, index)
+            assert algebra.offset_of(part, inside) == algebra.offset_of(whole, index)
 
 
 def test_accumulator_fragment():
-    layout = matrix.accumulator((16, 8), 1, "mma_sync", rows_first=False)
+    layout = matrix.accumulator((16, 8), 1, MMA_SYNC, rows_first=False)
     for lane, elements in enumerate(held(layout)[0]):
         row, column = lane // 4, lane % 4 * 2
         assert list(elements) == [(row + i) * 8 + column + j for i in (0, 8) for j in (0, 1)]
 
 
-@pytest.mark.parametrize("instruction", ["fma", "mma_sync", "wgmma"])
+@pytest.mark.parametrize("instruction", [FMA, MMA_SYNC, WGMMA], ids=str)
 def test_each_warp_holds_the_left_rows_that_its_accumulator_needs(instruction):
     for rng in cases(60):
-        least = 6 if instruction == "wgmma" else 0
+        least = 6 if instruction is WGMMA else 0
         rows, columns, warps = (
             1 << rng.randint(least, 7),
             1 << rng.randint(0, 7),
@@ -195,7 +207,7 @@ def test_each_warp_holds_the_left_rows_that_its_accumulator_needs(instruction):
         )
         acc = matrix.accumulator((rows, columns), warps, instruction, rng.random() < 0.5)
         assert_covers(acc, rows * columns, warps)
-        if instruction != "fma":
+        if instruction is not FMA:
             left = matrix.left_operand((rows, 32), 2, (rows, columns), acc)
             assert_covers(left, rows * 32, warps)
             for products, operands in zip(held(acc), held(left)):

@@ -17,7 +17,7 @@ from tilery.compiler.analysis.index_bits import bits_along, narrowing, permuted
 from tilery.compiler.ir.control_flow import loops_around, receivers
 from tilery.compiler.ir.editing import in_registers
 from tilery.compiler.ir.settings import Decisions
-from tilery.compiler.ir.views import ACCESSES, MemoryOp
+from tilery.compiler.ir.views import ACCESSES, MemoryOp, Multiply
 from tilery.compiler.layouts import algebra, matrix
 from tilery.compiler.layouts.blocked import (
     blocked,
@@ -26,7 +26,7 @@ from tilery.compiler.layouts.blocked import (
 )
 from tilery.compiler.target import VECTOR_BYTES
 from tilery.dialect import block_ops, tile
-from tilery.dialect.definition import OPS, attributes_of
+from tilery.dialect.definition import OPS
 from tilery.dialect.kernel import Kernel
 from tilery.dialect.traversal import blocks_of, walk
 from tilery.dialect.types import Layout, SharedLayout, TileType, type_of
@@ -78,7 +78,7 @@ class Classes:
         return blocked(kind.shape, len(kind.shape) - 1, vector, self.warps, keep)
 
     def for_multiply(self, op: ir.Operation) -> Layout:
-        instruction = attributes_of(op)["instruction"]
+        instruction = Multiply(op).instruction
         return matrix.accumulator(type_of(op.result).shape, self.warps, instruction, self._chained)
 
     def for_left_operand(self, op: ir.Operation) -> Layout:

@@ -13,6 +13,7 @@ from support.simulator.errors import require
 from support.simulator.floats import narrow
 
 _FP8, _INT8 = ("e4m3", "e5m2"), ("s8", "u8")
+_FP8_SUM_BITS = 14
 _INPUTS = {"f16": ("f16", *_FP8), "f32": ("f16", "bf16", "tf32", *_FP8), "s32": _INT8}
 _INPUTS["f64"] = ("f64",)
 
@@ -32,6 +33,22 @@ def numbers(raw, kind):
     if kind == "tf32":
         raw = raw.view(np.uint32) & 0xFFFFE000
     return raw.view(DTYPES[kind]).astype(np.float64)
+
+
+def multiply_add(at, kind, left, right, acc):
+    """`left @ right + acc`. Ada and Hopper align the terms of an fp8 sum to the largest, keep 13
+    bits below its leading one, and truncate the total likewise."""
+    if kind not in _FP8 or at.cta.module.target not in ("sm_89", "sm_90", "sm_90a"):
+        return left @ right + acc
+    products = left.astype(np.float32)[..., None, :] * right.mT.astype(np.float32)[..., None, :, :]
+    largest = np.maximum(np.abs(products).max(axis=-1), np.abs(acc))
+    unit = _last_place(largest)
+    total = np.trunc(products / unit[..., None]).sum(axis=-1) * unit + np.trunc(acc / unit) * unit
+    return np.trunc(total / _last_place(total)) * _last_place(total)
+
+
+def _last_place(values):
+    return np.ldexp(1.0, np.frexp(values)[1] - _FP8_SUM_BITS)
 
 
 class Fragments:
@@ -91,9 +108,13 @@ def multiply(at):
     d = Fragments(at, 0, d_kind, m, n, accumulator=True, written=True)
     a, b = Fragments(at, 1, a_kind, m, k), Fragments(at, 2, b_kind, n, k)
     c = Fragments(at, 3, c_kind, m, n, accumulator=True)
-    return whole_warps(
-        at, lambda mask: d.write(a.read() @ b.read().mT + c.read(), mask, at.has("satfinite"))
-    )
+
+    def action(mask):
+        d.write(
+            multiply_add(at, a_kind, a.read(), b.read().mT, c.read()), mask, at.has("satfinite")
+        )
+
+    return whole_warps(at, action)
 
 
 @instruction("ldmatrix stmatrix", f"sync aligned x1 x2 x4 trans {SPACES}")

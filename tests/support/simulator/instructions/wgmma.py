@@ -12,6 +12,7 @@ from support.simulator.errors import SimulationError, require
 from support.simulator.instructions.matrices import (
     Fragments,
     check_types,
+    multiply_add,
     numbers,
     shape_of,
     whole_warps,
@@ -147,8 +148,9 @@ def multiply(at):
         multiplies.refuse(multiplies.accumulators, a_registers, "an accumulator")
         multiplies.refuse(multiplies.operands, at.writes, "an operand")
         left = a.read() if a_in_registers else from_shared(a, a_kind, 64, transpose_a)
-        product = sign * left.reshape(4, 16, k) @ from_shared(b, b_kind, n, transpose_b).T
-        d.write(product + d.read() if adds else product, True, at.has("satfinite"))
+        left, right = sign * left.reshape(4, 16, k), from_shared(b, b_kind, n, transpose_b).T
+        total = multiply_add(at, a_kind, left, right, d.read() if adds else -0.0)
+        d.write(total, True, at.has("satfinite"))
         multiplies.unfenced.difference_update(at.writes)
         multiplies.accumulators.update(dict.fromkeys(at.writes, (multiplies.committed, site)))
         multiplies.operands.update(dict.fromkeys(a_registers, (multiplies.committed, site)))

@@ -1,0 +1,21 @@
+"""`split-multiplies`: interleave a multiply with the arithmetic around it, a part at a time.
+
+`products` cuts a product that is added to an accumulator, so that only a part of it takes
+registers. `operands` cuts a computed operand along K, so that each step is computed under the
+multiply of the one before. Neither changes a result: every element meets the same ops in order.
+"""
+
+from tilery.compiler.ir.dead_code import remove_dead_code
+from tilery.compiler.ir.views import Multiply
+from tilery.compiler.passes.schedule.split_multiplies.products import split_product
+from tilery.dialect.kernel import Kernel
+
+
+def split_multiplies(kernel: Kernel) -> None:
+    """Splits each multiply on the tensor cores that gains by it."""
+    changed = False
+    for multiply in Multiply.all_in(kernel.body):
+        if multiply.instruction.uses_tensor_cores:
+            changed |= split_product(kernel, multiply)
+    if changed:
+        remove_dead_code(kernel)

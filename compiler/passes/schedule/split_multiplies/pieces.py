@@ -1,0 +1,100 @@
+"""Computes a part of a tile from the same part of its sources, where a multiply wants it."""
+
+from collections.abc import Iterable
+
+from mlir import ir
+
+from tilery.compiler.analysis.index_bits import entangled_bits, operand_images
+from tilery.compiler.ir.editing import in_registers
+from tilery.compiler.ir.parts import Part, take
+from tilery.compiler.ir.views import RELABELS
+from tilery.compiler.layouts.algebra import Bases
+from tilery.dialect import tile
+from tilery.dialect.definition import OPS, attributes_of
+from tilery.dialect.traversal import ops_in, producer, users
+from tilery.dialect.types import type_of
+
+_FREE = (*RELABELS, tile.BROADCAST, tile.CONSTANT)
+_WITHIN_A_THREAD = (*_FREE, tile.CAT, tile.PACK, tile.UNPACK)
+
+
+def is_local(op: ir.Operation) -> bool:
+    """Whether each thread makes its elements of the result from its own of the operands."""
+    row = OPS.get(op.name)
+    return row is not None and (row.elementwise or row in _WITHIN_A_THREAD)
+
+
+def only_for(root: ir.Operation, values: Iterable[ir.Value]) -> set[ir.Value]:
+    """The tiles of its block that are computed only so that `root` can have these operands."""
+    found: set[ir.Value] = set()
+    wanted = set(values)
+    ops = ops_in(root.block)
+    for op in reversed(ops[: ops.index(root)]):
+        if len(op.results) != 1 or op.result not in wanted or not in_registers(op.result):
+            continue
+        if all(user == root or _is_among(user, found) for user in users(op.result)):
+            found.add(op.result)
+            wanted.update(op.operands if is_local(op) else ())
+    return found
+
+
+def _is_among(op: ir.Operation, values: set[ir.Value]) -> bool:
+    return is_local(op) and op.result in values
+
+
+def operand_parts(op: ir.Operation, part: Part) -> list[Part]:
+    """The part of each operand from which this part of the result is made."""
+
+    def backward(images: Bases, mask: int) -> int:
+        return sum(1 << k for k, image in enumerate(images) if image & mask)
+
+    return [
+        Part(backward(images, part.fixed), backward(images, part.origin))
+        for images in operand_images(op)
+    ]
+
+
+class Pieces:
+    """Builds parts at the insertion point. Only the `repeated` tiles are computed again."""
+
+    def __init__(self, repeated: set[ir.Value]) -> None:
+        self._repeated = repeated
+        self.made: dict[tuple[ir.Value, Part], ir.Value] = {}
+        """What has been built. The caller may supply a part here itself."""
+
+    def of(self, value: ir.Value, part: Part) -> ir.Value:
+        """The part of the tile."""
+        for tile_part in self.plan(value, part):
+            self.made[tile_part] = self._build(*tile_part)
+        return self.made[value, part] if part.fixed else value
+
+    def plan(self, value: ir.Value, part: Part) -> list[tuple[ir.Value, Part]]:
+        """The parts that `of` would have to build, each after those that it needs."""
+        order: dict[tuple[ir.Value, Part], None] = {}
+        pending = [((value, part), False)]
+        while pending:
+            wanted, is_ready = pending.pop()
+            if is_ready:
+                order[wanted] = None
+            elif wanted[1].fixed and wanted not in self.made and wanted not in order:
+                pending.append((wanted, True))
+                pending += [(source, False) for source in reversed(self._sources(*wanted) or [])]
+        return list(order)
+
+    def _sources(self, value: ir.Value, part: Part) -> list[tuple[ir.Value, Part]] | None:
+        """None if the part has to be taken from the whole."""
+        op = producer(value)
+        if op is None or not is_local(op):
+            return None
+        is_repeated = value in self._repeated or OPS[op.name] in _FREE
+        if not is_repeated or part.fixed & sum(entangled_bits(op)):
+            return None
+        return list(zip(op.operands, operand_parts(op, part)))
+
+    def _build(self, value: ir.Value, part: Part) -> ir.Value:
+        sources = self._sources(value, part)
+        if sources is None:
+            return take(value, part)
+        op, operands = value.owner, [self.made.get(source, source[0]) for source in sources]
+        with op.location:
+            return OPS[op.name](*operands, result=part.type_in(type_of(value)), **attributes_of(op))
