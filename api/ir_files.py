@@ -11,7 +11,8 @@ from mlir import ir
 from tilery.compilation import IR_PATH, Instance, Job, Source, default_arch, program_of
 from tilery.compiler.lowering.results import manifests_of
 from tilery.compiler.pass_manager import STAGES, arch_of, stage_of
-from tilery.dialect import session, verify
+from tilery.compiler.verifier import verify
+from tilery.dialect import session
 from tilery.dialect.builder import span_of
 from tilery.dialect.contract import wording
 from tilery.dialect.contract.declaration import Declaration, DeclaredParameter

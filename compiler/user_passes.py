@@ -12,8 +12,8 @@ from weakref import WeakSet
 from mlir import ir
 
 from tilery.compiler.pass_manager import STAGES, Pass, stage_of
+from tilery.compiler.verifier import verify
 from tilery.dialect.contract.errors import CompileError, Diagnostic
-from tilery.dialect.verifier import verify
 
 BUILT_IN: WeakSet[Pass] = WeakSet()
 """Every pass that `pipeline` has handed out, for whichever target."""

@@ -85,6 +85,13 @@ def constant_value(value: ir.Value) -> float | None:
     return number
 
 
+def unassumed(value: ir.Value) -> ir.Value:
+    """The value before any promises about it."""
+    while tile.ASSUME.defines(value):
+        value = value.owner.operands[0]
+    return value
+
+
 def view_parts(view: ir.Value) -> tuple[ir.Value, list[ir.Value], list[ir.Value]]:
     """A view's base, extents and strides."""
     base, *rest = view.owner.operands

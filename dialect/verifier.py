@@ -1,5 +1,7 @@
 """Checks what IRDL cannot: shapes, attributes, layouts, and how views and combiners are used."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import reduce
 
 from mlir import ir
@@ -9,7 +11,8 @@ from tilery.dialect.contract.errors import CompileError, Diagnostic, Label
 from tilery.dialect.definition import OpDef, decode, definition
 from tilery.dialect.elements import I32, PRINTED, VIEW
 from tilery.dialect.kernel import Kernel, kernels_in
-from tilery.dialect.traversal import constant_value, ops_in, view_parts, walk
+from tilery.dialect.parameter_rules import verify_access
+from tilery.dialect.traversal import constant_value, find_all, ops_in, view_parts, walk
 from tilery.dialect.types import Layout, RuleError, SharedLayout, scalar, type_of
 
 _STRUCTURE = {"scf.for", "scf.if", "scf.while", "scf.yield", "scf.condition", "func.return"}
@@ -21,8 +24,21 @@ def error_at(op: ir.Operation, code: str, message: str, help: str | None = None)
     return CompileError(Diagnostic(code, message, Label(span) if span else None, help=help))
 
 
+def invalid(op: ir.Operation, problem: str) -> CompileError:
+    return error_at(op, "E0900", f"invalid `{op.name}`: {problem}")
+
+
+@contextmanager
+def blaming(op: ir.Operation) -> Iterator[None]:
+    """Turns a broken rule into an error at the op."""
+    try:
+        yield
+    except RuleError as error:
+        raise invalid(op, str(error)) from None
+
+
 def verify(module: ir.Module) -> None:
-    """Raises `CompileError` unless the module is valid `tile` or `block` IR."""
+    """Raises `CompileError` unless each op is valid. `tilery.compiler.verifier` checks more."""
     try:
         module.operation.verify()
     except ir.MLIRError as error:
@@ -38,8 +54,12 @@ def verify(module: ir.Module) -> None:
         for function in ops_in(module.body):
             for op in walk(builder.body_of(function)):
                 _verify_op(op, module)
+        for kernel in kernels_in(module):
+            inputs = kernel.inputs()
+            for op in find_all(kernel.body, tile.LOAD_VIEW, tile.STORE_VIEW):
+                verify_access(op, kernel, inputs)
     except RuleError as error:
-        raise error_at(op, "E0900", f"invalid `{op.name}`: {error}") from None
+        raise invalid(op, str(error)) from None
 
 
 def _verify_signature(kernel: Kernel) -> None:

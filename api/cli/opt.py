@@ -17,6 +17,7 @@ from tilery.compilation import check_not_past, set_options, set_target, text_of
 from tilery.compiled import compile_ir
 from tilery.compiler import user_passes
 from tilery.compiler.pass_manager import Pass, arch_of, set_stage, stage_of
+from tilery.compiler.verifier import verifying
 from tilery.dialect.contract.errors import ArgumentError, CompileError, Diagnostic, TileryError
 from tilery.dialect.kernel import kernels_in
 from tilery.dialect.parsing import quote_source
@@ -96,6 +97,7 @@ def _process(
 
     pipeline = _pipeline(arch, loaded)
     chosen = [_find_pass(name, pipeline, arch) for name in options.passes or ()]
+    progress.check = verifying(module)
     with _blaming_the_input():
         for step in chosen:
             _check_order(module, step, pipeline)
@@ -130,9 +132,7 @@ def _check_order(module: ir.Module, step: Pass, pipeline: list[Pass]) -> None:
 
 def _run_pass(module: ir.Module, step: Pass, progress: stages.Progress) -> None:
     compiler.run_passes(module, [user_passes.checked(step)], partial(progress.after, module))
-    if step.stage in ("tile", "block"):
-        dialect.verify(module)
-    else:  # Each later stage has one pass of ours.
+    if step.stage not in ("tile", "block"):  # Each later stage has one pass of ours.
         set_stage(module, step.stage)
 
 

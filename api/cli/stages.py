@@ -13,6 +13,7 @@ from tilery import compiler
 from tilery.cli import arguments
 from tilery.cli.streams import show
 from tilery.compilation import LAST_STAGE_FOR, text_of
+from tilery.compiler.pass_manager import Observer
 
 
 class Progress:
@@ -21,6 +22,8 @@ class Progress:
     def __init__(self, options: Namespace) -> None:
         self._options = options
         self._times: list[tuple[str, float]] = []
+        self.check: Observer | None = None
+        """Runs after each pass, once its IR has been shown."""
 
     @contextmanager
     def step(self, name: str) -> Iterator[None]:
@@ -31,6 +34,8 @@ class Progress:
     def after(self, module: ir.Module, step: compiler.Pass, seconds: float) -> None:
         self._times.append((step.name, seconds))
         self.print_ir(module, step.name, step.stage)
+        if self.check:
+            self.check(step, seconds)
 
     def print_ir(self, module: ir.Module, after: str, stage: str) -> None:
         if self._options.print_after_all:

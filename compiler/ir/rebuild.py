@@ -16,12 +16,6 @@ from tilery.dialect.types import TileType, to_mlir, type_of
 Shape = tuple[int, ...]
 
 
-def unassumed(value: ir.Value) -> ir.Value:
-    while tile.ASSUME.defines(value):
-        value = value.owner.operands[0]
-    return value
-
-
 def zeros(kind: TileType) -> ir.Value:
     """Something of this type, for a path on which nothing reads it."""
     if kind.element is POINTER:

@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 from tilery.dialect import rules, tile
 from tilery.dialect.elements import BOOL, I64, POINTER, Element
+from tilery.dialect.parameter_rules import allow_recasting, enclosing_kernel
 from tilery.frontend import terms
 from tilery.frontend.builtins.access import ordered
 from tilery.frontend.builtins.table import Call, builtin
@@ -30,12 +31,17 @@ def _retyped(before: str, after: str) -> str:
 @builtin("cast_const", "<E>(pointer: *mut E) -> *const E", "The same address.")
 @builtin("cast_tile_mut", _retyped("*const", "*mut"), "The same addresses.")
 @builtin("cast_tile_const", _retyped("*mut", "*const"), "The same addresses.")
+def _same_address(_: Call, pointers: Tile) -> Tile:
+    return pointers
+
+
 @builtin(
     "ptr_to_ptr",
     "<A, E: ElementType, S>(pointers: PointerTile<*const A, S>) -> PointerTile<*mut E, S>",
     "The same addresses, of another element.",
 )
-def _same_address(_: Call, pointers: Tile) -> Tile:
+def _recast(_: Call, pointers: Tile) -> Tile:
+    allow_recasting(enclosing_kernel())
     return pointers
 
 
@@ -45,6 +51,7 @@ def _same_address(_: Call, pointers: Tile) -> Tile:
     "Pointers from addresses.",
 )
 def _int_to_ptr(_: Call, addresses: Tile) -> Tile:
+    allow_recasting(enclosing_kernel())
     return apply(tile.INT_TO_PTR, convert(addresses, I64), element=POINTER)
 
 

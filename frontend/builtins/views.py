@@ -4,6 +4,7 @@ from typing import Any
 
 from tilery.dialect import rules
 from tilery.dialect.elements import I32
+from tilery.dialect.parameter_rules import allow_recasting, enclosing_kernel
 from tilery.frontend import terms
 from tilery.frontend.builtins import access
 from tilery.frontend.builtins.shapes import permuted
@@ -60,7 +61,7 @@ def reordered(tensor: Tensor, order: Shape) -> Tensor:
 def _partition_mut(call: Call, tensor: Tensor, _: Any) -> View:
     view, owned = _partition(call, tensor, None), call["X"]
     if -1 in owned:
-        return view
+        return _partition_full_mut(call, tensor, None)
     for axis, (extent, step) in enumerate(zip(owned, view.shape)):
         if extent % step:
             label = f"{step} does not divide {extent}, which a block owns along axis {axis}"
@@ -88,6 +89,9 @@ def _needs_unsafe(site: Site) -> None:
 def _partition_full_mut(
     call: Call, tensor: Tensor, _: Any, padding: str = "zero", *__: Any
 ) -> View:
+    kernel = enclosing_kernel()
+    if any(each.tile not in (None, call["S"]) for each in kernel.signature.parameters):
+        allow_recasting(kernel)
     return access.make_view(call, tensor, call["S"], padding)
 
 

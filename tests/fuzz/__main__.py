@@ -20,7 +20,7 @@ _DETAIL_CHARACTERS = 1800
 def parse_arguments():
     parser = argparse.ArgumentParser(prog="python -m fuzz", description=__doc__)
     parser.add_argument("seeds", type=_seeds, help="FIRST:END, or a list such as 7,19")
-    parser.add_argument("--on", nargs="+", choices=DEVICES, default=DEVICES[:2])
+    parser.add_argument("--on", nargs="+", choices=DEVICES, default=DEVICES[:3])
     parser.add_argument("--arch", help="compile for this target, instead of the seed's own")
     parser.add_argument("--jobs", type=int, default=1, help="how many processes")
     parser.add_argument("--seconds", type=float, default=float("inf"), help="stop after this long")

@@ -13,12 +13,13 @@ import numpy as np
 import tilery
 from support import Backend, Gpu, Interpreter, SimulationError, Simulator
 from tilery import dialect
-from tilery.compiler import interpreter
+from tilery.compiler import interpreter, lower
+from tilery.compiler.verifier import verifying
 from tilery.dialect.kernel import kernels_in
 from tilery.runtime.binding import Bound
 
-DEVICES = ("interpreter", "simulator", "gpu", "ptxas")
-"""`ptxas` only assembles the kernel."""
+DEVICES = ("verifier", "interpreter", "simulator", "gpu", "ptxas")
+"""`verifier` only checks the IR after every pass, and `ptxas` only assembles the kernel."""
 _TOO_LARGE = ("E0810", "E0812")
 
 
@@ -48,6 +49,14 @@ class Oracle(Backend):
 class Assembler(Oracle):
     def launch(self, kernel, args, keywords, arch):
         assert kernel.compile(*args, arch=arch, **keywords).cubin
+        super().launch(kernel, args, keywords, arch)
+
+
+class Verifier(Oracle):
+    def launch(self, kernel, args, keywords, arch):
+        with dialect.session():
+            module = kernel.job(*args, arch=arch, **keywords).module(None)
+            lower(module, arch, "block", verifying(module))
         super().launch(kernel, args, keywords, arch)
 
 
@@ -93,6 +102,7 @@ def compare(case, devices):
     apart = case.seed % 5 == 0 and case.options.get("warps", 4) <= 4
     schedule = {"warps_together": 1 if apart else None, "processors": 1 + case.seed % 3}
     backends = {
+        "verifier": Verifier(),
         "interpreter": Interpreter(),
         "simulator": Simulator(seed=case.seed, independent_ctas=True, **schedule),
         "gpu": Gpu(),

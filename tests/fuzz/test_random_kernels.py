@@ -17,7 +17,7 @@ def check(seeds, devices, arch=None):
 
 @pytest.mark.parametrize("first", SEEDS[::BATCH])
 def test_random_kernels_agree_on_the_cpu(first):
-    check(range(first, first + BATCH), ["interpreter", "simulator"])
+    check(range(first, first + BATCH), ["verifier", "interpreter", "simulator"])
 
 
 @pytest.mark.gpu

@@ -4,6 +4,7 @@ from typing import Any
 
 from tilery.dialect import rules, tile
 from tilery.dialect.elements import BOOL, POINTER
+from tilery.dialect.parameter_rules import allow_recasting, enclosing_kernel
 from tilery.frontend.emission.values import Tile, apply, constant
 from tilery.frontend.tile_ir.bytecode.model import Op, PointerType, TileOf
 from tilery.frontend.tile_ir.emission.constants import words_of
@@ -37,6 +38,7 @@ def _token(_: Translator, __: Op) -> list[Tile]:
 
 @translates("ptr_to_ptr")
 def _same_address(translator: Translator, op: Op) -> list[Tile]:
+    allow_recasting(enclosing_kernel())
     return [translator.tile(op["source"])]
 
 

@@ -22,7 +22,7 @@ from mlir import ir
 from tilery.compiler.ir import addressing, combining
 from tilery.compiler.ir.addressing import along, both, iota, splat, together
 from tilery.compiler.ir.control_flow import LOOPS
-from tilery.compiler.ir.rebuild import Rebuilder, Shape, like, unassumed, zeros
+from tilery.compiler.ir.rebuild import Rebuilder, Shape, like, zeros
 from tilery.compiler.ir.views import VIEW_ACCESSES, MemoryOp, indices_of
 from tilery.compiler.notes import record
 from tilery.compiler.passes.resize.pack.variation import NO_AXES, Axes, Variation
@@ -30,7 +30,7 @@ from tilery.dialect import builder, tile
 from tilery.dialect.definition import OPS, attributes_of
 from tilery.dialect.elements import I32
 from tilery.dialect.kernel import Kernel
-from tilery.dialect.traversal import blocks_of, terminator, walk
+from tilery.dialect.traversal import blocks_of, terminator, unassumed, walk
 from tilery.dialect.types import type_of
 
 _ATOMIC_COMBINERS = {
