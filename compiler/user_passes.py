@@ -12,7 +12,6 @@ from weakref import WeakSet
 from mlir import ir
 
 from tilery.compiler.pass_manager import STAGES, Pass, stage_of
-from tilery.compiler.verifier import verify
 from tilery.dialect.contract.errors import CompileError, Diagnostic
 
 BUILT_IN: WeakSet[Pass] = WeakSet()
@@ -86,6 +85,8 @@ def checked(step: Pass) -> Pass:
 
 
 def _verify_after(step: Pass, module: ir.Module) -> None:
+    from tilery.compiler.verifier import verify  # Late, as only users' passes need it.
+
     try:
         verify(module)
     except CompileError as error:

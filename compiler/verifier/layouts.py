@@ -2,18 +2,19 @@
 
 from mlir import ir
 
-from tilery.compiler.analysis.index_bits import operand_bits
+from tilery.compiler.analysis.index_bits import operand_images
 from tilery.compiler.ir.settings import Decisions
 from tilery.compiler.ir.views import Multiply
 from tilery.compiler.layouts import matrix
 from tilery.compiler.layouts.algebra import apply
+from tilery.compiler.layouts.matrix import Side
 from tilery.compiler.verifier.roles import in_producer
 from tilery.dialect import block_ops, tile
 from tilery.dialect.definition import OPS
 from tilery.dialect.kernel import Kernel
 from tilery.dialect.rules import require
 from tilery.dialect.traversal import find_all, walk
-from tilery.dialect.types import Layout, SharedLayout, TileType, type_of
+from tilery.dialect.types import Layout, SharedLayout, type_of
 from tilery.dialect.verifier import blaming
 
 _WITHIN_A_THREAD = (tile.EXTRACT, tile.PACK, tile.UNPACK)
@@ -48,11 +49,10 @@ def verify_layouts(kernel: Kernel) -> None:
 def _verify_reshaping(op: ir.Operation) -> None:
     """No element changes threads: a bit of the index stays in the same bit of the thread's id."""
     result = type_of(op.result)
-    for value, bits in zip(op.operands, operand_bits(op)):
+    for value, images in zip(op.operands, operand_images(op)):
         source = type_of(value)
         if not isinstance(source.layout, Layout) or not isinstance(result.layout, Layout):
             continue
-        images = [0 if bit is None else 1 << bit for bit in bits]
         for before, after in zip(_threads(source.layout), _threads(result.layout)):
             moved = apply(images, before)
             require(moved == after & sum(images), "the layout does not follow from its source's")
@@ -70,27 +70,23 @@ def _verify_multiply(multiply: Multiply, warps: int) -> None:
     lhs, rhs = map(type_of, multiply.factors)
     require(warps % instruction.warps == 0, f"{instruction} needs {instruction.warps} warps")
     require(isinstance(rhs.layout, SharedLayout), "its right operand is not in shared memory")
-    if instruction.is_asynchronous:
-        _verify_readable(lhs, is_left=True)
-        _verify_readable(rhs, is_left=False)
+    for operand, side in ((lhs, Side.LEFT), (rhs, Side.RIGHT)):
+        is_described = instruction.is_asynchronous and isinstance(operand.layout, SharedLayout)
+        if is_described and result.layout:
+            form = matrix.descriptor(operand, side, result)
+            require(form is not None, f"{instruction} cannot read {operand} in this layout")
     require(type_of(multiply.acc).layout == result.layout, "its accumulator changes layout")
     if not isinstance(result.layout, Layout) or not instruction.uses_tensor_cores:
         return
-    _, rows, columns = matrix.matrix_bits(result.shape)
-    fits = result.layout.lanes == matrix.fragment_lanes(rows, columns, 2)
-    if instruction.is_asynchronous:
-        fits = fits and result.layout.warps[:2] == rows[4:6]
-    require(fits, f"its accumulator is not in a layout of {instruction}")
+    # The first two lanes run along the columns, and the others along the rows.
+    threads, (_, rows, columns) = _threads(result.layout), matrix.matrix_bits(result.shape)
+    fits = threads[:2] == matrix.padded(columns[1:], 2)
+    along_rows = threads[2:7] if instruction.is_asynchronous else threads[2:5]
     if isinstance(lhs.layout, Layout):
-        # The first two lanes run along K, of which any order serves that both operands share.
-        wanted = matrix.left_operand(lhs.shape, lhs.element.bytes, result.shape, result.layout)
-        same_rows = _threads(lhs.layout)[2:] == _threads(wanted)[2:]
+        fits = fits and set(along_rows) <= {0, *rows}
+        wanted = matrix.carry_over(threads[2:], result.shape, lhs.shape, Side.LEFT)
+        same_rows = _threads(lhs.layout)[2:] == wanted
         require(same_rows, "a thread holds other rows of its left operand than of its accumulator")
-
-
-def _verify_readable(operand: TileType, is_left: bool) -> None:
-    if isinstance(operand.layout, SharedLayout):
-        _, rows, columns = matrix.matrix_bits(operand.shape)
-        outer, depth = (rows, columns) if is_left else (columns, rows)
-        found = matrix.descriptor(operand.layout, outer, depth, operand.element.bytes)
-        require(found is not None, f"wgmma cannot read {operand} in this layout")
+    else:
+        fits = fits and along_rows == (*matrix.padded(rows, 3), *rows[4:6])[: len(along_rows)]
+    require(fits, f"its accumulator is not in a layout of {instruction}")

@@ -7,6 +7,7 @@ from fuzz.builder import ZERO
 from fuzz.effects import output, read_matrix, write_matrix
 from fuzz.loops import counted_loop
 from fuzz.operands import operand
+from fuzz.promises import bounded
 from fuzz.sources import condition, index, load, tile
 from tilery.dialect import elements as el
 
@@ -137,6 +138,7 @@ def product_loop(b):
     with _steps(b) as step:
         _interlude(b, 0.12)
         along = b.pick(*[lambda b: step] * 8, index, lambda b: _backward(b, step))(b)
+        along = bounded(b, along, along.count) if b.chance(0.08) else along
         left = fixed or operand(b, element, (*batch, m, k), [*outer, row, along])
 
         def add_to(total):

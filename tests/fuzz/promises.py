@@ -4,7 +4,8 @@ import math
 
 from fuzz.builder import NUMBERS, ZERO, shape_of
 from fuzz.effects import output
-from fuzz.sources import index, integer, load, load_pointers, mask_within, tile
+from fuzz.loops import counted_loop
+from fuzz.sources import index, integer, load, load_pointers, mask_within, raw_view, tile
 from tilery.dialect import elements as el
 
 _WILD = (30_000_001, -1, -4097, 2**31 - 1, 5)
@@ -12,7 +13,7 @@ _WILD = (30_000_001, -1, -4097, 2**31 - 1, 5)
 _COUNT = 4
 
 
-def _bounded(b, value, count):
+def bounded(b, value, count):
     lower, upper = f"assume_bounds_lower::<_, 0>({value})", f"assume_bounds_upper::<_, {count - 1}>"
     forms = [f"assume_bounds::<_, 0, {count - 1}>({value})"] * 3
     text = b.pick(*forms, f"{upper}({lower})", f"{upper}({value})", lower)
@@ -36,7 +37,7 @@ def _gather_from(b, start, divisor, shape):
 def true_promise(b):
     kind, known = b.pick("scalar", "multiple", "tile", "ignored"), index(b)
     if kind == "scalar":
-        _bounded(b, known, known.count)
+        bounded(b, known, known.count)
     elif kind == "multiple":
         divisor = b.pick(2, 4, 16)
         start = b.let(el.I32, None, f"({known} & 3) * {b.parameter(el.I32, divisor)}")
@@ -73,6 +74,19 @@ def _load_at(b, element, shape, position):
     return b.let(element, shape, f"{tensor}.load_tile({shape_of(shape)}, [{place}])")
 
 
+def _product_from(b, wild):
+    """A loop of multiplies over a raw view, whose alignment and length are promised."""
+    shape, array = (16, 16), b.array(el.F16, [2048], pointer=True, small=True, layout="dense")
+    base = f"assume_div_by::<_, 16>({array.base}.offset({wild} - 2))"
+    view = raw_view(b, el.F16, base, (16, 64), (64, 1))
+    total = b.let(el.F32, shape, f"{b.constant(el.F32, shape, 0)}", mutable=True)
+    with counted_loop(b, 3) as step:
+        part = f"{view}.load_tile({shape_of(shape)}, [0, {bounded(b, step, 3)}])"
+        b.emit(f"{total} = mma({part}, {part}, {total});")
+    b.values.remove(total)
+    output(b, b.let(el.F32, shape, f"{total}", signed_zeros=False))
+
+
 def guarded_promise(b):
     """A promise about a number that is wild in some blocks or in all, where they do not get."""
     number = b.parameter(el.I32, b.pick(*_WILD))
@@ -87,13 +101,15 @@ def guarded_promise(b):
             if b.chance(0.3):
                 part = b.convert(_gather_from(b, wild, 2, shape), element)
             elif b.chance(0.7):
-                part = _load_at(b, element, shape, _bounded(b, wild, _COUNT))
+                part = _load_at(b, element, shape, bounded(b, wild, _COUNT))
             else:
                 rest = [ZERO] * (len(shape) - 1)
-                part = load(b, element, shape, [_bounded(b, wild, _COUNT), *rest])
+                part = load(b, element, shape, [bounded(b, wild, _COUNT), *rest])
             b.emit(f"{total} = {total} + {part};")
             if b.chance(0.3):
                 b.statements(1, outputs=True)
+            elif b.chance(0.15):
+                _product_from(b, wild)
         if b.chance(0.5):
             output(b, total)
     b.let(element, shape, f"{total}")

@@ -63,3 +63,26 @@ def test_a_loop_of_2_to_the_31_trips_ends():
     z = np.zeros(1, np.int32)
     Gpu().run(LAST_INDEX, z, -5, HIGHEST, 1, False)
     assert z[0] == HIGHEST - 1
+
+
+UNMADE_PROMISE = """
+#[cutile::entry()]
+unsafe fn sums(z: &mut Tensor<f32, {[64]}>, x: &Tensor<f32, {[256]}>, n: i32, j: i32) {
+    let mut total = constant(0.0f32, shape![64]);
+    let mut left = n;
+    for _ in 0..j % 7 {
+        LOOP {
+            total = total + x.load_tile(shape![64], [assume_bounds::<_, 0, 3>(j)]);
+            left = left / 2;
+        }
+        z.store(total);
+    }
+}
+"""
+
+
+@pytest.mark.parametrize("loop", ["for _ in 0..n", "while left > 0", "if n > 0"])
+def test_a_promise_holds_only_where_it_runs(backend, loop):
+    z, x = np.ones(64, np.float32), np.ones(256, np.float32)
+    backend.run(tilery.loads(UNMADE_PROMISE.replace("LOOP", loop)).sums, z, x, 0, 30_000_001)
+    assert not z.any()

@@ -272,4 +272,6 @@ def _without_wrapping(bits: int, interval: Interval, a: Pattern) -> Pattern:
 
 
 def _assume(divisor: int, a: Pattern) -> Pattern:
+    # Steps that contradict the promise come from packed blocks that do not all make it.
+    a = a.keeping(not (step or 0) % divisor for step in a.steps)
     return Pattern(max(a.divisor, divisor), a.steps)

@@ -2,7 +2,8 @@
 
 Only ops directly in the body move: what an `if` guards may be rare. Tiles that cost nothing to
 make again (constants, broadcasts) move only with something that uses them, as they would otherwise
-hold registers for the whole loop.
+hold registers for the whole loop. An `assume`, or a load from raw memory, would be wrong to run
+unasked, so it moves only if the body surely runs.
 """
 
 from collections import Counter
@@ -12,19 +13,23 @@ from mlir import ir
 from tilery.compiler import notes
 from tilery.compiler.analysis import Facts, Memory
 from tilery.compiler.analysis.memory import Roots
+from tilery.compiler.ir.control_flow import LOOPS, ForLoop, WhileLoop
+from tilery.compiler.ir.views import RELABELS, MemoryOp
 from tilery.dialect import tile
 from tilery.dialect.definition import OPS, Effect
 from tilery.dialect.kernel import Kernel
 from tilery.dialect.traversal import blocks_of, ops_in, view_parts, walk
 from tilery.dialect.types import type_of
 
-_FREE = (tile.CONSTANT, tile.IOTA, tile.BROADCAST, tile.RESHAPE, tile.PERMUTE)
+_FREE = (tile.CONSTANT, tile.IOTA, tile.BROADCAST, *RELABELS)
 _TIED_TO_THEIR_PLACE = (tile.MAPPED_INDEX, tile.FORMAT)
 
 
 def hoist_invariants(kernel: Kernel) -> None:
-    loops = [op for op in walk(kernel.body) if op.name in ("scf.for", "scf.while")]
-    if loops:
+    """Before:  for %i { %a = muli %n, %n; ... }
+    After:   %a = muli %n, %n; for %i { ... }
+    """
+    if loops := [op for op in walk(kernel.body) if op.name in LOOPS]:
         hoister = _Hoister(kernel)
         for loop in reversed(loops):
             hoister.hoist_from(loop)
@@ -40,13 +45,14 @@ class _Hoister:
         for block in blocks_of(loop):
             varying, invariant = set(block.arguments), []
             for op in ops_in(block):
-                if varying.isdisjoint(op.operands) and self._may_move(op, loop, changed):
+                if varying.isdisjoint(op.operands) and self._may_move(op, changed):
                     invariant.append(op)
                 else:
                     varying.update(op.results)
             needed: set[ir.Value] = set()
             for op in reversed(invariant):
-                if op.result in needed or OPS[op.name] not in _FREE or not type_of(op.result).shape:
+                is_free = OPS[op.name] in _FREE and type_of(op.result).shape
+                if op.result in needed or not is_free:
                     needed.update(op.operands, [op.result])
             for op in invariant:
                 if op.result in needed:
@@ -54,18 +60,21 @@ class _Hoister:
                     if OPS[op.name] is tile.LOAD_VIEW:
                         notes.record(op, "hoist", "loaded once, before the loop")
 
-    def _may_move(self, op: ir.Operation, loop: ir.Operation, changed: Roots) -> bool:
+    def _may_move(self, op: ir.Operation, changed: Roots) -> bool:
         row = OPS.get(op.name)
-        if row is not tile.LOAD_VIEW:
-            return row is not None and row.effect is Effect.NONE and row not in _TIED_TO_THEIR_PLACE
-        view = op.operands[0]
-        if not self._memory.may_move(op, changed):
-            return False
-        # If the loop may be empty, the load is one that the kernel did not ask for.
-        return self._is_whole_parameter(view) or (
-            loop.name == "scf.for"
-            and self._facts.proves_less(loop.operands[0], loop.operands[1], at=loop)
-        )
+        if row is tile.ASSUME:
+            return self._surely_runs(op)
+        if row is tile.LOAD_VIEW:
+            if not self._memory.may_move(op, changed):
+                return False
+            return self._is_whole_parameter(MemoryOp(op).view) or self._surely_runs(op)
+        return row is not None and row.effect is Effect.NONE and row not in _TIED_TO_THEIR_PLACE
+
+    def _surely_runs(self, op: ir.Operation) -> bool:
+        """Whether the op runs at least once whenever its loop is reached."""
+        if loop := ForLoop.of(op.parent):
+            return self._facts.proves_less(loop.start, loop.stop, at=loop.op)
+        return bool(op.block == WhileLoop(op.parent).before)
 
     def _is_whole_parameter(self, view: ir.Value) -> bool:
         """Whether the view is a tensor parameter, its axes in any order, and so safe to read."""
