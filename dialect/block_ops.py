@@ -11,8 +11,9 @@ from tilery.dialect import rules, tile
 from tilery.dialect.definition import FLAG, Attr, Attributes, Effect, OpDef, Rule, choice
 from tilery.dialect.elements import BOOL, ELEMENTS, I8, I32, I64, POINTER, VIEW
 from tilery.dialect.rules import Result, Types
-from tilery.dialect.types import SharedLayout, TileType
+from tilery.dialect.types import SharedLayout, TileType, is_power_of_two
 
+_COPY = {**tile.VECTORS, "anchor": Attr(str, "")}
 _PENDING = {"pending": Attr(int, 0)}
 
 
@@ -39,8 +40,19 @@ def _store_shared(types: Types, _: Attributes, __: Result) -> None:
 
 
 def _fill(types: Types, attributes: Attributes, _: Result) -> None:
-    rules.expect(types[1], (), VIEW)
-    rules.store_view([types[1], _buffer(types[0]), *types[2:]], attributes, None)
+    ring, view, *indices = types
+    rules.expect(view, (), VIEW)
+    rank, parts = len(_buffer(ring).shape), attributes["parts"]
+    rules.require(len(indices) == rank * parts, "it needs an index for each axis of each part")
+    rules.require(is_power_of_two(parts) and parts <= max(ring.shape), "the parts do not fit")
+    for first in range(0, len(indices), rank):
+        rules.store_view([view, ring, *indices[first : first + rank]], attributes, None)
+
+
+def _gather(types: Types, _: Attributes, __: Result) -> None:
+    ring, pointers, mask = types
+    rules.expect(pointers, _buffer(ring).shape, POINTER)
+    rules.expect(mask, ring.shape, BOOL)
 
 
 def _store_async(types: Types, attributes: Attributes, _: Result) -> None:
@@ -106,11 +118,12 @@ ALLOCATE = OpDef(
     "allocate",
     (),
     lambda _, __, result: _buffer(result),
-    "A buffer, or a ring of `slots` of them that the copy engine (`tma`) or `cp_async` fills, or"
-    " that a `store_async` drains. `allocate-shared` sets any open `slots`, the byte `offset`,"
-    " and that of a `tma` ring's `barriers`.",
+    "A buffer, or a ring of `slots` of them. The copy engine fills a `tma` ring, a producer's"
+    " threads a `gather` ring, and the threads that compute a `cp_async` ring; `store_async` drains"
+    " a `store` ring. `allocate-shared` sets any open `slots`, the byte `offset`, and that of the"
+    " `barriers` of a ring that a producer fills.",
     {
-        "ring": choice("", "tma", "cp_async", "store"),
+        "ring": choice("", "tma", "gather", "cp_async", "store"),
         "slots": Attr(int, 0),
         "most_slots": Attr(int, 0),
         "offset": Attr(int, None),
@@ -140,7 +153,7 @@ LOAD_SHARED = OpDef(
     "Reads a tile.",
     effect=Effect.SCHEDULE,
 )
-BARRIER = _step("barrier", (), _nothing, "Waits for every warp that computes.")
+BARRIER = _step("barrier", (), _nothing, "Waits for every warp of this role.")
 
 # Counters
 
@@ -184,20 +197,32 @@ FLUSH_COUNTERS = _step(
 
 # Rings
 
-RING_INIT = _step("ring_init", ("ring",), _nothing, "Sets up a `tma` ring's barriers.")
+RING_INIT = _step("ring_init", ("ring",), _nothing, "Sets up the barriers of a producer's ring.")
 RING_FILL = _step(
     "ring_fill",
     ("ring", "view", "*indices"),
     _fill,
-    "Starts a `load_view` into the next slot.",
+    "Starts a `load_view` into the next slot, or as many `parts` as are stacked along its first"
+    " long axis. TMA reaches a view that is made in the kernel from the parameter named `anchor`.",
+    parts=Attr(int, 1),
+    **_COPY,
+)
+RING_GATHER = _step(
+    "ring_gather",
+    ("ring", "pointers", "mask"),
+    _gather,
+    "Starts a `load_ptr` into the next slot, with zeros where the mask is false.",
     **tile.VECTORS,
 )
+FINISH_FILLS = _step("finish_fills", (), _nothing, "Waits for this thread's copies into rings.")
 RING_ACQUIRE = OpDef(
     "ring_acquire",
     ("ring",),
     lambda types, _, __: _buffer(types[0]),
-    "The next tile. A `tma` ring waits for it; for `cp_async`, `ring_wait` has.",
-    effect=Effect.SCHEDULE,
+    "The next tile. A producer's ring waits for it; for `cp_async`, `ring_wait` has. `fence` orders"
+    " threads' copies into it before the tensor cores' reads.",
+    {"fence": FLAG},
+    Effect.SCHEDULE,
 )
 RING_RELEASE = _step(
     "ring_release",
@@ -222,7 +247,7 @@ STORE_ASYNC = OpDef(
     _store_async,
     "A `store_view` that each warp sends through its own part of the ring and the copy engine."
     " If `in_order`, the warp's earlier ones land first.",
-    {**tile.VECTORS, "in_order": FLAG},
+    {**_COPY, "in_order": FLAG},
     effect=Effect.WRITE | Effect.SCHEDULE,
     has_result=False,
 )

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from tilery.compiler.analysis.integers.facts import Facts
 from tilery.compiler.ir.views import MemoryOp
 from tilery.compiler.layouts.algebra import Bases, axis_bits, vector_length
+from tilery.compiler.layouts.blocked import blocked
 from tilery.compiler.target import VECTOR_BYTES
 from tilery.dialect.elements import Element
 from tilery.dialect.traversal import constant_value, view_parts
@@ -38,6 +39,10 @@ class Access:
     def vector(self, layout: Layout) -> int:
         """How many elements one instruction moves in this layout."""
         return vector_length(layout, self.run, self.width)
+
+    def copy_layout(self, warps: int) -> Layout:
+        """In which so many warps copy the tile to shared memory, each vector whole."""
+        return blocked(self.shape, self.axis, self.width, warps, shrink=False)
 
 
 def describe(op: MemoryOp, facts: Facts) -> Access:

@@ -2,10 +2,11 @@
 
 import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from mlir import ir
 
-from tilery.compiler.analysis import Facts
+from tilery.compiler.analysis import Facts, Memory
 from tilery.compiler.analysis.accesses import Access
 from tilery.compiler.ir.settings import target_of
 from tilery.compiler.layouts import shared
@@ -13,9 +14,12 @@ from tilery.compiler.layouts.algebra import Bases, Shape, axis_bits, bits_of, lo
 from tilery.compiler.target import LINE_BYTES, MAX_BOX_EXTENT, MAX_MAP_RANK, VECTOR_BYTES
 from tilery.dialect.contract.expressions import Expr
 from tilery.dialect.contract.manifest import TensorMap
-from tilery.dialect.kernel import Kernel
 from tilery.dialect.traversal import constant_value, view_parts
 from tilery.dialect.types import Layout, SharedLayout
+
+SHIFT_EXTENT = 1 << 30
+FAR_STRIDE = VECTOR_BYTES * SHIFT_EXTENT
+"""A floating map's two last axes, of 16 and so many bytes, together span all 2^64 addresses."""
 
 
 @dataclass(frozen=True)
@@ -31,6 +35,11 @@ class Boxes:
     def axes(self) -> list[int]:
         """In the copy engine's order: innermost first."""
         return [self.unit_axis, *(k for k in reversed(range(len(self.box))) if k != self.unit_axis)]
+
+    @property
+    def long_axes(self) -> list[int]:
+        """Those of `axes` along which the tile has more than one element."""
+        return [axis for axis in self.axes if self.tile[axis] > 1]
 
     @property
     def inner_bits(self) -> Bases:
@@ -82,49 +91,72 @@ def store_boxes(access: Access, layout: Layout) -> Boxes | None:
     return boxes if whole_warp and 0 < 8 * boxes.swizzle <= boxes.size else None
 
 
-def obstacle(kernel: Kernel, facts: Facts, view: ir.Value, access: Access) -> str | None:
-    """Why no tensor map can describe the view; None if one can."""
+class Route(NamedTuple):
+    """How a tensor map reaches a view."""
+
+    obstacle: str = ""
+    """Why none can."""
+    anchor: str = ""
+    """For a floating map, the parameter from whose address it counts."""
+
+
+def route(memory: Memory, view: ir.Value, access: Access) -> Route:
+    """A map of the view itself if the host can work that out, and else one that floats."""
     if access.limit:
-        return access.limit
-    if len(access.shape) > MAX_MAP_RANK:
-        return f"its rank is over {MAX_MAP_RANK}"
-    if target_of(kernel).is_bare:
-        return "the host makes no tensor maps"
+        return Route(access.limit)
+    if target_of(memory.kernel).is_bare:
+        return Route("the host makes no tensor maps")
+    facts = memory.facts
     base, extents, strides = view_parts(view)
-    address = facts.launch_expression(base)
-    sizes = [facts.launch_expression(value) for value in extents + strides]
-    if address is None or None in sizes:
-        return "the view is not known at launch"
-    if not all(_is_positive(kernel, part) for part in (address, *sizes) if part is not None):
-        return "an extent or a stride may be zero or negative"
-    return None
+
+    def is_known(size: ir.Value) -> bool:
+        return facts.launch_expression(size) is not None and facts.range(size)[0] > 0
+
+    steps = [stride for extent, stride in zip(extents, strides) if constant_value(extent) != 1]
+    is_fixed = facts.launch_expression(base) is not None and all(map(is_known, extents + steps))
+    if is_fixed and len(access.shape) <= MAX_MAP_RANK:
+        return Route()
+    long_axes = [axis for axis, extent in enumerate(access.shape) if extent > 1]
+    if not all(is_known(strides[axis]) for axis in long_axes):
+        return Route("a stride is not known at launch to be positive")
+    if len(long_axes) > MAX_MAP_RANK - 2:
+        return Route("the view is made in the kernel, and the tile has over three long axes")
+    if facts.divisor(extents[access.axis]) < access.width:
+        return Route("the view is made in the kernel, and its rows are not whole 16 bytes")
+    roots = [root for root in memory[view] if root.kind in ("input", "output", "pointer")]
+    return Route(anchor=min(roots).name) if roots else Route("its address is not a parameter's")
 
 
-def _is_positive(kernel: Kernel, expression: Expr) -> bool:
-    if isinstance(expression, int):
-        return expression > 0
-    is_tensor = expression[0] in ("address", "extent", "stride")
-    return is_tensor and kernel.signature.parameter(expression[1]).regular
+def anchor_address(anchor: str) -> Expr:
+    """Where a floating map starts."""
+    return ("and", ("address", anchor), -VECTOR_BYTES)
 
 
-def tensor_map(facts: Facts, view: ir.Value, boxes: Boxes) -> TensorMap:
+def tensor_map(facts: Facts, view: ir.Value, boxes: Boxes, anchor: str) -> TensorMap:
+    """The map that `route` found. `lowering.tensor_maps` explains a floating one."""
+    base, extents, strides = view_parts(view)
+
     def at_launch(value: ir.Value) -> Expr:
         expression = facts.launch_expression(value)
         assert expression is not None
         return expression
 
-    base, extents, strides = view_parts(view)
-    size = boxes.element_bytes
+    def stride_bytes(axis: int) -> Expr:
+        # An axis of one element may have any stride, but not in a map.
+        if constant_value(extents[axis]) == 1 and not anchor:
+            return VECTOR_BYTES
+        return ("mul", at_launch(strides[axis]), boxes.element_bytes)
+
+    axes = boxes.long_axes if anchor else boxes.axes
+    steps, box = tuple(map(stride_bytes, axes[1:])), tuple(boxes.box[axis] for axis in axes)
+    if not anchor:
+        sizes = tuple(at_launch(extents[axis]) for axis in axes)
+        return TensorMap(boxes.element_bytes, at_launch(base), sizes, steps, box, boxes.swizzle)
     return TensorMap(
-        size,
-        at_launch(base),
-        tuple(at_launch(extents[axis]) for axis in boxes.axes),
-        tuple(
-            VECTOR_BYTES  # An axis of one element may have any stride, but not in a map.
-            if constant_value(extents[axis]) == 1
-            else ("mul", at_launch(strides[axis]), size)
-            for axis in boxes.axes[1:]
-        ),
-        tuple(boxes.box[axis] for axis in boxes.axes),
+        boxes.element_bytes,
+        anchor_address(anchor),
+        (*(boxes.tile[axis] for axis in axes), SHIFT_EXTENT, SHIFT_EXTENT),
+        (*steps, VECTOR_BYTES, FAR_STRIDE),
+        (*box, 1, 1),
         boxes.swizzle,
     )

@@ -5,44 +5,49 @@ from mlir import ir
 from tilery.compiler.analysis.memory import Memory
 from tilery.compiler.ir.addressing import less
 from tilery.compiler.ir.control_flow import ForLoop, WhileLoop
-from tilery.compiler.ir.editing import clone_all, mapped
+from tilery.compiler.ir.editing import Mapping, clone_all, mapped
 from tilery.compiler.ir.slicing import backward_slice
 from tilery.dialect import tile
-from tilery.dialect.definition import Effect
-from tilery.dialect.traversal import effects, is_inside, ops_in, producer
+from tilery.dialect.traversal import effects, ops_in, producer, walk_op
 
 
-def obstacle(load: ir.Operation, memory: Memory) -> str | None:
-    """Why the load cannot run on an earlier trip of the loop that it is in."""
+def obstacle(load: ir.Operation, memory: Memory, guarded: bool = False) -> str | None:
+    """Why the load cannot run on an earlier trip of the loop that it is in.
+
+    Only if it is `guarded`, and so runs for no trip past the last, may its address be loaded too.
+    """
     loop = load.parent
     if WhileLoop.of(loop):
         return "its loop is not a `for` over `i32` with no `break` or `return`"
     if not ForLoop.of(loop):
         return "it does not run on every trip of a `for` loop"
-    if _address_ops(load) is None:
+    changed, steps = memory.changed_by([loop]), address_ops([load])
+    used = {value for op in (*steps, load) for inner in walk_op(op) for value in inner.operands}
+    if not used.isdisjoint(ForLoop(loop).carried) or (not guarded and any(map(effects, steps))):
         return "its indices do not follow from the loop's index alone"
-    if not memory.may_move(load, memory.changed_by([loop])):
+    if not all(memory.may_move(op, changed) for op in (*steps, load) if effects(op)):
         return "the memory may change during the loop"
     return None
 
 
-def _address_ops(load: ir.Operation) -> list[ir.Operation] | None:
-    """The loop's ops that compute the load's operands, if they need nothing but the index."""
-    loop = ForLoop(load.parent)
-    values = backward_slice(load.operands, lambda op: op.block == loop.body)
-    inside = {value for value in values if is_inside(value, loop.op)}
-    ops = {producer(value) for value in inside}
-    is_pure = all(op is None or effects(op) is Effect.NONE for op in ops)
-    if not is_pure or not inside.isdisjoint(loop.carried):
-        return None
-    return [op for op in ops_in(loop.body) if op in ops]
+def address_ops(loads: list[ir.Operation]) -> list[ir.Operation]:
+    """The ops of the loads' block that compute their operands, in order."""
+    block = loads[0].block
+    operands = (value for load in loads for value in load.operands)
+    needed = set(map(producer, backward_slice(operands, lambda op: op.block == block)))
+    return [op for op in ops_in(block) if op in needed]
+
+
+def trip_at(loop: ForLoop, steps: list[ir.Operation], index: ir.Value) -> Mapping:
+    """Repeats these ops of the loop for the trip with this index."""
+    trip = {loop.index: index}
+    clone_all(steps, trip)
+    return trip
 
 
 def operands_at(load: ir.Operation, index: ir.Value) -> list[ir.Value]:
     """Computes the load's operands for the trip with this index."""
-    mapping = {ForLoop(load.parent).index: index}
-    clone_all(_address_ops(load) or (), mapping)
-    return mapped(load.operands, mapping)
+    return mapped(load.operands, trip_at(ForLoop(load.parent), address_ops([load]), index))
 
 
 def later_trip(loop: ForLoop, origin: ir.Value, trips: ir.Value) -> tuple[ir.Value, ir.Value]:

@@ -88,12 +88,12 @@ class Memory(Solver[Roots]):
 
     def __init__(self, kernel: Kernel, facts: Facts | None = None) -> None:
         super().__init__()
-        self._kernel, self._given_facts = kernel, facts
+        self.kernel, self._given_facts = kernel, facts
         self._inputs = kernel.inputs()
 
     @cached_property
     def facts(self) -> Facts:
-        return self._given_facts or Facts(self._kernel)
+        return self._given_facts or Facts(self.kernel)
 
     # Roots
 
@@ -102,7 +102,7 @@ class Memory(Solver[Roots]):
 
     def plan(self, value: ir.Value) -> Plan[Roots]:
         if name := self._inputs.get(value):
-            parameter = self._kernel.signature.parameter(name[1])
+            parameter = self.kernel.signature.parameter(name[1])
             if parameter.kind != "tensor":
                 return given(frozenset({Root("pointer", parameter.name)}))
             root = Root("output" if parameter.is_output else "input", parameter.name)
@@ -132,7 +132,7 @@ class Memory(Solver[Roots]):
 
     def written_parameters(self) -> tuple[str, ...] | None:
         """Those through which the kernel may write; None if some address cannot be traced."""
-        addressed = (op for op in walk(self._kernel.body) if writes(op) and _addresses(op))
+        addressed = (op for op in walk(self.kernel.body) if writes(op) and _addresses(op))
         roots = frozenset[Root]().union(*map(self.touched_by, addressed))
         if roots & ANYWHERE:
             return None
@@ -159,7 +159,7 @@ class Memory(Solver[Roots]):
 
     @cached_property
     def _changed_anywhere(self) -> Roots:
-        return self.changed_by([self._kernel.op])
+        return self.changed_by([self.kernel.op])
 
     def conflict(self, a: ir.Operation, b: ir.Operation) -> bool:
         """Whether the order of two ops of one block can show in memory."""
@@ -212,7 +212,7 @@ class Memory(Solver[Roots]):
             return known.proves(symbols.input(("extent", name, axis)) - symbols[extent])
 
         for root in (root for root in self[view] if root.kind == "output"):
-            rank = len(self._kernel.signature.parameter(root.name).shape)
+            rank = len(self.kernel.signature.parameter(root.name).shape)
             homes = [[k for k in range(rank) if fits(root.name, k, *axis)] for axis in axes]
             orders = permutations({k for home in homes for k in home}, len(axes))
             if any(all(map(list.__contains__, homes, order)) for order in orders):

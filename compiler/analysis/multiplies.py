@@ -3,6 +3,7 @@
 from mlir import ir
 
 from tilery.compiler.ir.control_flow import Branch, ForLoop, anchor, loops_around, nearest_loop
+from tilery.compiler.ir.settings import Decisions
 from tilery.compiler.ir.slicing import backward_slice
 from tilery.compiler.ir.views import RELABELS, Allocation, Multiply, operand, source_of
 from tilery.dialect import block_ops
@@ -77,3 +78,22 @@ def hold_until(buffer: ir.Value, op: ir.Operation) -> None:
         last_use = anchor(op, release.block)
         if release.is_before_in_block(last_use):
             release.move_after(last_use)
+
+
+def roles(kernel: Kernel) -> list[tuple[ir.Block, int]]:
+    """The code of each set of warps that work together, and how many they are."""
+    decided, consumer = Decisions(kernel), consumer_block(kernel)
+    if consumer == kernel.body:
+        return [(consumer, decided.compute_warps)]
+    producer_block = Branch(consumer.owner).then_block
+    return [(producer_block, decided.producer_warps), (consumer, decided.compute_warps)]
+
+
+def buffers_used(op: ir.Operation) -> list[Allocation]:
+    """The buffers behind the op's operands. A multiply uses its own until it is waited for."""
+    operands = list(op.operands)
+    product = operand(op, "acc") if OPS.get(op.name) is block_ops.MMA_WAIT else None
+    while product is not None and (started := Multiply.defining(product)):
+        operands += started.factors
+        product = started.acc
+    return list(filter(None, map(Allocation.behind, operands)))

@@ -5,7 +5,7 @@ plan overruns, the block stage runs again with that much less to plan with.
 """
 
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Iterable, Mapping
 from itertools import accumulate
 
 from mlir import ir
@@ -13,7 +13,7 @@ from mlir import ir
 from tilery.compiler.analysis.multiplies import before_relabels, follows_a_multiply
 from tilery.compiler.analysis.recompute import cheap_values
 from tilery.compiler.ir.control_flow import Branch, loops_around
-from tilery.compiler.ir.editing import in_registers
+from tilery.compiler.ir.editing import in_registers, layout_of
 from tilery.compiler.ir.settings import Decisions
 from tilery.compiler.ir.views import RELABELS, Multiply, source_of
 from tilery.compiler.target import WARP_THREADS, Target, registers_at_launch, tuning
@@ -57,27 +57,58 @@ def register_budget(kernel: Kernel) -> int:
     return budget
 
 
+def tile_registers(value: ir.Value) -> int:
+    """The registers of each thread that hold a tile which has its layout."""
+    return -(-(type_of(value).element.bytes << len(layout_of(value).registers)) // 4)
+
+
 def peak_words(kernel: Kernel) -> int:
     """The most registers that are live between two ops."""
-    ops, cheap = list(walk(kernel.body)), cheap_values(kernel)
+    ops = list(walk(kernel.body))
+    # Even a tile that costs no registers costs instructions.
+    sizes = (type_of(result).size for op in ops for result in op.results if in_registers(result))
+    return max(_peak(ops, [], cheap_values(kernel), held_words, {}), max(sizes, default=0) // 2)
+
+
+def peak_registers(
+    block: ir.Block, cheap: set[ir.Value], held: Mapping[ir.Value, ir.Operation]
+) -> int:
+    """The most of one thread's registers that the block's tiles take, once they have layouts.
+
+    `held` gives some tiles an op until which they stay live.
+    """
+    return _peak(list(walk(block)), block.arguments, cheap, tile_registers, held)
+
+
+def _peak(
+    ops: list[ir.Operation],
+    arguments: Iterable[ir.Value],
+    cheap: set[ir.Value],
+    cost: Callable[[ir.Value], int],
+    held: Mapping[ir.Value, ir.Operation],
+) -> int:
     root: dict[ir.Value, ir.Value] = {}
-    first: dict[ir.Value, int] = {}
+    first = {value: 0 for value in arguments if in_registers(value)}
     last: dict[ir.Value, int] = {}
     for position, op in enumerate(ops):
         for operand in op.operands:
             last[root.get(operand, operand)] = position
         if OPS.get(op.name) in (*RELABELS, tile.BROADCAST):
             root[op.result] = root.get(source_of(op), source_of(op))
-        elif not Branch.of(op):
-            first.update((value, position) for value in op.results if in_registers(value))
+        else:
+            # A branch's results exist from where an arm yields them.
+            made = op.parent.results if op.name == "scf.yield" and Branch.of(op.parent) else ()
+            made = made if Branch.of(op) or made else op.results
+            first.update((value, position) for value in made if in_registers(value))
+    for value, op in held.items():
+        value = root.get(value, value)
+        last[value] = max(last[value], ops.index(op))
     changes = [0] * len(ops)
     for value, position in first.items():
         if value not in cheap and value in last:
-            changes[position] += held_words(value)
-            changes[last[value]] -= held_words(value)
-    # Even a tile that costs no registers costs instructions.
-    sizes = (type_of(result).size for op in ops for result in op.results if in_registers(result))
-    return max(0, *accumulate(changes), max(sizes, default=0) // 2)
+            changes[position] += cost(value)
+            changes[last[value]] -= cost(value)
+    return max(accumulate(changes), default=0)
 
 
 def accumulator_words(multiplies: list[Multiply]) -> int:

@@ -20,6 +20,7 @@ LOADS = (tile.LOAD_VIEW, tile.LOAD_PTR)
 STORES = (tile.STORE_VIEW, tile.STORE_PTR)
 ATOMICS = (tile.ATOMIC_RMW, tile.ATOMIC_CAS)
 ACCESSES = (*LOADS, *STORES, *ATOMICS)
+FILLS = (block_ops.RING_FILL, block_ops.RING_GATHER)
 RELABELS = (tile.RESHAPE, tile.PERMUTE)
 """The ops that keep every element once, and only renumber it."""
 
@@ -145,15 +146,21 @@ class Multiply(OpView):
 class MemoryOp(OpView):
     """An op on global memory. It has a `view` and `indices`, or `pointers` and a `mask`."""
 
-    ROWS = (*ACCESSES, block_ops.RING_FILL, block_ops.STORE_ASYNC, block_ops.PREFETCH)
+    ROWS = (*ACCESSES, *FILLS, block_ops.STORE_ASYNC, block_ops.PREFETCH)
     view, pointers, mask = _Operand(), _Operand(), _Operand()
     value, fill, expected, ring = _Operand(), _Operand(), _Operand(), _Operand()
     vector_axis, vector_width = _Attribute(0), _Attribute(1)
+    parts, anchor = _Attribute(1), _Attribute("")
     ordering, padding, mode = _Attribute("weak"), _Attribute("zero"), _Attribute("")
 
     @property
     def indices(self) -> list[ir.Value]:
         return indices_of(self.op)
+
+    @property
+    def indices_by_part(self) -> list[list[ir.Value]]:
+        indices, rank = self.indices, len(self.type.shape)
+        return [indices[first : first + rank] for first in range(0, len(indices), rank)]
 
     @property
     def address(self) -> ir.Value:
@@ -171,7 +178,12 @@ class MemoryOp(OpView):
 
     @property
     def type(self) -> TileType:
-        """The shape and element of what it moves."""
+        """The shape and element of what it moves; for a fill, of one part."""
+        if self.parts > 1:
+            whole = type_of(self.ring)
+            axis = next(k for k, extent in enumerate(whole.shape) if extent > 1)
+            part = (*whole.shape[:axis], whole.shape[axis] // self.parts, *whole.shape[axis + 1 :])
+            return whole.with_shape(part)
         if self.row is block_ops.PREFETCH:
             shape, element = (decode(self.op.attributes[name]) for name in ("shape", "element"))
             return TileType(shape, ELEMENTS[element])
@@ -224,7 +236,7 @@ class Allocation(OpView):
     @property
     def has_producer(self) -> bool:
         """Whether warps that do not compute fill it, and mbarriers guard its slots."""
-        return self.ring == "tma"
+        return self.ring in ("tma", "gather")
 
     @property
     def extent(self) -> range:

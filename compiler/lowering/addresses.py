@@ -34,7 +34,9 @@ def index_in_range(low: Lowering, index: ir.Value, size: int) -> ir.Value | None
 
 
 class ViewAddresses:
-    def __init__(self, low: Lowering, op: ir.Operation, layout: Layout) -> None:
+    def __init__(
+        self, low: Lowering, op: ir.Operation, layout: Layout, indices: list[ir.Value] | None = None
+    ) -> None:
         self.access = access = decided(MemoryOp(op))
         self._low = low
         base, self._extents, strides = view_parts(MemoryOp(op).view)
@@ -43,7 +45,7 @@ class ViewAddresses:
         """By axis, how many elements lie from this thread's first to the view's edge."""
         self.tile_room: dict[int, Int] = {}
         offset = low.number(0).wide()
-        for axis, (index, size) in enumerate(zip(indices_of(op), access.shape)):
+        for axis, (index, size) in enumerate(zip(indices or indices_of(op), access.shape)):
             threads = layout.lanes + layout.warps
             first = low.thread.linear([coordinate(access.shape, axis, basis) for basis in threads])
             origin = low.scalar(index) * size
@@ -78,10 +80,14 @@ class ViewAddresses:
         )
         return conjunction(self._low.emit, *tests)
 
-    def room(self, index: int) -> Int:
-        """How many elements lie from this one to the edge, along the contiguous axis."""
-        axis = self.access.axis
-        return self._room[axis] - coordinate(self.access.shape, axis, index)
+    def bytes_inside(self, index: int, length: int) -> Int:
+        """How many bytes of the vector of `length` elements at this index lie inside the view."""
+        axis, count = self.access.axis, self._low.number(length)
+        if self.may_cut(length):
+            room = self._room[axis] - coordinate(self.access.shape, axis, index)
+            count = room.binary("intr.smin", length)
+        size, inside = count * self.access.element.bytes, self.inside(index)
+        return size if inside is None else self._low.number(0).unless(inside, size)
 
     def is_interior(self) -> ir.Value | None:
         """Whether the whole tile lies inside the view; None if that is certain."""

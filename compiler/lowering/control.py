@@ -1,12 +1,14 @@
 """Lowers control flow, in which each tile becomes as many values as it has registers."""
 
+from contextlib import nullcontext
 from functools import partial
 
 from mlir import ir
 
+from tilery.compiler.ir.control_flow import Branch
 from tilery.compiler.lowering.integers import Int
 from tilery.compiler.lowering.state import Lowering, Registers, rule
-from tilery.dialect import tile
+from tilery.dialect import block_ops, tile
 from tilery.dialect.builder import body_of
 from tilery.dialect.definition import OPS
 from tilery.dialect.elements import I32
@@ -30,7 +32,11 @@ def _result_types(low: Lowering, op: ir.Operation) -> list[ir.Type]:
 @rule("scf.if")
 def lower_if(low: Lowering, op: ir.Operation) -> None:
     def arm(region: ir.Region) -> Registers:
-        return low.lower_block(region.blocks[0]) if len(region.blocks) else []
+        is_producer = (
+            block_ops.IS_PRODUCER.defines(Branch(op).condition) and region == op.regions[0]
+        )
+        with low.as_producer() if is_producer else nullcontext():
+            return low.lower_block(region.blocks[0]) if len(region.blocks) else []
 
     arms = (partial(arm, region) for region in op.regions)
     condition = low.values[op.operands[0]][0]

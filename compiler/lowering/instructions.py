@@ -73,6 +73,8 @@ COPY_ASYNC = Instruction(
     "@<mask> cp.async.<cache>.shared.global [<to>+<to_offset>], [<address>+<offset>], <size>,"
     " <valid>;"
 )
+COPY_ARRIVE = Instruction("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [<address>];")
+COPY_WAIT_ALL = Instruction("cp.async.wait_all;")
 COPY_COMMIT = Instruction("cp.async.commit_group;")
 COPY_WAIT = Instruction("cp.async.wait_group <pending>;")
 PROXY_FENCE = Instruction("fence.proxy.async.shared::cta;")

@@ -37,7 +37,7 @@ def lower_is_producer(low: Lowering, _: ir.Operation) -> Registers:
 @rule(block_ops.ELECT)
 def lower_elect(low: Lowering, _: ir.Operation) -> Registers:
     elected = low.emit.create("nvvm.elect.sync", ["i1"], []).result
-    return [low.emit.op("llvm.and", "i1", elected, low.warp.compare("eq", low.warps))]
+    return [low.emit.op("llvm.and", "i1", elected, low.warp.compare("eq", 0))]
 
 
 @rule(block_ops.SET_REGISTERS)

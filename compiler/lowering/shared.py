@@ -217,4 +217,4 @@ def lower_barrier(low: Lowering, _: ir.Operation) -> None:
     if low.warps == 1:
         warp_barrier(low)
     else:
-        barrier(low, low.number(0), 32 * low.warps)
+        barrier(low, low.number(low.role_barrier), 32 * low.warps)

@@ -1,7 +1,8 @@
 """What the walk over a kernel knows: each tile's registers, and what the launch must supply."""
 
 import hashlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import cached_property
 from typing import TypeAlias, TypeVar
 
@@ -15,6 +16,7 @@ from tilery.compiler.lowering.conversions import constant_register
 from tilery.compiler.lowering.emitter import Emitter, mlir_type, register_type
 from tilery.compiler.lowering.integers import Int
 from tilery.compiler.lowering.registers import paired, unpaired
+from tilery.compiler.target import WARP_THREADS
 from tilery.dialect.contract.expressions import Expr
 from tilery.dialect.contract.manifest import Fault, TensorMap
 from tilery.dialect.definition import OPS, OpDef
@@ -29,6 +31,8 @@ Registers: TypeAlias = list[ir.Value]
 Rule: TypeAlias = Callable[["Lowering", ir.Operation], Sequence[ir.Value] | None]
 R = TypeVar("R", bound=Rule)
 
+_PRODUCER_BARRIER = 15
+"""The last of the sixteen; `roles` numbers its own from the first."""
 SHARED_SYMBOL = "tilery$shared"
 
 RULES: dict[str, Rule] = {}
@@ -57,7 +61,19 @@ class Lowering:
         self.faults: dict[Fault, int] = {}
         self.cursors: dict[tuple[ir.Value, str], Registers] = {}
         self.thread = Int(emit, emit.thread_id)
+        """Counted from the first of the role."""
+        self.role_barrier = 0
+        """The hardware barrier at which the warps of the role meet."""
         self._entry = entry
+
+    @contextmanager
+    def as_producer(self) -> Iterator[None]:
+        """Lowers code for the producer's warps, which come after those that compute."""
+        outer = self.warps, self.thread, self.role_barrier
+        self.thread -= WARP_THREADS * self.warps
+        self.warps, self.role_barrier = self.decided.producer_warps, _PRODUCER_BARRIER
+        yield
+        self.warps, self.thread, self.role_barrier = outer
 
     @cached_property
     def facts(self) -> Facts:

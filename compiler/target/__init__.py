@@ -16,6 +16,8 @@ GROUP_WARPS = 4
 
 VECTOR_BYTES = 16
 """The widest load or store of one thread."""
+LEAST_COPY_BYTES = 4
+"""The narrowest `cp.async`."""
 SECTOR_BYTES = 32
 """The least that moves between memory and the caches."""
 LINE_BYTES = 128

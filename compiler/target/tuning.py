@@ -13,10 +13,16 @@ LARGEST_TILE = 2 * REGISTER_FILE
 """In elements. Near it, a tile spills; past it, the compiler refuses to hold the tile whole."""
 SCALAR_REGISTERS = 32
 """What a thread needs beside its tiles: addresses, indices, ring cursors and temporaries."""
+LOOP_SCALAR_REGISTERS = 24
+"""The part of those that is live throughout a matrix loop, whose addresses a producer holds."""
 LEAST_WGMMA_REGISTERS = 64 + SCALAR_REGISTERS
 """One instruction of 128 columns. `ptxas` cannot spill in the middle of one, and would refuse."""
 PRODUCER_REGISTERS = 40
 """For a thread that only steers the copy engine: scalars, and one step of eight to spare."""
+REGISTERS_PER_COPY = 5
+"""For each vector that a producer's thread gathers on a trip: its row's address, mask and index."""
+CONSUMER_SLACK = 24
+"""Left to the warps that compute, beyond their estimated need, when a producer wants more."""
 MOST_CONSUMER_REGISTERS = 232
 """What two warpgroups get beside a producer. More would help no kernel that two can hold."""
 
@@ -62,8 +68,13 @@ SLOTS_WORTH_KEEPING = 3
 """A second thread block joins a multiprocessor only if both keep rings this deep."""
 LIGHT_ACCUMULATOR_WORDS = 128 * 128
 """Accumulators that fit in half of the register file, beside a producer."""
-SMALLEST_INDIRECT_BYTES = 2048
-"""A load that reaches a multiply only through arithmetic gets a ring from this size."""
+SMALLEST_OPERAND_BYTES = 2048
+"""A smaller load that reaches a multiply only through arithmetic is taken for scales."""
+MOST_INDEX_ELEMENTS = 1024
+"""A tile of indices is at most one for each row of the longest tile that a block holds."""
+NARROW_SHARE = 8
+"""A tile this many times smaller than a kernel's largest costs next to nothing to read again in
+each layout that wants it, where a change of layout would cost two barriers."""
 ROWS_FOR_ALL_WARPS = 128
 """With fewer rows, warps of `mma.sync` share them, and so exchange a first product."""
 SMALLEST_BULK_STORE_BYTES = 4096

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from mlir import ir
 
 from tilery.compiler import notes
+from tilery.compiler.analysis.multiplies import buffers_used, consumer_block
 from tilery.compiler.ir.control_flow import ancestors
 from tilery.compiler.ir.settings import Decisions
 from tilery.compiler.ir.views import Allocation
@@ -73,7 +74,7 @@ def _intervals(kernel: Kernel) -> list[_Buffer]:
     ops = list(walk(kernel.body))
     ends = {op.parent: position for position, op in enumerate(ops) if op.name == "scf.yield"}
     buffers: dict[ir.Value, _Buffer] = {}
-    unshared = 0
+    unshared, consumer = 0, consumer_block(kernel)
     for position, op in enumerate(ops):
         if allocation := Allocation.of(op):
             buffer = buffers[op.result] = _Buffer(allocation, position, position)
@@ -81,9 +82,10 @@ def _intervals(kernel: Kernel) -> list[_Buffer]:
             stays_apart = is_small and unshared < tuning.MOST_UNSHARED_BYTES
             unshared += buffer.slot_bytes * stays_apart
             # No barrier can tell when another role, or the copy engine, is done with these.
-            if stays_apart or buffer.has_barriers or buffer.ring == "store":
+            is_consumers = consumer in (op.block, *(outer.block for outer in ancestors(op)))
+            if stays_apart or buffer.has_barriers or buffer.ring == "store" or not is_consumers:
                 buffer.first, buffer.last = 0, len(ops)
-        for owner in filter(None, map(Allocation.behind, op.operands)):
+        for owner in buffers_used(op):
             around = set(ancestors(op)) - set(ancestors(owner.op))
             buffer = buffers[owner.result]
             buffer.last = max(buffer.last, position, *(ends[outer] for outer in around))

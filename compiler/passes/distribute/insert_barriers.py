@@ -1,8 +1,8 @@
 """`insert-barriers`: keep program order between threads, in shared and in global memory.
 
 The pass carries forward the accesses made since the last barrier, round loops too, and puts a
-barrier before any access that conflicts with one of them. It also marks the releases that need a
-proxy fence.
+barrier before any access that conflicts with one of them. It also marks the uses of rings that
+need a proxy fence.
 """
 
 from collections.abc import Hashable
@@ -12,9 +12,10 @@ from mlir import ir
 
 from tilery.compiler.analysis import Memory
 from tilery.compiler.analysis.memory import ANYWHERE, Roots, writes
+from tilery.compiler.analysis.multiplies import buffers_used
 from tilery.compiler.ir.control_flow import Branch
 from tilery.compiler.ir.editing import before
-from tilery.compiler.ir.views import ACCESSES, Allocation, MemoryOp, Multiply, operand
+from tilery.compiler.ir.views import ACCESSES, FILLS, Allocation, MemoryOp, Multiply, operand
 from tilery.compiler.layouts.algebra import has_replicas
 from tilery.dialect import block_ops, tile
 from tilery.dialect.definition import OPS, Effect, set_attribute
@@ -22,8 +23,8 @@ from tilery.dialect.kernel import Kernel
 from tilery.dialect.traversal import blocks_of, find_all, ops_in, walk_op
 from tilery.dialect.types import Layout
 
-_SHARED_WRITES = (block_ops.STORE_SHARED, block_ops.RING_FILL)
-_SHARED_READS = (block_ops.LOAD_SHARED, block_ops.MMA_START, tile.PRINT)
+_SHARED_WRITES = (block_ops.STORE_SHARED, *FILLS)
+_SHARED_READS = (block_ops.LOAD_SHARED, block_ops.MMA_START, block_ops.MMA_WAIT, tile.PRINT)
 
 
 @dataclass(frozen=True)
@@ -40,17 +41,20 @@ _Pending = frozenset[_Touch]
 
 def insert_barriers(kernel: Kernel) -> None:
     _Inserter(kernel).visit(kernel.body, frozenset())
-    _fence_releases(kernel)
+    _fence_rings(kernel)
 
 
-def _fence_releases(kernel: Kernel) -> None:
-    """A thread's reads of a slot may still be queued, and the copy engine would not wait."""
-    readers = find_all(kernel.body, block_ops.LOAD_SHARED)
-    readers += [m.op for m in Multiply.all_in(kernel.body) if not m.instruction.is_asynchronous]
-    buffers = filter(None, (Allocation.behind(value) for op in readers for value in op.operands))
-    rings = {buffer.result for buffer in buffers if buffer.ring == "tma"}
-    for release in find_all(kernel.body, block_ops.RING_RELEASE):
-        set_attribute(release, "fence", operand(release, "ring") in rings)
+def _fence_rings(kernel: Kernel) -> None:
+    """The copy engine and `wgmma` do not wait for threads' accesses that are still queued."""
+    by_threads, by_wgmma = set[ir.Value](), set[ir.Value]()
+    for op in find_all(kernel.body, block_ops.LOAD_SHARED, block_ops.MMA_START):
+        multiply = Multiply.of(op)
+        readers = by_wgmma if multiply and multiply.instruction.is_asynchronous else by_threads
+        readers.update(buffer.result for buffer in buffers_used(op))
+    for op in find_all(kernel.body, block_ops.RING_ACQUIRE, block_ops.RING_RELEASE):
+        ring = Allocation(operand(op, "ring").owner)
+        kind, readers = ("gather", by_wgmma) if op.results else ("tma", by_threads)
+        set_attribute(op, "fence", ring.ring == kind and ring.result in readers)
 
 
 class _Inserter:
@@ -112,7 +116,7 @@ class _Inserter:
     def _shared(op: ir.Operation) -> _Pending:
         row, touches = OPS[op.name], set()
         if row in _SHARED_WRITES + _SHARED_READS:
-            for buffer in filter(None, map(Allocation.behind, op.operands)):
+            for buffer in buffers_used(op):
                 # A ring orders its own slots, and a producer's is never used for anything else.
                 if not buffer.has_producer:
                     family = (buffer.ring, buffer.result) if buffer.ring else None
@@ -124,7 +128,7 @@ class _Inserter:
         if access is None:
             is_fence = writes(op) and Effect.SCHEDULE not in OPS[op.name].effect
             return frozenset({_Touch(ANYWHERE, True)} if is_fence else ())
-        if access.row is block_ops.RING_FILL:
+        if access.row in FILLS:
             return frozenset({_Touch(self._memory.touched_by(op), False)})
         if access.row not in ACCESSES:
             return frozenset()

@@ -4,64 +4,128 @@ Before:  for %k { ring_fill ...; ring_acquire; mma; ring_release }
 After:   if is_producer { if elect { for %k { ring_fill ... } } }
          else { for %k { ring_acquire; mma; ring_release } }
 
-The producer is a slice of the same program: the fills, the control flow around them, and the
-scalars that they need. It hands its registers to the warps that compute.
+The producer is a slice of the same program: the fills, the control flow around them, and all that
+they are computed from. One thread runs it if it only steers the copy engine with scalars, and else
+a whole warpgroup. It hands the registers that it can spare to the warps that compute.
 """
 
 from mlir import ir
 
 from tilery.compiler import notes
+from tilery.compiler.analysis import resources
 from tilery.compiler.analysis.multiplies import consumer_block, producer_rings
-from tilery.compiler.analysis.resources import launch_registers
 from tilery.compiler.ir.dead_code import remove_dead_code
-from tilery.compiler.ir.editing import clone_all
+from tilery.compiler.ir.editing import before, clone_all, in_registers
 from tilery.compiler.ir.settings import Decisions
 from tilery.compiler.ir.slicing import ProgramSlice
-from tilery.compiler.ir.views import Allocation, operand
-from tilery.compiler.target import GROUP_WARPS, REGISTER_STEP, Target, tuning
+from tilery.compiler.ir.views import FILLS, Allocation, MemoryOp, Multiply
+from tilery.compiler.target import (
+    GROUP_WARPS,
+    REGISTER_STEP,
+    VECTOR_BYTES,
+    WARP_THREADS,
+    Target,
+    tuning,
+)
 from tilery.dialect import block_ops, builder
 from tilery.dialect.definition import OPS
 from tilery.dialect.kernel import Kernel
 from tilery.dialect.traversal import ops_in, terminator, walk
+from tilery.dialect.types import type_of
 
 
 def specialize_warps(kernel: Kernel, target: Target) -> None:
-    rings, decided = [ring.op for ring in producer_rings(kernel)], Decisions(kernel)
+    rings, decided = producer_rings(kernel), Decisions(kernel)
     if not rings:
         return
+    gathers = [ring for ring in rings if ring.ring == "gather"]
+    needed = ProgramSlice(filter(_is_producers, walk(kernel.body)))
+    tiles = (value for value in needed.values if Allocation.defining(value) is None)
+    is_alone = not gathers and all(type_of(value).size == 1 for value in tiles)
     # Registers are handed over by whole warpgroups.
-    producers = decided.producer_warps = GROUP_WARPS if decided.compute_warps >= GROUP_WARPS else 1
-    kept, at_launch = tuning.PRODUCER_REGISTERS, launch_registers(kernel)
-    spare = (at_launch - kept) * producers // decided.compute_warps
-    claimed = min(tuning.MOST_CONSUMER_REGISTERS, at_launch + spare - spare % REGISTER_STEP)
-    trades = target.trades_registers and producers == GROUP_WARPS and claimed > at_launch
-    *work, end = (op for op in ops_in(kernel.body) if op not in rings)
-    copies: list[ir.Operation] = []
+    is_small = is_alone and decided.compute_warps < GROUP_WARPS
+    decided.producer_warps = 1 if is_small else GROUP_WARPS
+    shares = _share_registers(kernel, gathers, is_alone) if target.trades_registers else None
+    allocations = [ring.op for ring in rings]
+    *work, end = (op for op in ops_in(kernel.body) if op not in allocations)
 
     def produce() -> None:
-        if trades:
-            block_ops.SET_REGISTERS(count=kept)
-        builder.if_else(block_ops.ELECT(), [], lambda: copies.extend(clone_all(work, {})))
+        if shares:
+            block_ops.SET_REGISTERS(count=shares[0])
+        if is_alone:
+            builder.if_else(block_ops.ELECT(), [], lambda: _copy_slice(work, elect_each=False))
+        else:
+            _copy_slice(work, elect_each=True)
+        if gathers:
+            block_ops.FINISH_FILLS()
 
     def consume() -> None:
-        if trades:
-            block_ops.SET_REGISTERS(count=claimed, grow=True)
+        if shares:
+            block_ops.SET_REGISTERS(count=shares[1], grow=True)
 
     with ir.InsertionPoint(end), kernel.op.location:
         for ring in rings:
             block_ops.RING_INIT(ring.result)
         builder.if_else(block_ops.IS_PRODUCER(), [], produce, consume)
-    producer, consumer = copies[0].block, consumer_block(kernel)
-    ProgramSlice(filter(_is_producers, walk(producer))).erase_rest(producer, _is_producers)
+    consumer = consumer_block(kernel)
     for op in work:
         op.move_before(terminator(consumer))
     for fill in list(filter(_is_producers, walk(consumer))):
         fill.erase()
     remove_dead_code(kernel)
-    text = f"{producers} more warps produce" + f"; the others get {claimed} registers" * trades
-    notes.record(kernel.op, "warps", text)
+    text = f"{decided.producer_warps} more warps produce"
+    notes.record(
+        kernel.op, "warps", f"{text}; the others get {shares[1]} registers" if shares else text
+    )
 
 
 def _is_producers(op: ir.Operation) -> bool:
-    is_fill = OPS.get(op.name) is block_ops.RING_FILL
-    return is_fill and Allocation(operand(op, "ring").owner).has_producer
+    return OPS.get(op.name) in FILLS and Allocation(MemoryOp(op).ring.owner).has_producer
+
+
+def _copy_slice(work: list[ir.Operation], elect_each: bool) -> None:
+    """Builds the part of `work` that the fills need."""
+    always = builder.boolean(True)
+    scaffold = builder.create_structured("scf.if", [], [always], [[], []])
+    block = builder.body_of(scaffold)
+    with ir.InsertionPoint(block):
+        clone_all(work, {})
+        builder.yield_(())
+    fills = list(filter(_is_producers, walk(block)))
+    ProgramSlice(fills).erase_rest(block, _is_producers)
+    for fill in fills if elect_each else ():
+        if Allocation(MemoryOp(fill).ring.owner).ring == "tma":
+            with before(fill):
+                branch = builder.create_structured("scf.if", [], [block_ops.ELECT()], [[], []])
+            for arm in (0, 1):
+                with ir.InsertionPoint(builder.body_of(branch, arm)):
+                    builder.yield_(())
+            fill.move_before(terminator(builder.body_of(branch)))
+    for op in ops_in(block)[:-1]:
+        op.move_before(scaffold)
+    scaffold.erase()
+
+
+def _share_registers(
+    kernel: Kernel, gathers: list[Allocation], is_alone: bool
+) -> tuple[int, int] | None:
+    """The registers of each thread of the producer and of the others, if they should differ."""
+    decided, at_launch = Decisions(kernel), resources.launch_registers(kernel)
+    groups = decided.compute_warps // GROUP_WARPS
+    if not groups:
+        return None
+    total = at_launch * (groups + 1)
+    kept = tuning.PRODUCER_REGISTERS
+    if not is_alone:
+        pass_bytes = GROUP_WARPS * WARP_THREADS * VECTOR_BYTES
+        copies = sum(ring.slot_bytes for ring in gathers) // pass_bytes
+        wanted = kept + tuning.REGISTERS_PER_COPY * copies
+        multiplies = Multiply.all_in(kernel.body)
+        lefts = [resources.held_words(each.lhs) for each in multiplies if in_registers(each.lhs)]
+        words = resources.accumulator_words(multiplies) + max(lefts, default=0)
+        needed = resources.thread_registers(words, decided.compute_warps)
+        left = total - groups * (needed + tuning.CONSUMER_SLACK)
+        kept = max(kept, min(wanted, left) // REGISTER_STEP * REGISTER_STEP)
+    claimed = (total - kept) // groups // REGISTER_STEP * REGISTER_STEP
+    claimed = min(tuning.MOST_CONSUMER_REGISTERS, claimed)
+    return (kept, claimed) if kept < at_launch < claimed else None

@@ -43,15 +43,16 @@ def store_async(kernel: Kernel) -> None:
         value = source_of(store.value.owner) if is_converted else store.value
         access = describe(store, memory.facts)
         boxes = tma.store_boxes(access, layout_of(value))
-        reason = _obstacle(kernel, memory, store, access, accesses)
+        route = tma.route(memory, store.view, access)
+        reason = _obstacle(memory, store, access, accesses) or route.obstacle
         if reason or boxes is None:
             notes.refuse(store.op, "access", "no TMA store", reason or "a warp holds no whole box")
         else:
             notes.retract(store.op, "access")
             notes.record(store.op, "access", "stored by TMA")
-            chosen.append((store, value, boxes))
-    for store, value, boxes in chosen:
-        _rewrite(kernel, store, value, boxes)
+            chosen.append((store, value, boxes, route.anchor))
+    for store, value, boxes, anchor in chosen:
+        _rewrite(kernel, store, value, boxes, anchor)
     if chosen:
         with before(terminator(consumer_block(kernel))):
             block_ops.FINISH_STORES()
@@ -59,7 +60,7 @@ def store_async(kernel: Kernel) -> None:
 
 
 def _obstacle(
-    kernel: Kernel, memory: Memory, store: MemoryOp, access: Access, accesses: list[ir.Operation]
+    memory: Memory, store: MemoryOp, access: Access, accesses: list[ir.Operation]
 ) -> str | None:
     if any(memory.conflict(store.op, other) for other in accesses if other != store.op):
         return "the kernel touches the same memory elsewhere"
@@ -68,7 +69,7 @@ def _obstacle(
     if memory.facts.divisor(view_parts(store.view)[1][access.axis]) < access.width:
         # The engine clips a row only to whole 16 bytes, and would write past its end.
         return "the length of a row is not a multiple of 16 bytes"
-    return tma.obstacle(kernel, memory.facts, store.view, access)
+    return None
 
 
 def _may_repeat(store: MemoryOp) -> bool:
@@ -76,7 +77,9 @@ def _may_repeat(store: MemoryOp) -> bool:
     return len(loops_around(store.op)) > 1
 
 
-def _rewrite(kernel: Kernel, store: MemoryOp, value: ir.Value, boxes: tma.Boxes) -> None:
+def _rewrite(
+    kernel: Kernel, store: MemoryOp, value: ir.Value, boxes: tma.Boxes, anchor: str
+) -> None:
     element, warps = store.type.element, Decisions(kernel).compute_warps
     box_size = boxes.size // element.bytes
     slot = TileType((warps, box_size), element, shared.row_major(warps * box_size))
@@ -85,5 +88,7 @@ def _rewrite(kernel: Kernel, store: MemoryOp, value: ir.Value, boxes: tma.Boxes)
         ring = block_ops.ALLOCATE(result=slot, ring="store", slots=1, most_slots=most)
     with before(store.op):
         operands = ring, store.view, value, *store.indices
-        block_ops.STORE_ASYNC(*operands, vector_axis=store.vector_axis, in_order=_may_repeat(store))
+        block_ops.STORE_ASYNC(
+            *operands, vector_axis=store.vector_axis, anchor=anchor, in_order=_may_repeat(store)
+        )
     store.op.erase()

@@ -58,6 +58,7 @@ class EncodedMap:
         inside = (offsets >= 0) & (offsets < end)
         outer = zip(corner[1:], self.box[1:], self.extents[1:], self.strides)
         for first, count, extent, stride in outer:
+            # Addresses wrap at 64 bits, here as in the hardware.
             indices = np.arange(first, first + count)[:, None]
             offsets = (indices * stride + offsets).ravel()
             inside = ((indices >= 0) & (indices < extent) & inside).ravel()

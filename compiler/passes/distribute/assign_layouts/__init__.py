@@ -4,7 +4,8 @@
 its operand's class has, a `convert_layout` goes in. Since layouts flow from big tiles to small
 ones, that is where the data is smallest.
 
-Tiles computed from scalars alone join no class. They are computed again in each layout asked for.
+Tiles computed from scalars and narrow loads, as addresses and masks are, join no class. They are
+computed again in each layout asked for.
 """
 
 from collections import defaultdict
@@ -12,8 +13,10 @@ from collections import defaultdict
 from mlir import ir
 
 from tilery.compiler import notes
+from tilery.compiler.analysis import Facts
 from tilery.compiler.analysis.accesses import Access
 from tilery.compiler.analysis.index_bits import bits_along, narrowing, permuted
+from tilery.compiler.analysis.multiplies import roles
 from tilery.compiler.analysis.recompute import cheap_values
 from tilery.compiler.analysis.resources import launch_registers
 from tilery.compiler.ir.control_flow import receivers
@@ -82,9 +85,8 @@ def _limit_columns(kernel: Kernel) -> None:
 
 
 class _Assigner:
-    def __init__(self, kernel: Kernel) -> None:
-        self.cheap = cheap_values(kernel)
-        self.classes = Classes(kernel, self.cheap)
+    def __init__(self, classes: Classes, cheap: set[ir.Value]) -> None:
+        self.classes, self.cheap = classes, cheap
         self.wanted: dict[ir.Value, dict[Layout, list[tuple[ir.Operation, int]]]]
         self.wanted = defaultdict(lambda: defaultdict(list))
 
@@ -117,6 +119,8 @@ class _Assigner:
             with before(op):
                 copy = clone(op, {})
             with_layout(copy.result, layout)
+            if OPS[op.name] in ACCESSES:
+                _note_width(op, self.classes.accesses[id(op)], layout)
             for user, position in uses:
                 user.operands[position] = copy.result
             self._settle(copy, self._plan(copy, layout))
@@ -136,6 +140,8 @@ class _Assigner:
             return dict.fromkeys(found.small, algebra.without(big, found.dropped)) | {
                 found.big: big
             }
+        if row is block_ops.RING_GATHER:
+            return dict.fromkeys(tiles_of(op), classes.accesses[id(op)].copy_layout(classes.warps))
         if row is block_ops.MMA_WAIT:
             return dict.fromkeys(tiles_of(op), classes.for_multiply(op.operands[0].owner.operation))
         if row is block_ops.MMA_START:
@@ -180,4 +186,8 @@ class _Assigner:
 
 def assign_layouts(kernel: Kernel) -> None:
     _limit_columns(kernel)
-    _Assigner(kernel).run()
+    cheap, facts = cheap_values(kernel), Facts(kernel)
+    # All are planned first, since the facts do not outlive an edit.
+    plans = [Classes(block, warps, cheap, facts) for block, warps in roles(kernel)]
+    for classes in plans:
+        _Assigner(classes, cheap).run()

@@ -16,7 +16,6 @@ from tilery.compiler.analysis.accesses import Access
 from tilery.compiler.analysis.index_bits import bits_along, narrowing, permuted
 from tilery.compiler.ir.control_flow import loops_around, receivers
 from tilery.compiler.ir.editing import in_registers
-from tilery.compiler.ir.settings import Decisions
 from tilery.compiler.ir.views import ACCESSES, MemoryOp, Multiply
 from tilery.compiler.layouts import algebra, matrix
 from tilery.compiler.layouts.blocked import (
@@ -27,7 +26,6 @@ from tilery.compiler.layouts.blocked import (
 from tilery.compiler.target import VECTOR_BYTES
 from tilery.dialect import block_ops, tile
 from tilery.dialect.definition import OPS
-from tilery.dialect.kernel import Kernel
 from tilery.dialect.traversal import blocks_of, walk
 from tilery.dialect.types import Layout, SharedLayout, TileType, type_of
 
@@ -46,9 +44,9 @@ def tiles_of(op: ir.Operation) -> list[ir.Value]:
 class Classes:
     """Decides each class's layout. It changes no IR."""
 
-    def __init__(self, kernel: Kernel, cheap: set[ir.Value]) -> None:
-        self._kernel, self._cheap, self.warps = kernel, cheap, Decisions(kernel).compute_warps
-        self.ops = list(walk(kernel.body))
+    def __init__(self, block: ir.Block, warps: int, cheap: set[ir.Value], facts: Facts) -> None:
+        self._cheap, self.warps = cheap, warps
+        self.ops = list(walk(block))
         self._parents: dict[ir.Value, ir.Value] = {}
         self._layouts: dict[ir.Value, Layout] = {}
         self._edges: dict[ir.Value, list[tuple[ir.Value, Callable[[Layout], Layout]]]]
@@ -63,7 +61,6 @@ class Classes:
         for op in self.ops:
             if op.name in OPS:
                 self._connect(op)
-        facts = Facts(kernel)
         # By `id`, because an op's hash changes with its types.
         self.accesses = {
             id(op): accesses.describe(MemoryOp(op), facts) for op in self.ops if MemoryOp.of(op)
@@ -109,7 +106,7 @@ class Classes:
                     yield [operand, *flow]
         elif row is block_ops.MMA_START:
             yield [op.result, op.operands[2]]
-        elif row is not tile.PERMUTE and narrowing(op) is None:
+        elif row not in (tile.PERMUTE, block_ops.RING_GATHER) and narrowing(op) is None:
             yield tiles_of(op)
 
     def _connect(self, op: ir.Operation) -> None:
@@ -192,7 +189,10 @@ class Classes:
 
     def _for_buffer(self, value: ir.Value, buffer: ir.Value) -> Layout:
         shape, nearest = type_of(buffer).shape, _nearest_bits(buffer)
-        axis = next(k for k in range(len(shape)) if nearest[0] in algebra.axis_bits(shape, k))
+        along = (
+            k for k in range(len(shape)) if set(nearest[:1]) & set(algebra.axis_bits(shape, k))
+        )
+        axis = next(along, 0)
         vector = 1 << len(nearest)
         return self._across_buffer(value, axis, vector) or blocked(shape, axis, vector, self.warps)
 

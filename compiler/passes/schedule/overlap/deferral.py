@@ -1,0 +1,93 @@
+"""Leaves the multiplies of a loop that only accumulates in flight from one trip to the next.
+
+Before:  for { acquire; start; wait; release }
+After:   for { acquire; start; drain all but this trip's; release the last trip's }
+         wait; release
+"""
+
+from mlir import ir
+
+from tilery.compiler.analysis.multiplies import slot_of
+from tilery.compiler.ir.addressing import less
+from tilery.compiler.ir.control_flow import Branch, ForLoop
+from tilery.compiler.ir.editing import after, before, in_registers, replace
+from tilery.compiler.ir.views import Allocation, Multiply, operand
+from tilery.compiler.passes.schedule.overlap.in_flight import releases_of, starts_in, wait_of
+from tilery.dialect import block_ops, builder
+from tilery.dialect.traversal import constant_value, is_inside, only_user, terminator, users
+
+
+def outlasts_trip(buffer: ir.Value, loop: ForLoop) -> bool:
+    """Whether nothing overwrites the buffer until it is released."""
+    allocation = Allocation.behind(buffer)
+    if not is_inside(slot_of(buffer), loop.op):
+        return True
+    # Holding one slot while waiting for the next takes two.
+    return allocation is not None and allocation.has_producer and allocation.slots > 1
+
+
+def obstacle(loop: ForLoop) -> str | None:
+    """Why the loop's multiplies cannot stay in flight."""
+    starts = starts_in(loop.body)
+    if len(starts) < len(Multiply.all_in(loop.body)):
+        return "the loop has multiplies that are not `wgmma`, or do not run on every trip"
+    chains = (_accumulated(loop, place) for place in range(len(loop.results)))
+    if sum(map(len, chains)) < len(starts):
+        return "the loop uses the product"
+    if any(in_registers(start.lhs) for start in starts):
+        return "the next trip overwrites its left operand"
+    if not all(outlasts_trip(value, loop) for start in starts for value in start.factors):
+        return "the next trip overwrites its operands' buffers"
+    return None
+
+
+def _accumulated(loop: ForLoop, place: int) -> list[Multiply]:
+    """The multiplies that a carried value goes through, if nothing else uses it on the way."""
+    value, chain = loop.carried[place], []
+    while (user := only_user(value)) and (start := Multiply.of(user)) and start.acc == value:
+        chain.append(start)
+        value = wait_of(start).result
+    is_carried = users(value) == [terminator(loop.body)] and loop.yielded[place] == value
+    return chain if is_carried else []
+
+
+def defer(loop: ForLoop) -> None:
+    places = [place for place in range(len(loop.results)) if _accumulated(loop, place)]
+    if any(constant_value(loop.initial[place]) is None for place in places):
+        _skip_if_empty(loop)
+    starts = starts_in(loop.body)
+    releases = list(dict.fromkeys(op for start in starts for op in releases_of(loop.body, start)))
+    rings = [operand(op, "ring") for op in releases]
+
+    def release() -> None:
+        for ring in rings:
+            block_ops.RING_RELEASE(ring)
+
+    for start in starts:
+        replace(wait_of(start), start.result)
+    for op in releases:
+        op.erase()
+    with before(terminator(loop.body)), starts[0].op.location:
+        block_ops.MMA_DRAIN(pending=len(starts))
+        builder.if_else(less(loop.start, loop.index), [], release)
+    with after(loop.op):
+        for place in places:
+            product = block_ops.MMA_WAIT(loop.results[place])
+            loop.results[place].replace_all_uses_except(product, product.owner.operation)
+        builder.if_else(less(loop.start, loop.stop), [], release)
+
+
+def _skip_if_empty(loop: ForLoop) -> None:
+    """Keeps a loop of no trips from reaching the wait after it.
+
+    `ptxas` would see the moves that set up a loaded accumulator as part of the multiplies' stage,
+    and run every `wgmma` on its own. It allows constants.
+    """
+    results, initial = loop.results, loop.initial
+    with after(loop.op):
+        types, runs = [result.type for result in results], less(loop.start, loop.stop)
+        guarded = builder.if_else(runs, types, lambda: results, lambda: initial)
+    end = terminator(Branch(guarded[0].owner).then_block)
+    for result, replacement in zip(results, guarded):
+        result.replace_all_uses_except(replacement, end)
+    loop.op.move_before(end)

@@ -1,0 +1,165 @@
+"""Orders the multiplies of one block of code.
+
+Before:  %s = start; wait %s; exp; %d = start; wait %d; use both
+After:   %s = start; %d = start; wait %s pending=1; exp; wait %d; use both
+
+Multiplies finish in the order in which they start, so a wait names only how many may be left.
+"""
+
+from mlir import ir
+
+from tilery.compiler.analysis import resources
+from tilery.compiler.analysis.multiplies import buffers_used, is_multiply, release_of
+from tilery.compiler.analysis.recompute import cheap_values
+from tilery.compiler.ir.control_flow import LOOPS
+from tilery.compiler.ir.editing import replace
+from tilery.compiler.ir.slicing import backward_slice
+from tilery.compiler.ir.views import Multiply, operand
+from tilery.compiler.target import tuning
+from tilery.dialect import block_ops, tile
+from tilery.dialect.definition import OPS, set_attribute
+from tilery.dialect.kernel import Kernel
+from tilery.dialect.traversal import effects, only_user, ops_in, producer, users, walk_op
+from tilery.dialect.types import type_of
+
+_MAY_START_EARLY = (block_ops.RING_ACQUIRE, block_ops.LOAD_SHARED)
+_MAY_CALL = (tile.PRINT, tile.DIVF, tile.SQRT, tile.REMF, tile.POW, tile.SIN, tile.COS, tile.TAN)
+"""`ptxas` runs each `wgmma` on its own if a function is called while one is in flight."""
+
+
+def starts_in(block: ir.Block) -> list[Multiply]:
+    """The block's own asynchronous multiplies."""
+    found = filter(None, map(Multiply.of, ops_in(block)))
+    return [each for each in found if each.instruction.is_asynchronous]
+
+
+def wait_of(start: Multiply) -> ir.Operation:
+    """The `mma_wait` for the product, or for the last multiply that adds to it."""
+    (user,) = users(start.result)
+    following = Multiply.of(user)
+    return user if following is None else wait_of(following)
+
+
+def releases_of(block: ir.Block, start: Multiply) -> list[ir.Operation]:
+    """The block's releases of the slots that the multiply reads."""
+    releases = filter(None, map(release_of, start.factors))
+    return [op for op in releases if op.block == block]
+
+
+def count_pending(block: ir.Block) -> None:
+    """Tells each wait how many later multiplies have started."""
+    started: list[ir.Value] = []
+    for op in ops_in(block):
+        if (start := Multiply.of(op)) and start.instruction.is_asynchronous:
+            started.append(start.result)
+        elif OPS.get(op.name) is block_ops.MMA_WAIT and operand(op, "acc") in started:
+            set_attribute(op, "pending", started[::-1].index(operand(op, "acc")))
+
+
+class Scheduler:
+    def __init__(self, kernel: Kernel) -> None:
+        self.registers = resources.register_budget(kernel) - tuning.LOOP_SCALAR_REGISTERS
+        """How many of a thread's may hold tiles."""
+        self._cheap = cheap_values(kernel)
+
+    def start_early(self, block: ir.Block) -> None:
+        """Starts each multiply straight after the earliest other one that it can follow."""
+        for start in starts_in(block):
+            self._chain(block, start)
+        for start in starts_in(block):
+            earlier = [each.op for each in starts_in(block) if each.op.is_before_in_block(start.op)]
+            for place in earlier:
+                needed = self._needed_after(place, start)
+                if needed is not None and self._try(block, needed, _following(place, needed)):
+                    break
+        self._hold_slots(block)
+
+    def wait_late(self, block: ir.Block) -> None:
+        """Moves each wait to just before the first op that needs it."""
+        for start in reversed(starts_in(block)):
+            (wait,) = users(start.result)
+            if Multiply.of(wait) is None:
+                later = ops_in(block)[ops_in(block).index(wait) + 1 :]
+                stop = next(op for op in later if op == later[-1] or _needs(op, wait))
+                self._try(block, [wait], stop)
+        self._hold_slots(block)
+
+    @staticmethod
+    def _chain(block: ir.Block, start: Multiply) -> None:
+        """A multiply can add to a product that is still in flight."""
+        wait = producer(start.acc)
+        if not block_ops.MMA_WAIT.defines(start.acc) or only_user(start.acc) is None:
+            return
+        earlier = Multiply.defining(operand(wait, "acc"))
+        if earlier is None or earlier.op.block != block or earlier.instruction != start.instruction:
+            return
+        ops = ops_in(block)
+        between = ops[ops.index(earlier.op) + 1 : ops.index(start.op)]
+        if type_of(earlier.result) == type_of(start.result) and not any(map(_is_obstacle, between)):
+            replace(wait, earlier.result)
+
+    @staticmethod
+    def _needed_after(place: ir.Operation, start: Multiply) -> list[ir.Operation] | None:
+        """The ops that must move for the multiply to start after `place`; None if some cannot."""
+        ops = ops_in(place.block)
+        between = ops[ops.index(place) + 1 : ops.index(start.op)]
+        wanted = backward_slice(start.op.operands, between.__contains__)
+        needed = [op for op in between if not wanted.isdisjoint(op.results)]
+        if any(
+            op.regions or (effects(op) and OPS[op.name] not in _MAY_START_EARLY) for op in needed
+        ):
+            return None
+        read = {each.result for op in (*needed, start.op) for each in buffers_used(op)}
+        for op in between:
+            writes = OPS.get(op.name) is block_ops.STORE_SHARED and operand(op, "buffer") in read
+            if writes or _is_obstacle(op):
+                return None
+        return [*needed, start.op]
+
+    def _try(self, block: ir.Block, ops: list[ir.Operation], place: ir.Operation) -> bool:
+        """Moves the ops to before `place`, unless that would take more registers than there are."""
+        order, limit = ops_in(block), max(self.registers, self._pressure(block))
+        for op in ops:
+            op.move_before(place)
+        if self._pressure(block) <= limit:
+            return True
+        for op in reversed(ops):
+            op.move_before(order[order.index(op) + 1])
+        return False
+
+    def _pressure(self, block: ir.Block) -> int:
+        # A left operand in registers is read for as long as its multiply is in flight.
+        held = {start.lhs: wait_of(start) for start in starts_in(block)}
+        return resources.peak_registers(block, self._cheap, held)
+
+    @staticmethod
+    def _hold_slots(block: ir.Block) -> None:
+        """Keeps each release behind the first wait that shows the slot's readers to be done."""
+        starts = starts_in(block)
+        for position, start in enumerate(starts):
+            waits = [wait_of(each) for each in starts[position:]]
+            done = next(op for op in ops_in(block) if op in waits)
+            for release in releases_of(block, start):
+                if release.is_before_in_block(done):
+                    release.move_after(done)
+
+
+def _following(place: ir.Operation, moving: list[ir.Operation]) -> ir.Operation:
+    """The first op after `place` that stays."""
+    ops = ops_in(place.block)
+    return next(op for op in ops[ops.index(place) + 1 :] if op not in moving)
+
+
+def _needs(op: ir.Operation, wait: ir.Operation) -> bool:
+    uses = any(wait.result in list(inner.operands) for inner in walk_op(op))
+    return uses or _is_obstacle(op)
+
+
+def _is_obstacle(op: ir.Operation) -> bool:
+    """Whether no multiply may be in flight across the op."""
+    if not op.regions:
+        return OPS.get(op.name) in _MAY_CALL
+    inner = list(walk_op(op))
+    return any(
+        each.name in LOOPS or is_multiply(each) or OPS.get(each.name) in _MAY_CALL for each in inner
+    )

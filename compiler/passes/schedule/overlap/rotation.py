@@ -1,0 +1,200 @@
+"""Software-pipelines a loop whose first products feed second multiplies, in two stages.
+
+    first(0); arithmetic(0)
+    for j in 1..n { start first(j); start second(j - 1); wait first; arithmetic(j); wait second }
+    second(n - 1)
+
+The warpgroups then take turns to start their multiplies, so that one's arithmetic also runs under
+the other's multiplies. Neither half of that pays alone.
+"""
+
+from dataclasses import dataclass
+from functools import partial
+
+from mlir import ir
+
+from tilery.compiler.analysis.multiplies import slot_of
+from tilery.compiler.analysis.resources import tile_registers
+from tilery.compiler.ir.addressing import less
+from tilery.compiler.ir.control_flow import ForLoop
+from tilery.compiler.ir.editing import Mapping, before, clone_all, in_registers, mapped, replace
+from tilery.compiler.ir.slicing import backward_slice
+from tilery.compiler.ir.views import Multiply
+from tilery.compiler.passes.schedule.overlap.deferral import outlasts_trip
+from tilery.compiler.passes.schedule.overlap.in_flight import (
+    count_pending,
+    releases_of,
+    starts_in,
+    wait_of,
+)
+from tilery.dialect import block_ops, builder, tile
+from tilery.dialect.definition import OPS, Effect
+from tilery.dialect.traversal import (
+    constant_value,
+    effects,
+    is_inside,
+    ops_in,
+    terminator,
+    users,
+    walk_op,
+)
+
+_FREE = (tile.CONSTANT, tile.RESHAPE, tile.BROADCAST)
+"""Free to repeat, and costly to carry."""
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A loop's body, in the parts that the rotation keeps together."""
+
+    loop: ForLoop
+    seconds: list[Multiply]
+    places: list[int]
+    """Of the carried values that the second multiplies accumulate."""
+    prepare: list[ir.Operation]
+    start_first: list[ir.Operation]
+    arithmetic: list[ir.Operation]
+    late: list[ir.Operation]
+    """What overwrites the second multiplies' left operands, and so must wait for them."""
+    start_second: list[ir.Operation]
+    """With whatever rescales their accumulators, which so runs under the first multiplies."""
+    finish_second: list[ir.Operation]
+    crossing: list[ir.Value]
+    """What `start_second` needs from its own trip."""
+
+
+def plan(loop: ForLoop, registers: int) -> Plan | str | None:
+    """How to rotate the loop, or why not. None if no product feeds a multiply."""
+    starts, end = starts_in(loop.body), terminator(loop.body)
+    seconds = [start for start in starts if users(wait_of(start).result) == [end]]
+    firsts = [start for start in starts if all(start.op != each.op for each in seconds)]
+    fed = backward_slice([each.lhs for each in seconds], lambda op: op.block == loop.body)
+    if not any(first.result in fed for first in firsts):
+        return None
+    if reason := _obstacle(loop, firsts, seconds, registers):
+        return reason
+    return _divide(loop, firsts, seconds) or "its accumulators take part in other arithmetic"
+
+
+def _obstacle(
+    loop: ForLoop, firsts: list[Multiply], seconds: list[Multiply], registers: int
+) -> str | None:
+    starts = [*firsts, *seconds]
+    if len(starts) < len(Multiply.all_in(loop.body)) or Effect.WRITE in effects(loop.op):
+        return "the loop writes memory, or has multiplies that do not run on every trip"
+    if any(wait_of(first).is_before_in_block(firsts[-1].op) for first in firsts):
+        return "its first multiplies cannot all be in flight at once"
+    buffers = [value for each in starts for value in each.factors if not in_registers(value)]
+    if not all(outlasts_trip(buffer, loop) for buffer in buffers):
+        return "the next trip overwrites its operands' buffers"
+    if not all(in_registers(each.lhs) for each in seconds):
+        return "a second multiply takes its left operand from shared memory"
+    held = {wait_of(each).result for each in starts} | {each.lhs for each in seconds}
+    needed = sum(map(tile_registers, held))
+    return f"that would take {needed} registers for tiles" if needed > registers else None
+
+
+def _divide(loop: ForLoop, firsts: list[Multiply], seconds: list[Multiply]) -> Plan | None:
+    body, multiplies = loop.body, [each.op for each in seconds]
+    *ops, _ = ops_in(body)
+    buffers = (value for each in seconds for value in (slot_of(each.rhs), each.rhs))
+    fetched = [value for value in dict.fromkeys(buffers) if is_inside(value, loop.op)]
+    fetch = [value.owner.operation for value in fetched]
+    waits = list(dict.fromkeys(map(wait_of, seconds)))
+    finish = [*waits, *dict.fromkeys(op for each in seconds for op in releases_of(body, each))]
+    places = [loop.yielded.index(wait.result) for wait in waits]
+
+    from_sums = {loop.carried[place] for place in places}
+    rescale: list[ir.Operation] = []
+    head: list[ir.Operation] = []
+    for op in (op for op in ops if op not in fetch + multiplies + finish):
+        uses_sums = any(value in from_sums for inner in walk_op(op) for value in inner.operands)
+        from_sums.update(op.results if uses_sums else ())
+        (rescale if uses_sums else head).append(op)
+    is_sound = (
+        all(each.op in head for each in firsts)
+        and from_sums.isdisjoint([*(each.lhs for each in seconds), *loop.yielded])
+        and all(user in fetch + multiplies for value in fetched for user in users(value))
+        and all(op.name in OPS and OPS[op.name].elementwise for op in rescale)
+    )
+    if not is_sound:
+        return None
+
+    inputs = [value for op in (*rescale, *multiplies) for value in op.operands]
+    needed = backward_slice(inputs, lambda op: op in head and OPS.get(op.name) in _FREE)
+    repeated = [op for op in head if OPS.get(op.name) in _FREE and op.result in needed]
+    # Waiting for the operands first keeps `ptxas` from putting the rescaling ahead of `first`.
+    start = [*fetch, *repeated, *rescale, *multiplies]
+    made = {result for op in start for result in op.results} | from_sums
+    used = dict.fromkeys(value for op in start for value in op.operands)
+    crossing = [value for value in used if value not in made and is_inside(value, loop.op)]
+    lefts = [each.lhs for each in seconds if all(user in multiplies for user in users(each.lhs))]
+    late = [op for op in head if not effects(op) and not set(lefts).isdisjoint(op.results)]
+    head = [op for op in head if op not in late]
+    begin, end = head.index(firsts[0].op), head.index(firsts[-1].op) + 1
+    parts = head[:begin], head[begin:end], head[end:]
+    return Plan(loop, seconds, places, *parts, late, start, finish, crossing)
+
+
+def rotate(plan: Plan, takes_turns: bool) -> None:
+    """The new loop carries the old one's values, and then the plan's crossing ones."""
+    loop, rotation = plan.loop, _Rotation(plan, takes_turns)
+    start, stop, step, initial = loop.start, loop.stop, loop.step, loop.initial
+
+    def run() -> list[ir.Value]:
+        state = rotation.trip(start, initial, overlapped=False)
+        following = tile.ADDI(start, step)
+        if constant_value(step) != 1:
+            # The sum could overflow, but only if there is no second trip.
+            has_more = less(step, tile.SUBI(stop, start), unsigned=True)
+            following = tile.SELECT(has_more, following, stop)
+        later = partial(rotation.trip, overlapped=True)
+        state = builder.for_loop(following, stop, step, state, later)
+        rotation.finish_second(rotation.start_second(state), state)
+        count_pending(ir.InsertionPoint.current.block)
+        return state[: len(initial)]
+
+    with before(loop.op):
+        types = [result.type for result in loop.results]
+        results = builder.if_else(less(start, stop), types, run, lambda: initial)
+    replace(loop.op, *results)
+
+
+@dataclass(frozen=True)
+class _Rotation:
+    plan: Plan
+    takes_turns: bool
+
+    def trip(self, index: ir.Value, state: list[ir.Value], overlapped: bool) -> list[ir.Value]:
+        plan = self.plan
+        mapping = dict(zip(plan.loop.body.arguments, [index, *state]))
+        clone_all(plan.prepare, mapping)
+        if self.takes_turns:
+            block_ops.TAKE_TURN()
+        clone_all(plan.start_first, mapping)
+        second = self.start_second(state) if overlapped else None
+        if self.takes_turns:
+            block_ops.PASS_TURN()
+        clone_all(plan.arithmetic, mapping)
+        sums = list(state)
+        if second is not None:
+            self.finish_second(second, sums)
+        clone_all(plan.late, mapping)
+        count_pending(ir.InsertionPoint.current.block)
+        carried = mapped([*plan.loop.yielded, *plan.crossing], mapping)
+        for place in plan.places:
+            carried[place] = sums[place]
+        return carried
+
+    def start_second(self, state: list[ir.Value]) -> Mapping:
+        loop = self.plan.loop
+        mapping = dict(zip(self.plan.crossing, state[len(loop.results) :]))
+        mapping.update((loop.carried[place], state[place]) for place in self.plan.places)
+        clone_all(self.plan.start_second, mapping)
+        return mapping
+
+    def finish_second(self, mapping: Mapping, state: list[ir.Value]) -> None:
+        """Puts the sums in their places in `state`."""
+        clone_all(self.plan.finish_second, mapping)
+        for place in self.plan.places:
+            state[place] = mapping[self.plan.loop.yielded[place]]
