@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from mlir import ir
 
-from tilery.dialect.builder import span_of
+from tilery.dialect.builder import Site, site_of
 from tilery.dialect.contract.errors import Span
 
 
@@ -15,9 +15,14 @@ from tilery.dialect.contract.errors import Span
 class Note:
     topic: str
     text: str
-    span: Span | None
+    site: Site
     is_refusal: bool = False
     """Whether it says why an optimisation was not made."""
+
+    @property
+    def span(self) -> Span | None:
+        """Where its op was written."""
+        return self.site[0] if self.site else None
 
 
 _notes: ContextVar[list[Note] | None] = ContextVar("notes", default=None)
@@ -37,21 +42,22 @@ def record(op: ir.Operation, topic: str, text: str) -> None:
     """Attaches a note to the op's source. For the whole kernel, pass its function."""
     notes = _notes.get()
     if notes is not None:
-        notes.append(Note(topic, text, span_of(op)))
+        notes.append(Note(topic, text, site_of(op)))
 
 
 def refuse(op: ir.Operation, topic: str, what: str, why: str) -> None:
     """Records that an optimisation was refused: `what` happens instead, and `why`."""
     notes = _notes.get()
     if notes is not None:
-        notes.append(Note(topic, f"{what}: {why}", span_of(op), is_refusal=True))
+        notes.append(Note(topic, f"{what}: {why}", site_of(op), is_refusal=True))
 
 
 def retract(op: ir.Operation, topic: str) -> None:
     """Drops what earlier passes said of the op on this topic, since it no longer holds."""
-    notes, span = _notes.get(), span_of(op)
+    notes = _notes.get()
     if notes is not None:
-        notes[:] = [note for note in notes if (note.topic, note.span) != (topic, span)]
+        site = site_of(op)
+        notes[:] = [note for note in notes if (note.topic, note.site) != (topic, site)]
 
 
 @contextmanager

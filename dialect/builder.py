@@ -14,6 +14,9 @@ from tilery.dialect.types import TileType, scalar, type_of
 
 Values = Sequence[ir.Value]
 
+Site = tuple[Span, ...]
+"""Where an op was written, and then each call that it was inlined through."""
+
 
 def constant(value: float, result: TileType) -> ir.Value:
     """A constant, wrapped or rounded to its element type."""
@@ -117,6 +120,17 @@ def location(span: Span) -> ir.Location:
 def span_of(op: ir.Operation) -> Span | None:
     """Where the op was written. For an inlined op, that is inside the callee."""
     return span_at(op.location)
+
+
+def site_of(op: ir.Operation) -> Site:
+    """Tells apart the copies of a helper's op. It is empty if the op has no place."""
+
+    def spans(place: ir.Location) -> Site:
+        if place.is_a_callsite():
+            return (*spans(place.callee), *spans(place.caller))
+        return tuple(filter(None, [span_at(place)]))
+
+    return spans(op.location)
 
 
 def span_at(place: ir.Location) -> Span | None:

@@ -6,12 +6,17 @@ from functools import cached_property
 
 from tilery import compiler
 from tilery.compilation import Job
-from tilery.compiler.notes import Note, collecting
+from tilery.compiler.notes import collecting
 from tilery.compiler.target import target
 from tilery.dialect import session
+from tilery.dialect.builder import Site, site_of
 from tilery.dialect.contract import wording
+from tilery.dialect.contract.errors import Span
 from tilery.dialect.contract.manifest import Manifest
+from tilery.dialect.kernel import kernels_in
 from tilery.dialect.printer import Listing, listing_of
+from tilery.explain.costs import Cost, cost_of_spills, costs_by_site
+from tilery.explain.findings import Finding, gather, subjects_of
 from tilery.explain.occupancy import occupancy
 
 Place = tuple[str, int]
@@ -27,7 +32,7 @@ class Inspection:
     ptx: str
     manifest: Manifest
     assembly: compiler.Assembly
-    notes: list[Note]
+    findings: list[Finding]
 
     @property
     def title(self) -> str:
@@ -48,6 +53,35 @@ class Inspection:
             "thread blocks": wording.expression_text(manifest.ctas),
         }
 
+    def slow_paths(self) -> list[list[str]]:
+        """A headline and the reasons for each, the costliest first."""
+        found = []
+        if any("serialized" in warning for warning in self.warnings()):
+            found.append(["every `wgmma`", "`ptxas` makes each wait for the last; see its warning"])
+        slow = [finding for finding in self.findings if finding.slow]
+        for finding in sorted(slow, key=lambda finding: -finding.share):
+            reasons = (f"{note.topic}: {note.text}" for note in finding.slow)
+            found.append([self._headline(finding), *reasons])
+        return found
+
+    def _headline(self, finding: Finding) -> str:
+        """For example "moe.rs:41: load of 128x64 bf16 from `x`, in the loop at line 38"."""
+        if not finding.site:
+            return finding.subject or "the kernel"
+        call = finding.site[-1]
+        if not finding.subject:
+            return self.quoted(call)
+        headline = f"{call.file}:{call.line}: {finding.subject}"
+        for loop in (finding.loop or ())[:1]:
+            place = f"line {loop.line}" if loop.file == call.file else f"{loop.file}:{loop.line}"
+            headline += f", in the loop at {place}"
+        return headline
+
+    def quoted(self, span: Span) -> str:
+        """A place, and its line of source if that is at hand."""
+        source = "".join(self.sources.get(span.file, [])[span.line - 1 : span.line]).strip()
+        return f"{span.file}:{span.line}{f': {source}' * bool(source)}"
+
     def assumptions(self) -> list[str]:
         facts = map(wording.assumptions, self.manifest.signature.parameters)
         return [", ".join(of_parameter) for of_parameter in facts if of_parameter]
@@ -62,31 +96,43 @@ class Inspection:
 
     @cached_property
     def remarks(self) -> dict[Place | None, list[tuple[str, str]]]:
-        """Topics and texts in source order, each once; those with no place come first."""
+        """Topics and texts, at the line of their op and of each call that leads to it."""
         found: dict[Place | None, dict[tuple[str, str], None]] = {}
-        for note in self.notes:
-            place = (note.span.file, note.span.line) if note.span else None
-            found.setdefault(place, {})[note.topic, note.text] = None
-        return {place: list(found[place]) for place in sorted(found, key=lambda p: p or ("", 0))}
+        for finding in self.findings:
+            lead = f"{finding.subject}: " * bool(finding.subject)
+            places: list[Place | None] = [(span.file, span.line) for span in finding.site]
+            for place in places or [None]:
+                remarks = ((note.topic, lead + note.text) for note in finding.notes)
+                found.setdefault(place, {}).update(dict.fromkeys(remarks))
+        return {place: list(remarks) for place, remarks in found.items()}
 
 
 def inspect(job: Job) -> Inspection:
     """The job must hold one kernel."""
-    listings = []
+    subjects, costs, own = {}, {}, Site()
     with session(), collecting() as notes:
-        module = job.module(None)
+        module = job.module("tile")
+        tile = listing_of(module)
+        for kernel in kernels_in(module):
+            subjects, own = subjects_of(kernel), site_of(kernel.op)
         with job.locating_errors():
-            for stage in ("tile", "block"):
-                compiler.lower(module, job.arch, stage, passes=job.passes)
-                listings.append(listing_of(module))
+            compiler.lower(module, job.arch, "block", passes=job.passes)
+            block = listing_of(module)
+            for kernel in kernels_in(module):
+                costs = costs_by_site(kernel, target(job.arch))
             compiler.lower(module, job.arch, "ptx", passes=job.passes)
         ptx, manifest = compiler.ptx_of(module), compiler.manifests_of(module)[0]
+    assembly = compiler.assemble(ptx, job.arch)
+    if spill_bytes := assembly.usage[manifest.symbol].spill_bytes:
+        has_loop = any(finding.loop is not None for finding in subjects.values())
+        spills = cost_of_spills(spill_bytes, manifest.threads, has_loop)
+        costs[own] = costs.get(own, Cost()) + spills
     return Inspection(
         sources={path: re.split(r"\r?\n", text) for path, text in job.source_texts().items()},
-        tile=listings[0],
-        block=listings[1],
+        tile=tile,
+        block=block,
         ptx=ptx,
         manifest=manifest,
-        assembly=compiler.assemble(ptx, job.arch),
-        notes=notes,
+        assembly=assembly,
+        findings=gather(subjects, notes, costs),
     )

@@ -28,6 +28,7 @@ def page(inspection: Inspection) -> str:
         "ptx": "".join(_row(text, "ptx", keys.of(at)) for text, at in _ptx_lines(inspection)),
     }
     facts = {
+        "slow paths": ["; ".join(lines) for lines in inspection.slow_paths()],
         **{name: [value] for name, value in inspection.resources().items()},
         "assumed": inspection.assumptions(),
         "checked at launch": inspection.launch_checks(),
