@@ -83,7 +83,7 @@ def test_rank_0_arrays_are_numbers():
 
 def test_the_cpu_does_not_write_through_a_pointer_to_read_only_memory():
     frozen = bytes(32)
-    with pytest.raises(LaunchError, match=r"kernels.rs:.* wrote to read-only memory"):
+    with pytest.raises(LaunchError, match="`start`, which is read-only"):
         kernels.fill(tilery.pointer(np.frombuffer(frozen, np.float32)), 8, 1.0, B=8, grid=1)
     assert not any(frozen)
 
