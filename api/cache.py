@@ -38,7 +38,7 @@ def compiler_fingerprint() -> str:
     paths = [os.path.join(here, name) for name in ("compilation.py", "ir_files.py", "user_ops.py")]
     for layer in ("dialect", "frontend", "compiler"):
         for parent, _, names in os.walk(os.path.join(layers, layer)):
-            paths += [os.path.join(parent, n) for n in names if n.endswith((".py", ".lark"))]
+            paths += [os.path.join(parent, n) for n in names if n.endswith((".py", ".lark", ".rs"))]
     for path in sorted(paths):
         with suppress(OSError), open(path, "rb") as file:
             digest.update(file.read())

@@ -290,6 +290,7 @@ MMA_START = OpDef(
         "most_columns": Attr(int, 256),
         **tile.MMAF.attributes,
         **tile.MMAI.attributes,
+        **tile.MMAF.attributes,
     },
     Effect.SCHEDULE,
 )

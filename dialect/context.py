@@ -9,7 +9,7 @@ from mlir import ir
 from mlir.dialects import _ods_common, irdl
 
 from tilery.dialect.definition import OPS, OpDef
-from tilery.dialect.elements import HANDLES
+from tilery.dialect.elements import OWN_TYPES
 
 turn = threading.RLock()
 """Held by the thread that is in a session, and around a fork."""
@@ -42,7 +42,7 @@ def _context() -> ir.Context:
 
 def irdl_source() -> str:
     """The dialect's definition in IRDL, derived from the op table."""
-    types = [f"irdl.type @{handle.name}" for handle in HANDLES]
+    types = [f"irdl.type @{element.name}" for element in OWN_TYPES]
     attributes = [
         f"irdl.attribute @{name} {{ %bases = irdl.any irdl.parameters(bases: %bases) }}"
         for name in ("layout", "shared")

@@ -15,9 +15,13 @@ class FloatFormat:
     has_infinity: bool = True
     has_nan: bool = True
     saturates: bool = False
-    """A finite value past `largest` becomes `largest`, as in PTX's `cvt.satfinite`."""
+    """Converting a value past `largest` gives `largest`, as in PTX's `cvt.satfinite`."""
     has_sign: bool = True
-    """Without a sign there is no zero either: the format holds only powers of two."""
+
+    @property
+    def smallest(self) -> float:
+        """The least magnitude. A format of nothing but powers of two has no zero."""
+        return 0.0 if self.mantissa_bits else 2.0**self.min_exponent
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,10 +67,10 @@ class Element:
         return 0, (1 << self.bits) - 1
 
     def fit(self, value: float) -> float:
-        """The value as this type holds it: integers wrap, and floats round as `ftof` does.
+        """The value as this type holds it: integers wrap, and floats round to nearest even.
 
-        That is to nearest even. The 8- and 4-bit floats saturate, though `f8e5m2` keeps an
-        infinity; `f4e2m1fn` takes NaN as 6; `f8e8m0fnu` drops the sign and takes 0 as 2^-127.
+        The 8- and 4-bit floats saturate, though a constant `f8e5m2` may be infinite. `f4e2m1fn`
+        takes NaN as 6, the unsigned floats drop the sign, and `f8e8m0fnu` takes 0 as 2^-127.
         """
         if self.format is None:
             return self.wrap(int(value))
@@ -90,7 +94,7 @@ def _round_float(value: float, form: FloatFormat) -> float:
     if size > form.largest:
         is_infinite = form.has_infinity and (math.isinf(value) or not form.saturates)
         size = math.inf if is_infinite else form.largest
-    return math.copysign(size, value) if form.has_sign else max(size, 2.0**form.min_exponent)
+    return math.copysign(size, value) if form.has_sign else max(size, form.smallest)
 
 
 def _float_for_rounding(value: int, form: FloatFormat) -> float:
@@ -120,10 +124,12 @@ F64 = _float("f64", 64, "f64", "float64", 52, 1023)
 _E5M2 = FloatFormat(2, -14, 57344.0, saturates=True)
 _E4M3 = FloatFormat(3, -6, 448.0, has_infinity=False, saturates=True)
 _E8M0 = FloatFormat(0, -127, 2.0**127, has_infinity=False, saturates=True, has_sign=False)
+_E5M3 = FloatFormat(3, -14, 114688.0, has_infinity=False, saturates=True, has_sign=False)
 _E2M1 = FloatFormat(1, 0, 6.0, has_infinity=False, has_nan=False, saturates=True)
 F8E5M2 = Element("f8e5m2", "float", 8, "f8E5M2", "float8_e5m2", _E5M2)
 F8E4M3FN = Element("f8e4m3fn", "float", 8, "f8E4M3FN", "float8_e4m3fn", _E4M3)
 F8E8M0FNU = Element("f8e8m0fnu", "float", 8, "f8E8M0FNU", "float8_e8m0fnu", _E8M0)
+F8E5M3FNU = Element("f8e5m3fnu", "float", 8, "!tile.f8e5m3fnu", "float8_e5m3fnu", _E5M3)
 F4E2M1FN = Element("f4e2m1fn", "float", 4, "f4E2M1FN", "float4_e2m1fn", _E2M1)
 F4E2M1FNX2 = Element("f4e2m1fnx2", "unsigned", 8, "i8", "uint8")
 
@@ -131,7 +137,8 @@ ELEMENTS = {
     element.name: element
     for element in (
         *(BOOL, I4, I8, I16, I32, I64, U8, U16, U32, U64),
-        *(F16, BF16, F32, TF32, F64, F8E4M3FN, F8E5M2, F8E8M0FNU, F4E2M1FN, F4E2M1FNX2),
+        *(F16, BF16, F32, TF32, F64, F8E4M3FN, F8E5M2, F8E8M0FNU, F8E5M3FNU),
+        *(F4E2M1FN, F4E2M1FNX2),
     )
 }
 """The element types of the language, by their name in source."""
@@ -140,6 +147,8 @@ POINTER = Element("ptr", "handle", 64, "!tile.ptr", "int64")
 VIEW = Element("view", "handle", 0, "!tile.view", "")
 PRINTED = Element("printed", "handle", 0, "!tile.printed", "")
 HANDLES = (POINTER, VIEW, PRINTED)
+OWN_TYPES = (*HANDLES, F8E5M3FNU)
+"""Those that MLIR lacks, and the dialect defines."""
 
 # Reversed, so that the signed type claims each MLIR integer.
 BY_MLIR = {element.mlir: element for element in reversed((*ELEMENTS.values(), *HANDLES))}

@@ -7,9 +7,13 @@ from tilery.dialect import printf
 from tilery.dialect.custom_ops import Definition
 from tilery.dialect.definition import Attributes, Rule
 from tilery.dialect.elements import BOOL, I32, POINTER, PRINTED, VIEW, Element
-from tilery.dialect.types import RuleError, TileType, scalar
+from tilery.dialect.types import RuleError, TileType, is_power_of_two, scalar
 
 MAX_TILE_ELEMENTS = 1 << 24
+MAX_STORAGE_BYTES = 1 << 30
+"""Of a global or an `alloca`, so that offsets into it fit in `i32`."""
+MAX_ALIGNMENT = 256
+"""What every allocation of the driver has."""
 
 Types = Sequence[TileType]
 Result = TileType | None
@@ -133,6 +137,21 @@ def conversion(source: Accepts, target: Accepts, widths: str = "<=>") -> Rule:
 
 def yields(element: Element) -> Rule:
     return lambda _, __, ___: scalar(element)
+
+
+def nothing(_: Types, __: Attributes, ___: Result) -> None:
+    return None
+
+
+def storage(_: Types, attributes: Attributes, __: Result) -> TileType:
+    size, alignment, bits = attributes["size"], attributes["alignment"], attributes.get("bits")
+    require(0 < size <= MAX_STORAGE_BYTES, "the size must be from 1 byte to 1 GiB")
+    is_aligned = is_power_of_two(alignment) and alignment <= MAX_ALIGNMENT
+    require(is_aligned, f"the alignment must be a power of two, up to {MAX_ALIGNMENT}")
+    if bits is not None:
+        words = len(bits) if isinstance(bits, tuple) else 1
+        require(size % 8 == 0 and size >= 8 * words, "`size` must be whole words that hold `bits`")
+    return scalar(POINTER)
 
 
 def grid_query(_: Types, attributes: Attributes, __: Result) -> TileType:
@@ -303,7 +322,7 @@ def store_ptr(types: Types, _: Attributes, __: Result) -> None:
 def atomic(types: Types, attributes: Attributes, _: Result) -> TileType:
     data, mode = _pointer_access(types), attributes.get("mode", "cas")
     allowed: tuple[Element, ...] = (I32, el.I64)
-    if mode == "addf":
+    if mode in ("addf", "maxf", "minf"):
         allowed = (el.F16, el.BF16, el.F32, el.F64)
     elif mode in ("xchg", "cas"):
         allowed += (el.F32, el.F64)

@@ -17,6 +17,7 @@ _SIGN = {"unsigned": FLAG}
 _FTZ = {"ftz": FLAG}
 _ROUNDED = {"rounding": choice(*_ROUNDINGS), "ftz": FLAG}
 _APPROXIMATE = {"rounding": choice(*_ROUNDINGS, "approx", "full"), "ftz": FLAG}
+_ROUGH = {"rounding": choice("full", "approx")}
 _NAN = {"propagate_nan": FLAG, "ftz": FLAG}
 _PREDICATE = choice(
     "equal",
@@ -71,9 +72,23 @@ GET_PART = OpDef(
 GET_GLOBAL = OpDef(
     "get_global",
     (),
-    rules.yields(POINTER),
-    "The address of 8 bytes that outlive the launch. They start as `bits`, little-endian.",
-    {"symbol": Attr(str), "bits": Attr(int, 0)},
+    rules.storage,
+    "The address of `size` bytes that outlive the launch. They start as `bits`, which is one"
+    " little-endian 64-bit word or an array of them, and then zeros.",
+    {
+        "symbol": Attr(str),
+        "bits": Attr((int, tuple), 0),
+        "size": Attr(int, 8),
+        "alignment": Attr(int, 8),
+    },
+)
+ALLOCA = OpDef(
+    "alloca",
+    (),
+    rules.storage,
+    "The address of `size` bytes that are this block's until it ends. They start as anything.",
+    {"size": Attr(int), "alignment": Attr(int, 8)},
+    Effect.SCHEDULE,
 )
 ASSUME = _map(
     "assume",
@@ -132,9 +147,21 @@ POW = _map("pow", 2, _FLOATS, "C's `pow`.")
 ATAN2 = _map("atan2", 2, _FLOATS, "C's `atan2`.")
 NEGF = _map("negf", 1, _FLOATS, "Negation.")
 ABSF = _map("absf", 1, _FLOATS, "Magnitude.")
-CEIL, FLOOR, EXP, LOG, LOG2, SIN, COS, TAN, SINH, COSH, TANH = (
+ROUND = _map(
+    "round",
+    1,
+    _FLOATS,
+    "To a whole number.",
+    {"rounding": choice("nearest_away", "nearest_even", "zero")},
+)
+EXP = _map("exp", 1, _FLOATS, "C's `exp`; `approx` is `exp2` of a rounded product.", _ROUGH)
+TANH = _map("tanh", 1, _FLOATS, "C's `tanh`; `approx` has 11 good bits.", _ROUGH)
+CEIL, FLOOR, LOG, LOG2, LOG1P, ERF, ERFC, SIN, COS, TAN, SINH, COSH = (
     _map(name, 1, _FLOATS, f"C's `{name}`.")
-    for name in ("ceil", "floor", "exp", "log", "log2", "sin", "cos", "tan", "sinh", "cosh", "tanh")
+    for name in (
+        *("ceil", "floor", "log", "log2", "log1p", "erf", "erfc"),
+        *("sin", "cos", "tan", "sinh", "cosh"),
+    )
 )
 
 # Integers
@@ -181,7 +208,7 @@ FTOF = _map(
     1,
     rules.conversion(rules.is_float, rules.is_float),
     "Float to float.",
-    {"rounding": choice(*_ROUNDINGS)},
+    {"rounding": choice(*_ROUNDINGS, "nearest_away")},
 )
 ITOF = _map(
     "itof",
@@ -314,12 +341,16 @@ ATOMIC_RMW = OpDef(
     "atomic_rmw",
     ("pointers", "mask", "value"),
     rules.atomic,
-    "Updates each element atomically. It yields the old value, or 0 where the mask is false.",
+    "Updates each element atomically. It yields the old value, or 0 where the mask is false."
+    " With `fences_aliases`, its ordering covers other mappings of the same memory.",
     {
         "mode": choice(
-            "add", "addf", "and", "or", "xor", "max", "min", "umax", "umin", "xchg", required=True
+            *("add", "addf", "and", "or", "xor", "max", "min", "umax", "umin", "xchg"),
+            *("maxf", "minf"),
+            required=True,
         ),
         **_ORDERED,
+        "fences_aliases": FLAG,
     },
     Effect.READ | Effect.WRITE,
 )
@@ -342,6 +373,14 @@ ASSERT = OpDef(
     " the compiler added for an access; `must_prove`, one that may not stay in the kernel.",
     {"message": Attr(str), "index_check": FLAG, "must_prove": FLAG},
     Effect.REPORT,
+    has_result=False,
+)
+LAUNCH_DEPENDENTS = OpDef(
+    "launch_dependents",
+    (),
+    rules.nothing,
+    "Lets the next kernel of the stream start, up to its wait for this one. It orders no memory.",
+    effect=Effect.REPORT,
     has_result=False,
 )
 FORMAT = OpDef(

@@ -1,5 +1,6 @@
 """Reads types, and the constant expressions inside them, into terms."""
 
+import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -11,7 +12,7 @@ from tilery.frontend import folding, limits, terms
 from tilery.frontend import syntax as ast
 from tilery.frontend.markers import MARKERS
 from tilery.frontend.names import Definition, Library, Namespace
-from tilery.frontend.source import Place, plural, suggestion
+from tilery.frontend.source import BUILTIN_PATH, Place, plural, suggestion
 from tilery.frontend.terms import (
     FAMILIES,
     FLAGS,
@@ -38,8 +39,17 @@ LIBRARY_TYPES = {
     "PartitionIndices": "ss",
     "GatherScatterView": "esn",
     "StridedView": "esss",
-    "Latency": "n",
+    **dict.fromkeys(("Latency", "Const"), "n"),
 }
+_ATOMICS = {f"Atomic{name.title()}": name for name in ("i32", "u32", "i64", "u64", "f32", "f64")}
+SHAPE_METHODS: dict[tuple[str, int], Callable[..., int | tuple[int, ...]]] = {
+    ("product", 0): math.prod,
+    ("stride", 1): lambda shape, axis: math.prod(shape[axis + 1 :]),
+    ("without", 1): lambda shape, axis: (*shape[:axis], *shape[axis + 1 :]),
+    ("with", 2): lambda shape, axis, extent: (*shape[:axis], extent, *shape[axis + 1 :]),
+    ("insert", 2): lambda shape, axis, extent: (*shape[:axis], extent, *shape[axis:]),
+}
+"""By name and number of arguments, of which the first is an axis."""
 _KINDS = {"e": FAMILIES["ElementType"], "p": FAMILIES["Pointer"], "s": SHAPES, "n": NUMBERS}
 _BOUNDS = {**FAMILIES, "Scalar": FAMILIES["ElementType"], "ByteElement": FAMILIES["Byte"]}
 
@@ -55,6 +65,8 @@ class Annotations:
     """The constant that a variable holds, if the path names a variable."""
     site: Place | None = None
     """The call for which a signature is being read."""
+    extensions: list[tuple[Place, str]] = field(default_factory=list)
+    """What has been read that cuTile Rust lacks."""
     _expanded: dict[tuple[Any, ...], Term] = field(default_factory=dict)
     _expanding: tuple[ast.Item, ...] = ()
 
@@ -105,7 +117,10 @@ class Annotations:
         self, owner: Term, name: str, trait: ast.Path | None = None
     ) -> tuple[Definition, "Annotations"] | None:
         """The item of that name in an `impl` for the type, and the scope to read it in."""
-        for definition in self.namespace.crate.associated.get(name, ()):
+        candidates = self.namespace.crate.associated.get(name, [])
+        if (struct := getattr(follow(owner), "item", None)) and isinstance(struct, Definition):
+            candidates = [*candidates, *struct.home.crate.associated.get(name, ())]
+        for definition in candidates:
             implemented = definition.impl and definition.impl.trait
             if trait and getattr(implemented, "segments", ())[-1:] != trait.segments[-1:]:
                 continue
@@ -191,6 +206,9 @@ class Annotations:
                 return self._compute("index", [node.base, node.index], node.place, depth)
             case ast.MethodCall(name=ast.Name(text="len"), arguments=[]):
                 return self._compute("len", [node.receiver], node.place, depth)
+            case ast.MethodCall() if (node.name.text, len(node.arguments)) in SHAPE_METHODS:
+                operands = [node.receiver, *node.arguments]
+                return self._compute(node.name.text, operands, node.place, depth)
             case ast.Call(callee=ast.Path(segments=("min" | "max" | "ceil_div" as name,))) if (
                 len(node.arguments) == 2
             ):
@@ -245,6 +263,9 @@ class Annotations:
         family, _, member = name.partition("::")
         if family in MARKERS and member in (*MARKERS[family], "Mode"):
             return Type(f"{family}::Mode")
+        name = _ATOMICS.get(name, name)
+        if name == "Const":
+            self._note(path.place, "`Const`")
         if name not in LIBRARY_TYPES and name not in SCALARS:
             known = (*self.generics, *self.namespace.visible_names(), *LIBRARY_TYPES, *SCALARS)
             raise unknown_name(path, known)
@@ -281,6 +302,9 @@ class Annotations:
     def _compute(self, symbol: str, nodes: Sequence[ast.Node], place: Place, depth: int) -> Term:
         """Applies an operator to constants now, or else as soon as they are known."""
         operands = [self._read(node, depth) for node in nodes]
+        is_sign = isinstance(nodes[-1], ast.Literal) and place.text.startswith("-")
+        if symbol not in ("index", "repeat") and not is_sign:
+            self._note(place, "arithmetic in a shape or a generic argument")
         # A shape of known rank can be measured and indexed while its entries are unknown.
         has_rank = symbol in ("len", "index") and terms.head(operands[0]) == "dims"
         needed = operands[has_rank:]
@@ -298,6 +322,10 @@ class Annotations:
         self.unifier.when_known(needed, settle)
         return result
 
+    def _note(self, place: Place, what: str) -> None:
+        if not self.namespace.crate.is_library and place.source.path != BUILTIN_PATH:
+            self.extensions.append((place, what))
+
     def _apply(self, symbol: str, operands: list[Term], place: Place) -> Term:
         values: list[Any] = [follow(operand) for operand in operands]
         first, last = values[0], values[-1]
@@ -306,6 +334,8 @@ class Annotations:
         if symbol == "index" and terms.head(first) == "dims" and isinstance(last, int):
             entries: tuple[Term, ...] = first.arguments
             return entries[checked_index(last, len(entries), place)]
+        if method := SHAPE_METHODS.get((symbol, len(values) - 1)):
+            return self._on_shape(method, values, symbol == "insert", place)
         if symbol == "repeat" and _is_number(first) and isinstance(last, int):
             limits.RANK.enforce(last, place)
             return dims([first] * last)
@@ -322,6 +352,21 @@ class Annotations:
             return self._in_range(OPERATORS[name](first, last), place)
         # Only an entry's declaration has generics that stay symbolic.
         return Type(name, (first, last))
+
+    def _on_shape(
+        self, method: Callable[..., Any], values: list[Any], adds_axis: bool, place: Place
+    ) -> Term:
+        shape, *numbers = terms.arguments(terms.resolve(values[0])), *values[1:]
+        if terms.head(values[0]) != "dims" or any(type(n) is not int for n in (*shape, *numbers)):
+            raise not_constant(place)
+        if numbers and not 0 <= numbers[0] < len(shape) + adds_axis:
+            message = f"there is no axis {numbers[0]} at rank {len(shape)}"
+            raise (self.site or place).error("E0207", message)
+        result = method(shape, *numbers)
+        if isinstance(result, int):
+            return self._in_range(result, place)
+        limits.RANK.enforce(len(result), self.site or place)
+        return dims(result)
 
     def _in_range(self, value: int, place: Place) -> int:
         if I32.wrap(value) != value:

@@ -19,7 +19,10 @@ from tilery.frontend.terms import Term, Type, Unifier, arguments, dims, head
 
 _FLAGS = ("print_ir", "unchecked_accesses", "deny_in_kernel_checks")
 _KEYS = (*_FLAGS, "dump_mlir_dir", "preconditions", "optimization_hints")
-_HINTS = ("occupancy", "num_cta_in_cga", "num_worker_warps_per_cta", "max_divisibility")
+_HINTS = (
+    *("occupancy", "min_ctas_per_sm", "num_cta_in_cga"),
+    *("num_worker_warps_per_cta", "max_divisibility"),
+)
 _PARAMETER_TYPES = (
     "an entry takes `&Tensor`, `&mut Tensor`, `MappedPartitionMut`, scalars and pointers"
 )
@@ -43,6 +46,8 @@ class Entry:
         if self.flag("unchecked_accesses") and not function.unsafe:
             place, help = self.keys["unchecked_accesses"].place, "declare it `unsafe fn`"
             raise place.error("E0404", "only an `unsafe` entry may drop its checks", help=help)
+        for listed in (function.parameters, function.generics):
+            limits.PARAMETERS.enforce(len(listed), function.name.place)
         check_distinct([(generic.name, generic) for generic in function.generics])
         check_distinct([(parameter_name(p, k), p) for k, p in enumerate(function.parameters)])
         generics = tuple(self._generic(generic) for generic in function.generics)

@@ -64,7 +64,9 @@ def unary(symbol: str, a: Any, element: Element) -> Any:
 def cast(value: Any, target: Element) -> Any:
     if target is BOOL:
         return int(value != 0)
-    if target.is_float:
+    if target.format is not None:
+        if target.format.saturates and math.isinf(value):
+            value = math.copysign(target.format.largest, value)
         return target.fit(value) if isinstance(value, float) else rounded(str(int(value)), target)
     if isinstance(value, float):
         low, high = target.limits
@@ -95,7 +97,8 @@ def element_constants(element: Element) -> dict[str, float]:
     if form is None:
         low, high = element.limits
         return {"ZERO": 0, "ONE": 1, "MIN": low, "MAX": high}
-    named = {"ZERO": 0.0, "ONE": 1.0, "MIN": -form.largest, "MAX": form.largest}
+    lowest = -form.largest if form.has_sign else form.smallest
+    named = {"ZERO": 0.0, "ONE": 1.0, "MIN": lowest, "MAX": form.largest}
     named |= {"EPSILON": 2.0**-form.mantissa_bits, "MIN_POSITIVE": 2.0**form.min_exponent}
     named |= {"E": math.e, "PI": math.pi, "TAU": math.tau, "SQRT_2": math.sqrt(2)}
     named |= {"LN_2": math.log(2), "LOG2_E": math.log2(math.e), "FRAC_1_SQRT_2": math.sqrt(0.5)}

@@ -38,6 +38,7 @@ INSTANCES = Limit(1000, "instantiations of functions in a kernel")
 EXPRESSIONS = Limit(500_000, "expressions in a kernel after inlining")
 INDIRECT_CALLS = Limit(2000, "calls of closures in a kernel after inlining")
 TYPE_SIZE = Limit(1024, "parts in a type or an array")
+PARAMETERS = Limit(1024, "parameters, or generics, of an entry")
 RANK = Limit(6, "axes in a shape")
 LIMITS = [limit for limit in globals().values() if isinstance(limit, Limit)]
 

@@ -13,10 +13,16 @@ def _named(*names: str) -> dict[str, str | bool]:
 _SWITCH: dict[str, str | bool] = {"Enabled": True, "Disabled": False}
 
 MARKERS: dict[str, dict[str, str | bool]] = {
-    "rounding": _named("NearestEven", "Zero", "PositiveInf", "NegativeInf", "Approx", "Full"),
+    "rounding": {
+        **_named("NearestEven", "Zero", "PositiveInf", "NegativeInf", "Approx", "Full"),
+        **{"NearestAway": "nearest_away", "NearestIntToZero": "zero"},
+    },
     "ftz": _SWITCH,
     "nan": _SWITCH,
     "tma": _SWITCH,
+    "fast_acc": _SWITCH,
+    "saturating": _SWITCH,
+    "allocation": _named("Local", "Global"),
     "overflow": _named("None", "NoSignedWrap", "NoUnsignedWrap", "NoWrap"),
     "ordering": _named("Weak", "Relaxed", "Acquire", "Release", "AcqRel"),
     "scope": _named("TileBlock", "Device", "System"),
@@ -26,10 +32,12 @@ MARKERS: dict[str, dict[str, str | bool]] = {
     "cmp_ordering": {"Ordered": False, "Unordered": True},
     "padding": {"None": "zero", **_named("Zero", "NegZero", "Nan", "PosInf", "NegInf")},
     "atomic": {
-        "AddF": "addf",
+        **{"AddF": "addf", "MaxF": "maxf", "MinF": "minf"},
         **_named("Add", "And", "Or", "Xor", "Max", "Min", "Umax", "Umin", "Xchg"),
     },
     "reverse": {"Forward": False, "Reverse": True},
     "signedness": {"Signed": False, "Unsigned": True},
     "dim_map": _named("Identity"),
 }
+OURS = ("atomic::MaxF", "atomic::MinF")
+"""Those that cuTile Rust lacks."""

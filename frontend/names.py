@@ -77,7 +77,16 @@ class Namespace:
     def resolve(
         self, segments: tuple[str, ...], depth: int = 0
     ) -> Definition | Namespace | Library:
-        """What a path leads to. Host modules are unknown here, so leading ones are passed over."""
+        """What a path leads to: an item of the user's, or else of the standard library."""
+        from tilery.frontend import library
+
+        found = self._resolve_own(segments, depth)
+        return (isinstance(found, Library) and library.find(found.name)) or found
+
+    def _resolve_own(
+        self, segments: tuple[str, ...], depth: int
+    ) -> Definition | Namespace | Library:
+        """Host modules are unknown here, so leading ones are passed over."""
         if segments[0] in _LIBRARIES and len(segments) > 1:
             return Library(segments)
         scope: Namespace = self
@@ -131,7 +140,8 @@ def _descend(
 class Crate:
     """Every device module of a program. Of two with one name, imports see the first."""
 
-    def __init__(self, files: Sequence[ast.SourceFile]) -> None:
+    def __init__(self, files: Sequence[ast.SourceFile], is_library: bool = False) -> None:
+        self.is_library = is_library
         self.impls: list[tuple[ast.Impl, Namespace]] = []
         self.modules: dict[str, Namespace] = {}
         self.namespaces: dict[ast.Module, Namespace] = {}

@@ -11,7 +11,7 @@ from tilery.dialect.contract.signature import Signature
 from tilery.frontend import limits
 from tilery.frontend import syntax as ast
 from tilery.frontend.declarations import Entry
-from tilery.frontend.names import Crate, defined_twice
+from tilery.frontend.names import Crate, Definition, defined_twice
 from tilery.frontend.source import with_source_lines
 
 if TYPE_CHECKING:
@@ -51,6 +51,16 @@ class Program:
 
         with limits.deep_stack():
             return emit_kernel(module, self._entries[declaration.path], signature)
+
+    def unportable(self, declaration: Declaration, signature: Signature) -> list[Diagnostic]:
+        """Each use, in one instantiation of an entry, of something that cuTile Rust lacks."""
+        from tilery.frontend.inference.instances import infer
+        from tilery.frontend.portability import unportable
+
+        entry = self._entries[declaration.path]
+        definition = Definition(entry.function, entry.home)
+        with limits.deep_stack():
+            return unportable(infer(definition, entry.bind(signature.generics)))
 
     def source_texts(self) -> dict[str, str]:
         return {path: source.text for path, source in reversed(self._sources.items())}

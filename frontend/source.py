@@ -9,6 +9,9 @@ from typing import NamedTuple, Protocol
 
 from tilery.dialect.contract.errors import CompileError, Diagnostic, Label, Span
 
+BUILTIN_PATH = "<builtin>"
+"""Where the signatures of builtins are said to be."""
+
 
 class Source:
     def __init__(self, text: str, path: str) -> None:

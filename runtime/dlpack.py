@@ -24,7 +24,8 @@ _SPECIAL_TYPES = {
 DATA_TYPES: dict[Element, tuple[int, int, int]] = {
     element: _SPECIAL_TYPES.get(name, (_KIND_CODES[element.kind], 8 * element.bytes, 1))
     for name, element in ELEMENTS.items()
-    if element.bits != 4  # DLPack packs these, where an array of ours gives each a byte
+    # DLPack packs the 4-bit types, where an array of ours gives each a byte, and lacks `f8e5m3fnu`.
+    if element.bits != 4 and name != "f8e5m3fnu"
 }
 """Each element's code, bits and lanes."""
 _BY_DATA_TYPE = {data_type: element for element, data_type in reversed(DATA_TYPES.items())}

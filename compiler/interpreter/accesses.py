@@ -2,10 +2,12 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from tilery.compiler.interpreter import elementwise
 from tilery.compiler.interpreter.arrays import Array, array_of, bits_of, dtype_of, stretched
 from tilery.compiler.interpreter.elementwise import flush
 from tilery.compiler.interpreter.memory import Memory
@@ -131,6 +133,10 @@ def _swap_if_equal(old: Array, expected: Array, value: Array) -> Array:
     return np.where(old == expected, value, old)
 
 
+def _extreme(name: str, element: Element) -> Callable[..., Array]:
+    return partial(elementwise.FUNCTIONS[name], elementwise.Instance({}, element, element))
+
+
 _UPDATES: dict[str, Callable[..., Array]] = {
     "add": np.add,
     "addf": np.add,
@@ -158,7 +164,7 @@ def atomic(memory: Memory, step: Step, *operands: Array) -> Array:
         window, index = memory.writable.boxes(distinct, element.bytes)
         cells = np.array(window[index]).view(result.dtype)
         may_flush = mode == "addf" and element is F32 and (_has_tiny(cells) or _has_tiny(data[0]))
-        update = _flushing_add if may_flush else _UPDATES[mode]
+        update = _flushing_add if may_flush else _UPDATES.get(mode) or _extreme(mode, element)
         result[enabled] = _apply_in_order(update, cells, cell_of, [d[enabled] for d in data])
         window[index] = bits_of(cells)
     return result.view(dtype_of(element)).reshape(shape)

@@ -1,5 +1,6 @@
 """What each elementwise op computes. Constant folding uses this too, so the two cannot differ."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -203,8 +204,12 @@ _APPROXIMATED: dict[str, Function] = {
     "atan2": np.arctan2,
     **{
         name: getattr(np, name)
-        for name in ("exp", "exp2", "log", "log2", "sin", "cos", "tan", "sinh", "cosh", "tanh")
+        for name in ("exp", "exp2", "log", "log2", "log1p", "sin", "cos", "tan", "sinh", "cosh")
     },
+    "tanh": np.tanh,
+    # NumPy has neither.
+    "erf": np.vectorize(math.erf, [np.float64]),
+    "erfc": np.vectorize(math.erfc, [np.float64]),
 }
 
 # Integers
@@ -295,6 +300,7 @@ FUNCTIONS: dict[str, Function] = {
     "absf": _plain(np.abs),
     "ceil": _float(_plain(np.ceil)),
     "floor": _float(_plain(np.floor)),
+    "round": _float(lambda op, source: rounding.TO_INTEGER[op.rounding](source)),
     **{name: _in_doubles(function) for name, function in _APPROXIMATED.items()},
     "addi": _plain(np.add),
     "subi": _plain(np.subtract),

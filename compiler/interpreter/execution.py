@@ -12,6 +12,7 @@ from tilery.compiler.interpreter.arrays import Array, array_of, dtype_of, stretc
 from tilery.compiler.interpreter.memory import Fault, Memory, Region
 from tilery.compiler.interpreter.program import Body, Reader, Step
 from tilery.compiler.ir.settings import Decisions
+from tilery.dialect.composites import global_bytes
 from tilery.dialect.contract.errors import KernelError
 from tilery.dialect.kernel import Kernel
 from tilery.dialect.types import TileType
@@ -19,7 +20,7 @@ from tilery.dialect.types import TileType
 _BATCH_ELEMENTS = 1 << 18
 """In the largest tile, over a whole batch: enough to hide Python, few enough to stay in cache."""
 _BATCH_BLOCKS = 1 << 15
-_ORDERED_OPS = ("atomic_rmw", "atomic_cas", "get_global", "print")
+_ORDERED_OPS = ("atomic_rmw", "atomic_cas", "get_global", "alloca", "print")
 _WITHOUT_STATE = {**tiles.FUNCTIONS, **printing.FUNCTIONS}
 
 
@@ -35,11 +36,8 @@ class Interpreter:
         self._pack: tuple[int, ...] = Decisions(kernel).packed
         self._split: int = Decisions(kernel).split
         self._batch = _batch_size(reader.steps)
-        self._globals = {
-            step.attributes["symbol"]: np.array([step.attributes["bits"]], np.int64)
-            for step in reader.steps
-            if step.name == "get_global"
-        }
+        owners = (step for step in reader.steps if step.name in ("get_global", "alloca"))
+        self._globals = {_symbol(step): _storage(step) for step in owners}
         if statics is not None:
             for step in reader.steps:
                 if symbol := step.name == "get_global" and step.attributes["symbol"]:
@@ -59,7 +57,8 @@ class Interpreter:
         """
         grid = (*grid, 1, 1, 1)[:3]
         addresses = {symbol: cell.ctypes.data for symbol, cell in self._globals.items()}
-        memory = Memory([*regions, *((address, 8) for address in addresses.values())], read_only)
+        own = ((cell.ctypes.data, len(cell)) for cell in self._globals.values())
+        memory = Memory([*regions, *own], read_only)
         ids = [self._split, *(-(-extent // pack) for extent, pack in zip(grid, self._pack))]
         launch = _Launch(self.name, memory, grid, ids, addresses)
         with np.errstate(all="ignore"):
@@ -70,6 +69,20 @@ class Interpreter:
                 _Frame(launch, blocks).run(self._body, arguments)
         if launch.failure is not None:
             raise launch.failure
+
+
+def _symbol(step: Step) -> str:
+    """Blocks run one at a time, so each `alloca` is a global of its own."""
+    return str(step.attributes.get("symbol", f"%{step.results[0]}"))
+
+
+def _storage(step: Step) -> Array:
+    size, alignment = step.attributes["size"], step.attributes["alignment"]
+    spare = np.zeros(size + alignment, np.uint8)
+    cell = spare[-spare.ctypes.data % alignment :][:size]
+    if step.attributes.get("bits"):
+        cell[:] = np.frombuffer(global_bytes(step.attributes), np.uint8)
+    return cell
 
 
 def _batch_size(steps: Sequence[Step]) -> int:
@@ -227,7 +240,7 @@ class _Frame:
         return [np.array([self.launch.grid[step.attributes["axis"]]], np.int32)]
 
     def _global(self, step: Step) -> list[Array]:
-        return [np.array([self.launch.globals[step.attributes["symbol"]]], np.int64)]
+        return [np.array([self.launch.globals[_symbol(step)]], np.int64)]
 
     def _assert(self, step: Step, condition: Array) -> list[Array]:
         """Keeps the first failure of the first block that has one, whatever the batches are."""
@@ -264,5 +277,7 @@ _WITH_STATE: dict[str, Callable[..., list[Array]]] = {
     "get_part": _Frame._block_id,
     "get_num_tile_blocks": _Frame._block_count,
     "get_global": _Frame._global,
+    "alloca": _Frame._global,
+    "launch_dependents": lambda frame, step: [],
     "assert": _Frame._assert,
 }

@@ -6,6 +6,7 @@ up to the successor of 1 in any format, and down to 1.
 """
 
 import math
+from collections.abc import Callable
 from fractions import Fraction
 from typing import NamedTuple
 
@@ -14,8 +15,15 @@ import numpy as np
 from tilery.compiler.interpreter.arrays import Array, dtype_of
 from tilery.dialect.elements import BF16, F16, F32, F64, Element, FloatFormat
 
-TO_INTEGER = {
+
+def _nearest_away(values: Array) -> Array:
+    whole = np.trunc(values)
+    return np.where(np.abs(values - whole) >= 0.5, whole + np.sign(values), whole)
+
+
+TO_INTEGER: dict[str, Callable[[Array], Array]] = {
     "nearest_even": np.rint,
+    "nearest_away": _nearest_away,
     "zero": np.trunc,
     "positive_inf": np.ceil,
     "negative_inf": np.floor,
@@ -82,14 +90,14 @@ def square_root(source: Array, element: Element, mode: str) -> Array:
 
 def _round_to_format(values: Array, form: FloatFormat, mode: str) -> Array:
     if not form.has_sign:
-        values = np.maximum(np.abs(values), 2.0**form.min_exponent)
+        values = np.maximum(np.abs(values), form.smallest)
     step = np.maximum(np.frexp(values)[1] - 1, form.min_exponent) - form.mantissa_bits
     rounded: Array = np.ldexp(TO_INTEGER[mode](np.ldexp(values, -step)), step)
-    reaches_up = not form.saturates and mode in ("nearest_even", "positive_inf")
-    reaches_down = not form.saturates and mode in ("nearest_even", "negative_inf")
+    reaches_up = not form.saturates and mode not in ("zero", "negative_inf")
+    reaches_down = not form.saturates and mode not in ("zero", "positive_inf")
     rounded = np.where(rounded > form.largest, np.inf if reaches_up else form.largest, rounded)
     rounded = np.where(rounded < -form.largest, -np.inf if reaches_down else -form.largest, rounded)
-    if form.has_infinity:
+    if not form.saturates:
         rounded = np.where(np.isinf(values), values, rounded)
     return rounded if form.has_nan else np.where(np.isnan(values), form.largest, rounded)
 

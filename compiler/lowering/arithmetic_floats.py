@@ -85,13 +85,26 @@ def _wide(
     if element is not F64 and name in ("exp2", "rsqrt"):
         opcode = f"{'ex2' if name == 'exp2' else name}.approx{ftz}.f32"
         return [ptx(emit, opcode, x) for x in columns[0]]
+    if name == "round":
+        return [_whole_number(emit, x, attributes["rounding"]) for x in columns[0]]
     if element is not F64 and name in functions.FULL_PRECISION:
-        table = functions.FULL_PRECISION if element is F32 else functions.HALF_PRECISION
-        return [table[name](emit, x) for x in columns[0]]
+        is_rough = element is not F32 or attributes.get("rounding") == "approx"
+        function = (is_rough and functions.HALF_PRECISION.get(name)) or functions.FULL_PRECISION[
+            name
+        ]
+        return [function(emit, x) for x in columns[0]]
     if name == "rsqrt":
         one = emit.constant(1.0, "f64")
         return [llvm(emit, "fdiv", one, llvm(emit, "intr.sqrt", x)) for x in columns[0]]
     return functions.from_library(emit, name, lanes)
+
+
+def _whole_number(emit: Emitter, x: ir.Value, rounding: str) -> ir.Value:
+    kind = kind_of(x)
+    if rounding == "nearest_away":
+        half = llvm(emit, "intr.copysign", emit.constant(0.5, kind), x)
+        x, rounding = ptx(emit, f"add.rz.{kind}", x, half), "zero"
+    return ptx(emit, f"cvt.{PTX_ROUNDINGS[rounding]}i.{kind}.{kind}", x)
 
 
 def _exact(

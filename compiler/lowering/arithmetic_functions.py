@@ -40,6 +40,12 @@ _LOG2_NEAR_ONE = (
 )
 # (tanh(x) / x - 1) / x^2 in x^2, where |x| < 0.6.
 _TANH_NEAR_ZERO = (-0.33332598, 0.13313127, -0.05221223, 0.0156132)
+# erf(x) / x - 1 in x^2, where |x| < 1; and log2(erfc(x)) in x - 1, from there to 4.
+_ERF_NEAR_ZERO = (
+    *(0.12837917, -0.37612626, 0.112835854, -0.026853811),
+    *(0.005188325, -0.0008010169, 7.8537756e-05),
+)
+_LOG2_ERFC = (-2.668417, -3.8072064, -1.2165842, -0.05896571, 0.01273917, -0.0015438239)
 
 
 def _fma(emit: Emitter, lhs: ir.Value, rhs: Operand, addend: Operand) -> ir.Value:
@@ -72,8 +78,34 @@ def exp(emit: Emitter, x: ir.Value) -> ir.Value:
 
 def log(emit: Emitter, x: ir.Value) -> ir.Value:
     rough, u = ptx(emit, "lg2.approx.f32", x), llvm(emit, "fsub", x, 1.0)
-    near = _fma(emit, llvm(emit, "fmul", _polynomial(emit, u, _LOG_NEAR_ONE), u), u, u)
-    return select(emit, _is_within(emit, rough, 0.5), near, llvm(emit, "fmul", rough, math.log(2)))
+    far = llvm(emit, "fmul", rough, math.log(2))
+    return select(emit, _is_within(emit, rough, 0.5), _log_near_one(emit, u), far)
+
+
+def _log_near_one(emit: Emitter, u: ir.Value) -> ir.Value:
+    return _fma(emit, llvm(emit, "fmul", _polynomial(emit, u, _LOG_NEAR_ONE), u), u, u)
+
+
+def log1p(emit: Emitter, x: ir.Value) -> ir.Value:
+    """The logarithm of the rounded sum, corrected by what the rounding lost while that matters."""
+    total = llvm(emit, "fadd", x, 1.0)
+    rough = ptx(emit, "lg2.approx.ftz.f32", total)
+    lost = llvm(emit, "fsub", x, llvm(emit, "fsub", total, 1.0))
+    share = llvm(emit, "fmul", lost, ptx(emit, "rcp.approx.ftz.f32", total))
+    correction = select(emit, _is_within(emit, rough, 8.0), share, emit.constant(0.0, "f32"))
+    near = llvm(emit, "intr.copysign", _log_near_one(emit, x), x)
+    far = _fma(emit, rough, math.log(2), correction)
+    return select(emit, _is_within(emit, rough, 0.5), near, far)
+
+
+def erf(emit: Emitter, x: ir.Value) -> ir.Value:
+    """1 - 2^log2(erfc(x)), away from zero. Past the range of the fit, the exponent only falls."""
+    size = llvm(emit, "intr.fabs", x)
+    exponent = _polynomial(emit, llvm(emit, "fsub", size, 1.0), _LOG2_ERFC)
+    rest = ptx(emit, "ex2.approx.ftz.f32", exponent)
+    far = llvm(emit, "fsub", emit.constant(1.0, "f32"), rest)
+    near = _fma(emit, _polynomial(emit, llvm(emit, "fmul", x, x), _ERF_NEAR_ZERO), size, size)
+    return llvm(emit, "intr.copysign", select(emit, _is_within(emit, x, 1.0), near, far), x)
 
 
 def log2(emit: Emitter, x: ir.Value) -> ir.Value:
@@ -110,7 +142,7 @@ def _is_within(emit: Emitter, x: ir.Value, limit: float) -> ir.Value:
     return compare(emit, "olt", llvm(emit, "intr.fabs", x), limit)
 
 
-FULL_PRECISION = {"exp": exp, "log": log, "log2": log2, "tanh": tanh}
+FULL_PRECISION = {"exp": exp, "log": log, "log2": log2, "log1p": log1p, "tanh": tanh, "erf": erf}
 
 HALF_PRECISION = {
     "exp": lambda emit, x: ptx(emit, "ex2.approx.f32", llvm(emit, "fmul", x, _LOG2_E)),
@@ -118,4 +150,4 @@ HALF_PRECISION = {
     "log2": lambda emit, x: ptx(emit, "lg2.approx.f32", x),
     "tanh": lambda emit, x: ptx(emit, "tanh.approx.f32", x),
 }
-"""Good enough for an operand and a result of 16 bits."""
+"""Good enough for an operand and a result of 16 bits, and what `approx` asks for."""

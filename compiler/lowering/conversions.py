@@ -31,7 +31,6 @@ Registers = Sequence[ir.Value]
 
 _FP8_PAIRS = {el.F8E4M3FN: "e4m3x2", el.F8E5M2: "e5m2x2"}
 _FP8_CAPABILITY = 89
-_FP8_NAN = 0x7F
 _E5M2_INFINITY = 0x7C
 
 
@@ -44,12 +43,16 @@ def constant_register(emit: Emitter, value: float, element: Element) -> ir.Value
     return emit.constant(value, register_type(element))
 
 
+def _nan_code(form: FloatFormat) -> int:
+    return 0x7F if form.has_sign else 0xFF
+
+
 def _code(value: float, form: FloatFormat, bits: int) -> int:
     if math.isnan(value):
-        return _FP8_NAN if form.has_sign else 0xFF
+        return _nan_code(form)
     size = abs(value)
     exponent = math.frexp(max(size, 2.0**form.min_exponent))[1] - 1
-    if not form.has_sign:
+    if not form.mantissa_bits:
         return exponent - form.min_exponent
     sign = (math.copysign(1, value) < 0) << bits - 1
     if math.isinf(value):
@@ -63,6 +66,8 @@ def float_to_float(
 ) -> list[ir.Value]:
     if source is result:
         return list(values)
+    if rounding == "nearest_away":
+        return _ties_away(emit, values, source, result)
     if source is F64 and result in (F32, F16):
         opcode = f"cvt.{PTX_ROUNDINGS[rounding]}.{result.name}.f64"
         return [ptx(emit, opcode, value, result=result.mlir) for value in values]
@@ -71,6 +76,24 @@ def float_to_float(
     if result is F16 and (direct := _fp8_to_f16(emit, values, source)):
         return direct
     return from_f32(emit, to_f32(emit, values, source), result, rounding)
+
+
+def _ties_away(
+    emit: Emitter, values: Registers, source: Element, result: Element
+) -> list[ir.Value]:
+    """Setting the last bit moves a tie away from zero, and no other value past one."""
+    wide = F64 if source is F64 else F32
+    values = values if source is F64 else to_f32(emit, values, source)
+
+    def nudged(value: ir.Value) -> ir.Value:
+        bits = llvm(emit, "or", cast(emit, "bitcast", value, f"i{wide.bits}"), 1)
+        return select(
+            emit, _is_infinite(emit, value), value, cast(emit, "bitcast", bits, wide.mlir)
+        )
+
+    if result not in (wide, F64):
+        values = [nudged(value) for value in values]
+    return float_to_float(emit, values, wide, result, "nearest_even")
 
 
 def integer_to_float(
@@ -245,9 +268,6 @@ def _f32_pair_to_fp8(
     emit: Emitter, low: ir.Value, high: ir.Value, result: Element
 ) -> list[ir.Value]:
     both = ptx(emit, f"cvt.rn.satfinite.{_FP8_PAIRS[result]}.f32", high, low, result="i16")
-    if result is el.F8E5M2:  # `cvt` saturates an infinity too; its code is the next one.
-        for value, one in ((low, 1), (high, 256)):
-            both = select(emit, _is_infinite(emit, value), llvm(emit, "add", both, one), both)
     return halves(emit, cast(emit, "bitcast", both, "vector<2xi8>"))
 
 
@@ -271,18 +291,19 @@ def _shorten(emit: Emitter, value: ir.Value, result: Element, mode: str) -> ir.V
 def _decode(emit: Emitter, code: ir.Value, form: FloatFormat, width: int) -> ir.Value:
     """Put in the place of an `f32`'s fields, a code is off by a power of two, subnormal or not."""
     word = cast(emit, "zext", code, "i32")
-    size = llvm(emit, "and", word, (1 << width - 1) - 1)
-    sign = llvm(emit, "and", llvm(emit, "shl", word, 32 - width), 1 << 31)
+    size = llvm(emit, "and", word, (1 << width - form.has_sign) - 1)
+    sign = llvm(emit, "and", llvm(emit, "shl", word, 32 - width), form.has_sign << 31)
     bits = llvm(emit, "or", llvm(emit, "shl", size, 23 - form.mantissa_bits), sign)
     value = llvm(emit, "fmul", _float(emit, bits), 2.0 ** (126 + form.min_exponent))
     if not form.has_nan:
         return value
-    return select(emit, compare(emit, "eq", size, _FP8_NAN), math.nan, value)
+    return select(emit, compare(emit, "eq", size, _nan_code(form)), math.nan, value)
 
 
 def _encode(emit: Emitter, value: ir.Value, form: FloatFormat, width: int, mode: str) -> ir.Value:
     """Adds a power of two so large that the sum's last bit is the format's; then as `_decode`."""
     dropped = 23 - form.mantissa_bits
+    value = value if form.has_sign else llvm(emit, "intr.fabs", value)
     # A NaN becomes the largest value, which is right for a format that has no NaN.
     clamped = llvm(
         emit, "intr.maxnum", llvm(emit, "intr.minnum", value, form.largest), -form.largest
@@ -294,11 +315,9 @@ def _encode(emit: Emitter, value: ir.Value, form: FloatFormat, width: int, mode:
     rounded = llvm(emit, "fsub", ptx(emit, f"add.{mode}.f32", clamped, large), large)
     size = llvm(emit, "fmul", llvm(emit, "intr.fabs", rounded), 2.0 ** (-126 - form.min_exponent))
     code = llvm(emit, "lshr", _bits(emit, size), dropped)
-    if form.has_infinity:
-        code = select(emit, _is_infinite(emit, value), _E5M2_INFINITY, code)
     code = llvm(emit, "or", code, llvm(emit, "lshr", sign, 32 - width))
     if form.has_nan:
-        code = select(emit, _is_nan(emit, value), _FP8_NAN, code)
+        code = select(emit, _is_nan(emit, value), _nan_code(form), code)
     return cast(emit, "trunc", code, "i8")
 
 

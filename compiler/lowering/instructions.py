@@ -48,6 +48,16 @@ ATOMIC_ADD_BF16 = Instruction(
     " atom<order>.global.cas.b16 <out>, [<address>], seen, sum;"
     " setp.ne.b16 again, <out>, seen; @again bra RETRY; DONE: }"
 )
+# A relaxed update that would change nothing needs no swap, and so never contends.
+ATOMIC_EXTREME = Instruction(
+    "{ .reg .pred again; .reg .b<bits> best, seen; @!<mask> bra DONE;"
+    " ld.relaxed.<scope>.global.b<bits> <out>, [<address>];"
+    " RETRY: mov.b<bits> seen, <out>; <mode> best, seen, <data>;"
+    " setp.ne.b<bits> again, best, seen; <skip>"
+    " atom<order>.global.cas.b<bits> <out>, [<address>], seen, best;"
+    " setp.ne.b<bits> again, <out>, seen; @again bra RETRY; DONE: }"
+)
+ALIAS_FENCE = Instruction("fence.proxy.alias;")
 # Once the record is taken, failing threads only read it, which is far cheaper across the bus.
 REPORT_FAULT = Instruction(
     "{ .reg .pred first; .reg .b64 seen; mov.b64 seen, 1;"
@@ -66,6 +76,7 @@ STORE_MATRIX = Instruction(
 BARRIER_ARRIVE = Instruction("@<mask> bar.arrive <barrier>, <threads>;")
 PREFETCH = Instruction("@<mask> prefetch.global.L2 [<address>+<offset>];")
 AWAIT_PREVIOUS_KERNEL = Instruction("griddepcontrol.wait;")
+LAUNCH_DEPENDENTS = Instruction("griddepcontrol.launch_dependents;")
 
 # Asynchronous copies
 

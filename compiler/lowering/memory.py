@@ -179,6 +179,10 @@ def lower_store_ptr(low: Lowering, op: ir.Operation) -> None:
 def lower_atomic_rmw(low: Lowering, op: ir.Operation) -> Registers:
     emit, transfer, attributes = low.emit, _through_pointers(low, op), attributes_of(op)
     element, mode = transfer.element, attributes["mode"]
+    if attributes["fences_aliases"]:
+        emit.ptx(ptx.ALIAS_FENCE)
+    if mode in ("maxf", "minf"):
+        return _lower_float_extreme(low, op, transfer)
     if mode == "addf":
         name = f"add{'.noftz' * (element.bits == 16)}.{element.name}"
     else:
@@ -195,6 +199,22 @@ def lower_atomic_rmw(low: Lowering, op: ir.Operation) -> Registers:
             emit.ptx(ptx.REDUCTION, **fields)
         else:
             results += emit.ptx(ptx.ATOMIC, tied=[zero], **fields)
+    return results
+
+
+def _lower_float_extreme(low: Lowering, op: ir.Operation, transfer: Transfer) -> Registers:
+    """No instruction does it, so each element loops around a compare-and-swap."""
+    attributes, element, results = attributes_of(op), transfer.element, []
+    common = {
+        "mode": f"{attributes['mode'].removesuffix('f')}.{element.name}",
+        "bits": element.bits,
+        "scope": SCOPES[attributes["scope"]],
+        "skip": "@!again bra DONE;" if attributes["ordering"] in ("weak", "relaxed") else "",
+    }
+    for index, value in low.by_index(op.operands[2]).items():
+        fields = {**common, "data": value, **transfer.fields(index)}
+        fields["mask"] = fields["mask"] or low.emit.constant(1, "i1")
+        results += low.emit.ptx(ptx.ATOMIC_EXTREME, tied=[low.constant(0, element)], **fields)
     return results
 
 

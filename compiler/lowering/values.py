@@ -6,10 +6,11 @@ from mlir import ir
 
 from tilery.compiler.lowering.arithmetic import lower_elementwise
 from tilery.compiler.lowering.emitter import register_type
-from tilery.compiler.lowering.instructions import MUL_WIDE_U32
+from tilery.compiler.lowering.instructions import LAUNCH_DEPENDENTS, MUL_WIDE_U32
 from tilery.compiler.lowering.registers import cast, llvm
 from tilery.compiler.lowering.state import Lowering, Registers, rule
 from tilery.dialect import block_ops, tile
+from tilery.dialect.composites import global_bytes
 from tilery.dialect.contract.expressions import from_json
 from tilery.dialect.contract.manifest import STATIC_OFFSET_SUFFIX
 from tilery.dialect.definition import OPS, attributes_of
@@ -95,14 +96,25 @@ def lower_launch_value(low: Lowering, op: ir.Operation) -> Registers:
     return [low.argument(from_json(attributes_of(op)["expression"]), I32)]
 
 
+@rule(tile.LAUNCH_DEPENDENTS)
+def lower_launch_dependents(low: Lowering, _: ir.Operation) -> None:
+    if low.emit.target.has_dependent_launch:
+        low.emit.ptx(LAUNCH_DEPENDENTS)
+
+
 @rule(tile.GET_GLOBAL)
 def lower_get_global(low: Lowering, op: ir.Operation) -> Registers:
     attributes = attributes_of(op)
     symbol = _variable_name(attributes["symbol"])
+    words = attributes["size"] // 8
+    initial = "#llvm.zero"
+    if attributes["bits"]:
+        initial = f'dense<"0x{global_bytes(attributes).hex()}"> : tensor<{words}xi64>'
     low.emit.declare(
         symbol,
-        f'llvm.mlir.global external @"{symbol}"({attributes["bits"]} : i64)'
-        " {addr_space = 1 : i32, alignment = 8} : i64",
+        f'llvm.mlir.global external @"{symbol}"({initial})'
+        f" {{addr_space = 1 : i32, alignment = {attributes['alignment']}}}"
+        f" : !llvm.array<{words} x i64>",
     )
     address = low.emit.op("llvm.ptrtoint", "i64", _address_of(low, symbol))
     if low.emit.target.is_bare:

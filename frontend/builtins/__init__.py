@@ -4,6 +4,7 @@ from tilery.frontend.builtins import (
     conversions,
     elementwise,
     hints,
+    indexing,
     mapped,
     matmul,
     pointers,
@@ -12,6 +13,7 @@ from tilery.frontend.builtins import (
     reports,
     scalars,
     shapes,
+    statics,
     tensors,
     views,
 )
@@ -19,7 +21,7 @@ from tilery.frontend.builtins.table import FUNCTIONS, METHODS, TOPICS
 
 MODULES = (
     *(scalars, shapes, elementwise, conversions, reductions, matmul),
-    *(tensors, views, mapped, pointers, raw_views, hints, reports),
+    *(tensors, indexing, views, mapped, pointers, statics, raw_views, hints, reports),
 )
 """In the order of the language reference."""
 

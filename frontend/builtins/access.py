@@ -6,12 +6,15 @@ from typing import Any
 from mlir import ir
 
 from tilery.dialect import rules, tile
+from tilery.dialect.elements import I32
 from tilery.frontend.builtins.scalars import block_id
 from tilery.frontend.builtins.table import Call
-from tilery.frontend.emission.arithmetic import binary, check, is_below, select
+from tilery.frontend.emission.arithmetic import binary, check, convert, is_below, select
 from tilery.frontend.emission.values import TRUE, Shape, Tensor, Tile, View, constant
 
 Index = Sequence[Tile]
+
+ORDER = "ordering: ordering::Mode, scope: scope::Mode"
 
 _ORDERINGS = {
     "load": ("weak", "relaxed", "acquire"),
@@ -34,10 +37,25 @@ def make_view(call: Call, tensor: Tensor, shape: Shape, padding: str = "zero") -
     return View(tensor, shape, padding)
 
 
+def own_tile(call: Call, tensor: Tensor, shape: Shape) -> tuple[View, list[Tile]]:
+    """The view by tiles of an output's shape, and this block's index in it."""
+    # Along any axis past the grid's three, the launch makes sure that there is only one tile.
+    index = [block_id(axis) if axis < 3 else constant(0) for axis in range(len(shape))]
+    return make_view(call, tensor, shape), index
+
+
 def tile_count(view: View, axis: int) -> Tile:
     if view.per_block is not None:
         return constant(view.per_block[axis])
     return binary("ceil_div", view.tensor.extents[axis], view.shape[axis])
+
+
+def narrowed(index: Tile) -> Tile:
+    """An integer as an `i32` index. One that does not fit becomes -1, which is never in range."""
+    if index.element.bits <= I32.bits:
+        return convert(index, I32)
+    fits = is_below(index, constant(1 << 31, index.element))
+    return select(fits, convert(index, I32), constant(-1, I32, index.shape))
 
 
 def check_index(call: Call, view: View, axis: int, index: Tile, limit: Tile, proved: bool) -> Tile:

@@ -4,8 +4,8 @@ import math
 from typing import Any
 
 from tilery.dialect import rules, tile
-from tilery.dialect.elements import U8
-from tilery.frontend.builtins.table import Call, Site, builtin
+from tilery.dialect.elements import U8, Element, by_name
+from tilery.frontend.builtins.table import Call, Site, builtin, lanewise
 from tilery.frontend.emission.arithmetic import convert, signed_apply
 from tilery.frontend.emission.values import Tile, apply, reshape
 
@@ -36,6 +36,15 @@ def _itof(call: Call, source: Tile, rounding: str) -> Tile:
     return signed_apply(tile.ITOF, source, element=call.element, rounding=rounding)
 
 
+@builtin(
+    "ftoi_saturating",
+    _conversion("AnyFloat", "Integer", "saturating"),
+    "Toward zero. It saturates, whatever the mode.",
+)
+def _truncate(call: Call, source: Tile, _: bool) -> Tile:
+    return convert(source, call.element)
+
+
 @builtin("ftoi", _conversion("AnyFloat", "Integer", "rounding"), "It saturates; NaN gives 0.")
 def _ftoi(call: Call, source: Tile, rounding: str) -> Tile:
     unsigned = call.element.kind == "unsigned"
@@ -48,6 +57,24 @@ def _resize(call: Call, source: Tile, *overflow: str) -> Tile:
     return signed_apply(tile.TRUNCI if overflow else tile.EXTI, source, element=call.element)
 
 
+def _unsigned_twin(site: Site) -> None:
+    def decide(element: Element) -> None:
+        if element.bits < 8:
+            raise site.invalid(0, f"no integer is as narrow as `{element}`")
+        site.decide_element("U", by_name(f"u{element.bits}"))
+
+    site.when_known("E", decide)
+
+
+@lanewise(
+    "+.to_bits", "<E: AnyFloat, U: Integer>(x: E) -> U", "Its bits, unsigned.", _unsigned_twin
+)
+@lanewise(
+    "+from_bits",
+    "<E: AnyFloat, U: Integer>(bits: U) -> E",
+    "The inverse, written `f32::from_bits(bits)`.",
+    _unsigned_twin,
+)
 @builtin("bitcast", _conversion("ElementType", "ElementType"), "The same bits, at one width.")
 def _bitcast(call: Call, source: Tile) -> Tile:
     if source.element.signless is call.element.signless:

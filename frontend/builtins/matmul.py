@@ -1,11 +1,9 @@
 """Matrix products"""
 
-from tilery.dialect import rules, tile
-from tilery.dialect.elements import BF16, F32
+from tilery.dialect import composites, tile
 from tilery.frontend import terms
 from tilery.frontend.builtins.table import Call, Site, builtin
-from tilery.frontend.emission.arithmetic import convert
-from tilery.frontend.emission.values import Shape, Tile, apply, broadcast, reshape
+from tilery.frontend.emission.values import Shape, Tile, apply
 
 _OPERANDS = "a: Tile<A, L>, b: Tile<A, R>, acc: Tile<E, S>"
 
@@ -62,6 +60,16 @@ def _mma(_: Call, a: Tile, b: Tile, acc: Tile, *unsigned: bool) -> Tile:
 
 
 @builtin(
+    "mmaf_with_fast_acc",
+    f"<A: AnyFloat, E: Float, L, R, S>({_OPERANDS}, fast_acc: fast_acc::Mode) -> Tile<E, S>",
+    "As `mmaf`. If `Enabled`, fp8 products may be summed with fewer bits than `f32` has.",
+    _product_shape,
+)
+def _mmaf_with_fast_acc(_: Call, a: Tile, b: Tile, acc: Tile, is_fast: bool) -> Tile:
+    return apply(tile.MMAF, a, b, acc, fast_acc=is_fast)
+
+
+@builtin(
     "mmaf_scaled",
     "<A: AnyFloat, C: AnyFloat, L, R, S, U, V>(a: Tile<A, L>, b: Tile<A, R>, acc: Tile<f32, S>,"
     " a_scales: Tile<C, U>, b_scales: Tile<C, V>) -> Tile<f32, S>",
@@ -69,18 +77,4 @@ def _mma(_: Call, a: Tile, b: Tile, acc: Tile, *unsigned: bool) -> Tile:
     _product_shape,
 )
 def _mmaf_scaled(_: Call, a: Tile, b: Tile, acc: Tile, a_scales: Tile, b_scales: Tile) -> Tile:
-    rules.require(a.element.bits <= 8, "the operands must be fp8 or fp4")
-    inner = len(a.shape) - 1
-    return apply(tile.MMAF, _scaled(a, a_scales, inner), _scaled(b, b_scales, inner - 1), acc)
-
-
-def _scaled(operand: Tile, scales: Tile, axis: int) -> Tile:
-    shape, before, after = operand.shape, scales.shape[: axis + 1], scales.shape[axis + 1 :]
-    fits = len(scales.shape) == len(shape) and before[axis] <= shape[axis]
-    fits = fits and (before[:axis], after) == (shape[:axis], shape[axis + 1 :])
-    rules.require(fits, f"scales of the shape {list(scales.shape)} do not fit {list(shape)}")
-    runs = reshape(convert(scales, F32), (*before, 1, *after))
-    spread = reshape(broadcast(runs, (*before, shape[axis] // before[axis], *after)), shape)
-    product = apply(tile.MULF, convert(operand, F32), spread)
-    # Two 8-bit floats have at most 4 significant bits each, so their product is exact in bf16.
-    return convert(product, BF16 if scales.element.bits <= 8 else F32)
+    return acc.like(composites.mmaf_scaled(a.ir, b.ir, acc.ir, a_scales.ir, b_scales.ir))

@@ -1,12 +1,13 @@
-"""Pointers, atomics and globals"""
+"""Pointers and atomics"""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 from tilery.dialect import rules, tile
 from tilery.dialect.elements import BOOL, I64, POINTER, Element
 from tilery.dialect.parameter_rules import allow_recasting, enclosing_kernel
+from tilery.dialect.types import is_power_of_two
 from tilery.frontend import terms
-from tilery.frontend.builtins.access import ordered
+from tilery.frontend.builtins.access import ORDER, ordered
 from tilery.frontend.builtins.table import Call, builtin
 from tilery.frontend.emission.arithmetic import convert
 from tilery.frontend.emission.values import Tile, apply, broadcast, constant
@@ -14,7 +15,6 @@ from tilery.frontend.emission.values import Tile, apply, broadcast, constant
 Optional = tuple[Any] | None
 
 _TARGET = "pointers: PointerTile<*mut E, S>"
-_ORDER = "ordering: ordering::Mode, scope: scope::Mode"
 _MAYBE_ORDER = "ordering: ordering::Mode, scope: Option<scope::Mode>"
 _MASK = "mask: Option<Tile<bool, S>>"
 _TOKEN = "token: Option<Token>"
@@ -31,6 +31,7 @@ def _retyped(before: str, after: str) -> str:
 @builtin("cast_const", "<E>(pointer: *mut E) -> *const E", "The same address.")
 @builtin("cast_tile_mut", _retyped("*const", "*mut"), "The same addresses.")
 @builtin("cast_tile_const", _retyped("*mut", "*const"), "The same addresses.")
+@builtin("ptr_with_attr_none", _retyped("*mut", "*mut"), "The same addresses.")
 def _same_address(_: Call, pointers: Tile) -> Tile:
     return pointers
 
@@ -68,7 +69,7 @@ def _ptr_to_int(call: Call, pointers: Tile) -> Tile:
 @builtin(
     "addptr_tile .offset_tile",
     "<I: Integer, P, S>(pointers: PointerTile<P, S>, offsets: Tile<I, S>) -> PointerTile<P, S>",
-    "Each pointer, moved by its own number of elements.",
+    "Each pointer, moved by its own number of elements, which is read as signed.",
 )
 @builtin(
     "addptr .offset",
@@ -82,8 +83,21 @@ def _offset(call: Call, pointers: Tile, offsets: Tile) -> Tile:
 def offset(pointers: Tile, offsets: Tile, pointee: Element) -> Tile:
     rules.require(pointee.bits != 4, f"`{pointee}` has no address of its own")
     operands = pointers, broadcast(offsets, pointers.shape)
-    scale, unsigned = pointee.bytes, offsets.unsigned
-    return apply(tile.OFFSET, *operands, element=POINTER, scale=scale, unsigned=unsigned)
+    return apply(tile.OFFSET, *operands, element=POINTER, scale=pointee.bytes)
+
+
+@builtin(
+    "alloca",
+    "<E: ElementType>(count: i64, alignment: i64, visibility: allocation::Mode)"
+    " -> PointerTile<*mut E, {[]}>",
+    "Memory for this block until it ends, holding anything at first. Both numbers are constants.",
+)
+def _alloca(call: Call, count: Tile, alignment: Tile, _: str) -> Tile:
+    element, asked = call["E"], call.constant(alignment, 1)
+    rules.require(element.bits != 4, f"`{element}` has no address of its own")
+    rules.require(is_power_of_two(asked), "the alignment must be a power of two")
+    size = call.constant(count, 0) * element.bytes
+    return Tile(POINTER, (), tile.ALLOCA(size=size, alignment=max(asked, element.bytes)))
 
 
 def _mask(mask: Optional, pointers: Tile) -> Tile:
@@ -95,8 +109,9 @@ def _mask(mask: Optional, pointers: Tile) -> Tile:
     f"<E, S, L>(pointers: PointerTile<*const E, S>, {_MAYBE_ORDER}, {_MASK}, fill: Option<E>,"
     f" {_TOKEN}, latency: Latency<L>) -> {_OLD}",
     "Gathers. Where the mask is false it yields `fill`, or zero.",
+    unsafe=True,
 )
-def _gather(
+def gather(
     call: Call,
     pointers: Tile,
     ordering: str,
@@ -115,8 +130,9 @@ def _gather(
     f"<E, S, L>({_TARGET}, tile: Tile<E, S>, {_MAYBE_ORDER}, {_MASK}, {_TOKEN},"
     " latency: Latency<L>) -> Token",
     "Scatters where the mask is true.",
+    unsafe=True,
 )
-def _scatter(
+def scatter(
     _: Call, pointers: Tile, value: Tile, ordering: str, scope: Optional, mask: Optional, *__: Any
 ) -> Any:
     order = ordered("store", ordering, scope and scope[0])
@@ -126,10 +142,11 @@ def _scatter(
 
 @builtin(
     "atomic_rmw_tko",
-    f"<E, S>({_TARGET}, tile: Tile<E, S>, mode: atomic::Mode, {_ORDER}, {_MASK}, {_TOKEN})"
+    f"<E, S>({_TARGET}, tile: Tile<E, S>, mode: atomic::Mode, {ORDER}, {_MASK}, {_TOKEN})"
     f" -> {_OLD}",
-    "Updates each element, and yields the old one. Integer modes take 32 or 64 bits; `AddF` takes"
-    " floats; `Xchg` also takes `f32` and `f64`.",
+    "Updates each element, and yields the old one. Integer modes take 32 or 64 bits; `AddF`, `MaxF`"
+    " and `MinF` take floats; `Xchg` also takes `f32` and `f64`.",
+    unsafe=True,
 )
 def update(
     _: Call,
@@ -147,9 +164,10 @@ def update(
 
 @builtin(
     "atomic_cas_tko",
-    f"<E, S>({_TARGET}, expected: Tile<E, S>, tile: Tile<E, S>, {_ORDER}, {_MASK}, {_TOKEN})"
+    f"<E, S>({_TARGET}, expected: Tile<E, S>, tile: Tile<E, S>, {ORDER}, {_MASK}, {_TOKEN})"
     f" -> {_OLD}",
     "Swaps where the bits are as expected. It yields the old value, or `expected` where masked.",
+    unsafe=True,
 )
 def _swap(
     _: Call,
@@ -163,48 +181,3 @@ def _swap(
 ) -> Any:
     order = ordered("atomic operation", ordering, scope)
     return apply(tile.ATOMIC_CAS, pointers, _mask(mask, pointers), old, new, **order), ()
-
-
-class Global(NamedTuple):
-    bits: int
-    symbol: str | None = None
-    """Set once it is the value of a `static`."""
-
-    def address(self) -> Tile:
-        rules.require(self.symbol, "a `Global` must be a `static`")
-        return apply(tile.GET_GLOBAL, element=POINTER, shape=(), symbol=self.symbol, bits=self.bits)
-
-
-@builtin(
-    "Global::new",
-    "<E: ElementType>(value: E) -> Global<E, {[]}>",
-    "Initialises a `static`, which outlives launches of one compiled kernel.",
-)
-def _new_global(call: Call, value: Tile) -> Global:
-    import ml_dtypes
-    import numpy
-
-    element = value.element
-    stored = numpy.array(call.constant(value, 0), getattr(ml_dtypes, element.numpy, element.numpy))
-    return Global(int(I64.fit(int.from_bytes(stored.tobytes(), "little"))))
-
-
-_GLOBAL = "cell: &Global<E, S>"
-
-
-@builtin(".load", f"<E, S>({_GLOBAL}, {_ORDER}) -> {_OLD}", "Reads it.")
-def _load_global(call: Call, cell: Global, ordering: str, scope: str) -> Any:
-    return _gather(call, cell.address(), ordering, (scope,), None, None)
-
-
-@builtin(".store", f"<E, S>({_GLOBAL}, value: Tile<E, S>, {_ORDER}) -> Token", "Writes it.")
-def _store_global(call: Call, cell: Global, value: Tile, ordering: str, scope: str) -> Any:
-    return _scatter(call, cell.address(), value, ordering, (scope,), None)
-
-
-@builtin(
-    ".atomic_add", f"<E, S>({_GLOBAL}, value: Tile<E, S>, {_ORDER}) -> {_OLD}", "The old value."
-)
-def _add_to_global(call: Call, cell: Global, value: Tile, ordering: str, scope: str) -> Any:
-    mode = "addf" if value.element.is_float else "add"
-    return update(call, cell.address(), value, mode, ordering, scope, None)

@@ -1,20 +1,26 @@
 """Reductions and scans"""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from mlir import ir
 
-from tilery.dialect import builder, rules, tile
-from tilery.dialect.definition import attributes_of, definition
-from tilery.dialect.kernel import build_combiner
-from tilery.dialect.traversal import is_inside, ops_in, walk
+from tilery.dialect import folds, rules, tile
+from tilery.dialect.definition import attributes_of
+from tilery.dialect.types import type_of
 from tilery.frontend import terms
 from tilery.frontend.builtins.table import Call, Site, builtin
-from tilery.frontend.emission.flow import UNSET
+from tilery.frontend.emission.flow import UNSET, tiles_in
 from tilery.frontend.emission.values import Shape, Tile, apply, reshape
+from tilery.frontend.terms import Term, Type, Var
 
 _COMBINERS = {"sum": "add", "prod": "mul", "min": "min", "max": "max"}
+_IDENTITIES = {"addf": 0, "addi": 0, "mulf": 1, "muli": 1}
 _CLOSURE = "F: Fn(E, E) -> E"
+_SEVERAL = (
+    "`a` may be a tuple of tiles of one shape; then `identity` and `f` have tuples of scalars."
+)
 
 
 def _squeezed(shape: Shape) -> list[int]:
@@ -28,7 +34,7 @@ def _reduced_shape(site: Site) -> None:
 
     def decide(shape: Shape) -> None:
         if len(shape) == 1:
-            site.defaults.append((site.callee.generics["R"], terms.dims(())))
+            site.checker.default_to_rank_zero(site.callee.generics["R"])
         elif axis is not None:
             if not 0 <= axis < len(shape):
                 raise site.invalid(1, f"there is no axis {axis} at rank {len(shape)}")
@@ -39,16 +45,36 @@ def _reduced_shape(site: Site) -> None:
     site.when_known("S", decide)
 
 
+def _folded_type(site: Site, shape: str) -> None:
+    """Relates the tiles `T` to their scalars `E`, and to the result `U`, of the shape named."""
+    generics = site.callee.generics
+    is_tuple = terms.head(generics["T"]) == "tuple" and terms.arguments(generics["T"])
+    elements = [Var(terms.FAMILIES["ElementType"]) for _ in is_tuple or "a"]
+
+    def joined(parts: list[Any]) -> Term:
+        return Type("tuple", tuple(parts)) if is_tuple else parts[0]
+
+    site.expect(0, joined([Type("Tile", (element, generics["S"])) for element in elements]))
+    site.expect(-2, joined(elements))
+    result = joined([Type("Tile", (element, generics[shape])) for element in elements])
+    site.unifier.unify(generics["U"], result)
+
+
+def _reduced_type(site: Site) -> None:
+    _folded_type(site, "R")
+    _reduced_shape(site)
+
+
 def _named(name: str, source: Tile) -> dict[str, Any]:
     combiner = _COMBINERS[name] + ("f" if source.element.is_float else "i")
     return {"combiner": combiner, "unsigned": source.unsigned and name in ("min", "max")}
 
 
-def _reduce(call: Call, source: Tile, axis: Tile, combiner: dict[str, Any]) -> Tile:
-    reduced = apply(tile.REDUCE, source, axis=call.axis(axis, 1, len(source.shape)), **combiner)
-    fits = _squeezed(call.shape) == _squeezed(reduced.shape)
-    rules.require(fits, f"it yields the shape {list(reduced.shape)}, not {list(call.shape)}")
-    return reshape(reduced, call.shape)
+def _as_annotated(call: Call, reduced: Tile) -> Tile:
+    shape = call["R"]
+    fits = _squeezed(shape) == _squeezed(reduced.shape)
+    rules.require(fits, f"it yields the shape {list(reduced.shape)}, not {list(shape)}")
+    return reshape(reduced, shape)
 
 
 @builtin(
@@ -64,67 +90,74 @@ def _reduce(call: Call, source: Tile, axis: Tile, combiner: dict[str, Any]) -> T
     _reduced_shape,
 )
 def _reduce_named(call: Call, source: Tile, axis: Tile) -> Tile:
-    return _reduce(call, source, axis, _named(call.callee.name.removeprefix("reduce_"), source))
+    combiner = _named(call.callee.name.removeprefix("reduce_"), source)
+    along = call.axis(axis, 1, len(source.shape))
+    return _as_annotated(call, apply(tile.REDUCE, source, axis=along, **combiner))
 
 
 @builtin(
     "reduce",
-    f"<E, S, {_CLOSURE}, R>(a: Tile<E, S>, axis: i32, identity: E, f: F) -> Tile<E, R>",
-    "Combines with `f`, which is associative and computes only on its arguments and constants.",
-    _reduced_shape,
+    f"<E, S, {_CLOSURE}, R, T, U>(a: T, axis: i32, identity: E, f: F) -> U",
+    "Combines a tile with `f`, which is associative and computes only on its arguments and"
+    f" constants. {_SEVERAL}",
+    _reduced_type,
 )
-def _reduce_with(call: Call, source: Tile, axis: Tile, _: Tile, function: Any) -> Tile:
-    return _reduce(call, source, axis, _combiner(call, source, function))
+def _reduce(call: Call, source: Any, axis: Tile, identity: Any, function: Any) -> Any:
+    fold = partial(folds.reduce, axis=call.axis(axis, 1, len(call["S"])))
+    reduced = [_as_annotated(call, each) for each in _fold(call, fold, source, identity, function)]
+    return _like(source, reduced)
 
 
 @builtin(
     "scan",
-    f"<E, S, {_CLOSURE}>(a: Tile<E, S>, axis: i32, reverse: reverse::Mode, identity: E, f: F)"
-    " -> Tile<E, S>",
+    f"<E, S, {_CLOSURE}, T, U>(a: T, axis: i32, reverse: reverse::Mode, identity: E, f: F) -> U",
     "The inclusive running result of `f`, as for `reduce`.",
+    partial(_folded_type, shape="S"),
 )
+def _scan(call: Call, source: Any, axis: Tile, reverse: bool, identity: Any, function: Any) -> Any:
+    fold = partial(folds.scan, axis=call.axis(axis, 1, len(call["S"])), reverse=reverse)
+    return _like(source, _fold(call, fold, source, identity, function))
+
+
 @builtin(
     "scan_sum",
     "<E: Number, S>(a: Tile<E, S>, axis: i32, reverse: reverse::Mode, identity: E) -> Tile<E, S>",
     "The inclusive running sum.",
 )
-def _scan(call: Call, source: Tile, axis: Tile, reverse: bool, _: Tile, *function: Any) -> Tile:
-    along = call.axis(axis, 1, len(source.shape))
-    combiner = _combiner(call, source, *function) if function else _named("sum", source)
+def _scan_sum(call: Call, source: Tile, axis: Tile, reverse: bool, identity: Tile) -> Tile:
+    along, combiner = call.axis(axis, 1, len(source.shape)), _named("sum", source)
+    _check_identity(identity, combiner["combiner"])
     return apply(tile.SCAN, source, axis=along, reverse=reverse, **combiner)
 
 
-def _combiner(call: Call, source: Tile, function: Any) -> dict[str, Any]:
-    """The attributes that name the closure: as one op if that is all it is, else by a symbol."""
-    scalar = Tile(source.element, ())
+def _check_identity(identity: Tile, combiner: str) -> None:
+    """It is not a first value, so one that would change the result is a mistake."""
+    neutral = _IDENTITIES.get(combiner)
+    advice = f"the identity must be the constant {neutral}; apply any other value to the result"
+    rules.require(neutral in (None, identity.constant), advice)
 
-    def combine(a: ir.Value, b: ir.Value) -> ir.Value:
-        result = call.invoke(function, [scalar.like(a), scalar.like(b)])
+
+def _like(source: Any, tiles: list[Tile]) -> Any:
+    return tiles[0] if isinstance(source, Tile) else tuple(tiles)
+
+
+def _fold(
+    call: Call, fold: Callable[..., list[ir.Value]], source: Any, identity: Any, function: Any
+) -> list[Tile]:
+    tiles = tiles_in(source)
+
+    def combine(*sides: list[ir.Value]) -> list[ir.Value]:
+        scalars = ([Tile(t.element, (), value) for t, value in zip(tiles, side)] for side in sides)
+        result = call.invoke(function, [_like(source, side) for side in scalars])
         rules.require(result is not UNSET, "the closure never returns")
-        return result.ir
+        return [part.ir for part in tiles_in(result)]
 
-    symbol = build_combiner(call.module, scalar.type, combine)
-    owner = ir.SymbolTable(call.module.operation)[symbol].operation
-    body = builder.body_of(owner)
-    for op in walk(body):
-        row = definition(op)
-        if row is not None and not row.elementwise and row is not tile.CONSTANT:
-            raise _impure(call, f"it uses `{row.name}`")
-        if not all(is_inside(operand, owner) for operand in op.operands):
-            raise _impure(call, "it captures a run-time value")
-    first, *rest = ops_in(body)
-    row = definition(first)
-    if row and len(rest) == 1 and row.name in tile.REDUCE.attributes["combiner"].choices:
-        settings = {k for k, v in attributes_of(first).items() if v != row.attributes[k].default}
-        is_whole = (
-            set(first.operands) == set(body.arguments) and rest[0].operands[0] == first.result
-        )
-        if is_whole and settings <= {"unsigned"}:
-            owner.erase()
-            return {"combiner": row.name, "unsigned": "unsigned" in settings}
-    return {"function": symbol}
-
-
-def _impure(call: Call, reason: str) -> Exception:
-    message = f"the closure of `{call.callee.name}` may compute only on its arguments and constants"
-    return call.place_of(-1).error("E0603", message, reason)
+    try:
+        results = fold(call.module, [each.ir for each in tiles], combine=combine)
+    except folds.ImpureCombiner as reason:
+        name = call.callee.name
+        message = f"the closure of `{name}` may compute only on its arguments and constants"
+        raise call.place_of(-1).error("E0603", message, str(reason)) from None
+    if len(tiles) == 1:
+        _check_identity(tiles_in(identity)[0], attributes_of(results[0].owner)["combiner"])
+    return [Tile(t.element, type_of(value).shape, value) for t, value in zip(tiles, results)]

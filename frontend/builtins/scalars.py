@@ -1,16 +1,18 @@
 """The grid, scalars and ranges"""
 
+import math
 from typing import Any
 
-from tilery.dialect import tile
+from tilery.dialect import composites, tile
 from tilery.dialect.definition import OPS
 from tilery.dialect.elements import I32, U64, by_name
-from tilery.frontend.builtins.table import Call, builtin
+from tilery.frontend.builtins.table import Call, builtin, lanewise
 from tilery.frontend.emission.arithmetic import binary, check, convert, select, unary
 from tilery.frontend.emission.values import Span, Tile, apply, constant
 
 _OPERATORS = {"div_ceil": "ceil_div", "wrapping_add": "+", "wrapping_sub": "-", "wrapping_mul": "*"}
-_OP_NAMES = {"ln": "log", "powf": "pow", "mul_add": "fma"}
+_OP_NAMES = {"ln": "log", "ln_1p": "log1p", "powf": "pow", "mul_add": "fma"}
+_ROUNDINGS = {"round": "nearest_away", "round_ties_even": "nearest_even", "trunc": "zero"}
 
 
 def block_id(axis: int) -> Tile:
@@ -41,28 +43,28 @@ def _num_programs(call: Call, axis: Tile) -> Tile:
     return block_count(call.axis(axis, 0, 3))
 
 
-@builtin("min .min", "<E: Ordered>(a: E, b: E) -> E", "The smaller; a number beats NaN.")
-@builtin("max .max", "<E: Ordered>(a: E, b: E) -> E", "The larger; a number beats NaN.")
-@builtin("ceil_div", "<E: Integer>(a: E, b: E) -> E", "The quotient, rounded up.")
+@lanewise("min +.min", "<E: Ordered>(a: E, b: E) -> E", "The smaller; a number beats NaN.")
+@lanewise("max +.max", "<E: Ordered>(a: E, b: E) -> E", "The larger; a number beats NaN.")
+@lanewise("ceil_div", "<E: Integer>(a: E, b: E) -> E", "The quotient, rounded up.")
 def _named_operator(call: Call, a: Tile, b: Tile) -> Tile:
     return binary(call.callee.name, a, b)
 
 
-@builtin(".div_ceil", "<E: Integer>(a: E, b: E) -> E", "As `ceil_div`.")
-@builtin(
-    ".wrapping_add .wrapping_sub .wrapping_mul", "<E: Integer>(a: E, b: E) -> E", "As `+ - *`."
+@lanewise("+.div_ceil", "<E: Integer>(a: E, b: E) -> E", "As `ceil_div`.")
+@lanewise(
+    "+.wrapping_add +.wrapping_sub +.wrapping_mul", "<E: Integer>(a: E, b: E) -> E", "As `+ - *`."
 )
 def _operator_as_method(call: Call, a: Tile, b: Tile) -> Tile:
     return binary(_OPERATORS[call.callee.name], a, b)
 
 
-@builtin(".abs", "<E: Signed>(x: E) -> E", "The magnitude; `MIN` stays.")
+@lanewise("+.abs", "<E: Signed>(x: E) -> E", "The magnitude; `MIN` stays.")
 def _abs(_: Call, x: Tile) -> Tile:
     return apply(tile.ABSF, x) if x.element.is_float else binary("max", x, unary("-", x))
 
 
-@builtin(
-    ".clamp",
+@lanewise(
+    "+.clamp",
     "<E: Number>(x: E, low: E, high: E) -> E",
     "`x` moved into the range. NaN stays, and `high` wins if the range is empty.",
 )
@@ -71,22 +73,49 @@ def _clamp(_: Call, x: Tile, low: Tile, high: Tile) -> Tile:
     return select(binary(">", raised, high), high, raised)
 
 
-@builtin(".is_nan", "<E: Float>(x: E) -> bool", "Whether it is NaN.")
+@lanewise("+.is_nan", "<E: Float>(x: E) -> bool", "Whether it is NaN.")
 def _is_nan(_: Call, x: Tile) -> Tile:
     return binary("!=", x, x)
 
 
-@builtin(".recip", "<E: Float>(x: E) -> E", "One over it.")
+@lanewise("+.is_infinite", "<E: Float>(x: E) -> bool", "Whether it is plus or minus infinity.")
+@lanewise("+.is_finite", "<E: Float>(x: E) -> bool", "Whether it is neither NaN nor infinite.")
+def _is_finite(call: Call, x: Tile) -> Tile:
+    symbol = "<" if call.callee.name == "is_finite" else "=="
+    return binary(symbol, apply(tile.ABSF, x), constant(math.inf, x.element))
+
+
+@lanewise(".likely", "<const LIKELY: bool>(x: bool) -> bool", "`x`. The hint is not used.")
+def _likely(_: Call, x: Tile) -> Tile:
+    return x
+
+
+@lanewise(
+    "+.round +.round_ties_even +.trunc",
+    "<E: Float>(x: E) -> E",
+    "To a whole number: with ties away from zero, with ties to even, or toward zero.",
+)
+def _round(call: Call, x: Tile) -> Tile:
+    return apply(tile.ROUND, x, rounding=_ROUNDINGS[call.callee.name])
+
+
+@lanewise("+.powi", "<E: Float>(x: E, n: i32) -> E", "As `fpowi`.")
+def _integer_power(_: Call, x: Tile, n: Tile) -> Tile:
+    return x.like(composites.powi(x.ir, n.ir))
+
+
+@lanewise("+.recip", "<E: Float>(x: E) -> E", "One over it.")
 def _reciprocal(_: Call, x: Tile) -> Tile:
     return binary("/", constant(1.0, x.element), x)
 
 
-@builtin(".mul_add", "<E: Float>(a: E, b: E, c: E) -> E", "As `fma`.")
-@builtin(".powf .atan2", "<E: Float>(a: E, b: E) -> E", "As `pow` and `atan2`.")
-@builtin(
-    ".sqrt .floor .ceil .exp .exp2 .ln .log2 .sin .cos .tan .sinh .cosh .tanh",
+@lanewise("+.mul_add", "<E: Float>(a: E, b: E, c: E) -> E", "As `fma`.")
+@lanewise("+.powf +.atan2", "<E: Float>(a: E, b: E) -> E", "As `pow` and `atan2`.")
+@lanewise(
+    "+.sqrt +.rsqrt +.floor +.ceil +.exp +.exp2 +.ln +.ln_1p +.log1p +.log2 +.erf +.erfc"
+    " +.sin +.cos +.tan +.sinh +.cosh +.tanh",
     "<E: Float>(x: E) -> E",
-    "As on tiles; `.ln` is `log`.",
+    "As the functions, rounded to nearest and with no `ftz`. `.ln` is `log`.",
 )
 def _float_method(call: Call, *operands: Tile) -> Tile:
     name = call.callee.name
@@ -107,8 +136,8 @@ def _gather_fields(_: Call, *values: Any) -> Any:
     return values
 
 
-@builtin(".len", "<T>(slice: &[T]) -> usize", "The length of a slice.")
-@builtin(".len", "<T, N>(array: [T; N]) -> usize", "The length of an array.")
+@builtin("+.len", "<T>(slice: &[T]) -> usize", "The length of a slice.")
+@builtin("+.len", "<T, N>(array: [T; N]) -> usize", "The length of an array.")
 def _length(call: Call, array: tuple[Any, ...]) -> Tile:
     return constant(len(array), call.element)
 
@@ -132,7 +161,7 @@ def _step_by(call: Call, span: Span, step: Tile) -> Span:
     return span._replace(step=narrow if span.step.constant == 1 else binary("*", narrow, span.step))
 
 
-@builtin(".rev", "<I>(range: Range<I>) -> Range<I>", "The same values, last first.")
+@builtin("+.rev", "<I>(range: Range<I>) -> Range<I>", "The same values, last first.")
 def _reversed(_: Call, span: Span) -> Span:
     """The counter still rises, so the loop keeps the form that the compiler optimises."""
     element = span.start.element

@@ -1,14 +1,17 @@
 """Making and reshaping tiles"""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
-from tilery.dialect import rules, tile
+from tilery.dialect import composites, rules, tile
 from tilery.dialect.elements import I32
+from tilery.frontend.annotations import checked_index
 from tilery.frontend.builtins.table import Call, Site, builtin
 from tilery.frontend.emission import values
-from tilery.frontend.emission.arithmetic import convert
+from tilery.frontend.emission.arithmetic import check, convert, is_below
 from tilery.frontend.emission.values import Shape, Tile, apply, constant
+from tilery.frontend.source import Place
 
 
 @builtin(
@@ -27,6 +30,8 @@ def _fill(call: Call, value: Tile, _: Any) -> Tile:
 )
 def _iota(call: Call, _: Any) -> Tile:
     counter = I32 if call.element.is_float else call.element
+    count = call.shape[0]
+    rules.require(count <= 1 << counter.bits, f"`{counter}` does not have {count} values")
     return convert(apply(tile.IOTA, element=counter, shape=call.shape), call.element)
 
 
@@ -142,7 +147,35 @@ def _cat(call: Call, a: Tile, b: Tile, axis: Tile) -> Tile:
 @builtin(
     "extract",
     "<E, S, R>(tile: Tile<E, S>, index: [Tile<i32, {[]}>; S.len()]) -> Tile<E, R>",
-    "A slice of the result's shape. The index counts slices, modulo their number.",
+    "A slice of the result's shape. The index counts slices, and is checked.",
 )
 def _extract(call: Call, source: Tile, index: tuple[Tile, ...]) -> Tile:
-    return apply(tile.EXTRACT, source, *index, element=source.element, shape=call.shape)
+    part = apply(tile.EXTRACT, source, *index, element=source.element, shape=call.shape)
+    check_slices(call, index, part.shape, source.shape)
+    return part
+
+
+@builtin(
+    "insert",
+    "<E, R, S>(part: Tile<E, R>, tile: Tile<E, S>, index: [Tile<i32, {[]}>; S.len()])"
+    " -> Tile<E, S>",
+    "`tile`, with `part` for the slice that `extract` would take.",
+)
+def _insert(call: Call, part: Tile, whole: Tile, index: tuple[Tile, ...]) -> Tile:
+    changed = composites.insert(part.ir, whole.ir, [position.ir for position in index])
+    check_slices(call, index, part.shape, whole.shape)
+    return whole.like(changed)
+
+
+def check_slices(call: Call, index: Sequence[Tile], part: Shape, whole: Shape) -> None:
+    """The index is the call's last argument."""
+    for axis, position in enumerate(index):
+        check_slice(call, axis, position, whole[axis] // part[axis], call.place_of(-1))
+
+
+def check_slice(call: Call, axis: int, position: Tile, count: int, place: Place) -> None:
+    if position.value is None:
+        checked_index(position.constant, count, place)
+    elif call.checks_indices:
+        message = f"index out of range on axis {axis} of a tile"
+        check(is_below(position, constant(count)), message, index_check=True)

@@ -7,24 +7,24 @@ the IR. Where a signature cannot say how the result's shape follows, `infer` doe
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, TypeVar
 
 from mlir import ir
 
-from tilery.dialect import rules
 from tilery.dialect.contract.errors import CompileError, Label
 from tilery.dialect.elements import Element
-from tilery.dialect.types import RuleError
 from tilery.frontend import syntax as ast
 from tilery.frontend import terms
 from tilery.frontend.annotations import not_constant
-from tilery.frontend.emission.values import Shape, Tile, tile_type
+from tilery.frontend.emission.values import Shape, Tile, check_shape, tile_type
+from tilery.frontend.inference.broadcasting import element_of
+from tilery.frontend.inference.constants import constant_of
 from tilery.frontend.inference.facts import Callee
-from tilery.frontend.inference.scope import mismatch
+from tilery.frontend.inference.scope import Checker, mismatch
 from tilery.frontend.parser.driver import parse_as
-from tilery.frontend.source import Place, Source
-from tilery.frontend.terms import Term, Unifier
+from tilery.frontend.source import BUILTIN_PATH, Place, Source
+from tilery.frontend.terms import Term
 
 Emit = TypeVar("Emit", bound=Callable[..., Any])
 
@@ -37,10 +37,32 @@ class Site:
     nodes: Sequence[ast.Node]
     expected: Term
     """What the context wants the result to be, as far as that is known yet."""
-    types: Mapping[ast.Node, Term]
-    unifier: Unifier
-    defaults: list[tuple[Term, Term]]
-    constant: Callable[[ast.Node], Any]
+    checker: Checker
+
+    def __post_init__(self) -> None:
+        self.types, self.unifier = self.checker.types, self.checker.unifier
+        self.defaults = self.checker.defaults
+
+    def constant(self, node: ast.Node) -> Any:
+        return constant_of(node, self.checker.instance)
+
+    def position_of(self, generic: str) -> int:
+        """Of the parameter whose type is this generic."""
+        wanted = self.callee.generics[generic]
+        return next(k for k, kind in enumerate(self.callee.parameters) if kind is wanted)
+
+    def index_parts(self, position: int) -> list[Term]:
+        """The type of each integer or tile of them in an index: one, or a tuple or an array."""
+        kind = self.types[self.nodes[position]]
+        parts = list(terms.arguments(kind)) if terms.head(kind) == "tuple" else [kind]
+        if terms.head(kind) == "array":
+            item, length = terms.arguments(kind)
+            parts = [item] * length if isinstance(length := terms.follow(length), int) else [kind]
+        for part in parts:
+            if not self.unifier.unify(terms.Var(terms.FAMILIES["Integer"]), element_of(part)):
+                label = f"expected an integer or a tile of them, found `{terms.show(part)}`"
+                raise self.nodes[position].place.error("E0201", "mismatched types", label)
+        return parts
 
     def when_known(self, names: str, rule: Callable[..., None]) -> None:
         """Calls the rule with these generics, shapes as tuples, once they are known."""
@@ -52,6 +74,11 @@ class Site:
         if not self.unifier.unify(self.callee.generics[name], terms.dims(shape)):
             wanted = terms.show(self.callee.generics[name])
             label = f"expected the shape `{wanted}`, but this yields `{{{list(shape)}}}`"
+            raise self.callee.place.error("E0201", "mismatched types", label)
+
+    def decide_element(self, name: str, element: Element) -> None:
+        if not self.unifier.unify(self.callee.generics[name], element):
+            label = f"expected `{terms.show(self.callee.generics[name])}`, but this is `{element}`"
             raise self.callee.place.error("E0201", "mismatched types", label)
 
     def expect(self, position: int, wanted: Term) -> None:
@@ -74,6 +101,8 @@ class Call:
     types: Mapping[ast.Node, Term]
     module: ir.Module
     checks_indices: bool
+    unsafe: bool
+    """Whether an `unsafe` function or block lies anywhere above the call."""
     invoke: Callable[[Any, list[Any]], Any]
     """Inlines a closure or function that was passed as an argument."""
 
@@ -112,13 +141,17 @@ class Call:
             raise self.place_of(position).error("E0207", f"there is no axis {axis} at rank {rank}")
         return axis
 
+    def optional_constant(self, value: tuple[Tile] | None, position: int) -> Any:
+        return value and self.constant(value[0], position)
+
+    def require_unsafe(self, reason: str) -> None:
+        if not self.unsafe:
+            help = "put it in an `unsafe` block, or declare a function above it `unsafe`"
+            message = f"`{self.callee.name}` needs `unsafe`"
+            raise self.place.error("E0407", message, reason, help=help)
+
     def check_shape(self, shape: Shape) -> None:
-        try:
-            rules.check_shape(shape)
-        except RuleError as error:
-            help = "each extent is a power of two, and a tile holds at most 2^24 elements"
-            message = f"`{list(shape)}` is not the shape of a tile"
-            raise self.place.error("E0302", message, str(error), help=help) from None
+        check_shape(shape, self.place)
 
     def invalid(self, reason: str) -> CompileError:
         labels: list[Label] = [
@@ -142,10 +175,16 @@ class Builtin:
     summary: str
     emit: Callable[..., Any]
     infer: Callable[[Site], None] | None = None
+    ours: tuple[str, ...] = ()
+    """The names that cuTile Rust lacks."""
+    unsafe: bool = False
+    """A wrong argument is undefined behaviour."""
+    lanewise: bool = False
+    """Each scalar or tile that it takes may be either, and they broadcast to the result's shape."""
 
     @cached_property
     def function(self) -> ast.Function:
-        place = Place(Source(self.signature, "<builtin>"), 0, len(self.signature))
+        place = Place(Source(self.signature, BUILTIN_PATH), 0, len(self.signature))
         return parse_as("signature", place)  # type: ignore[no-any-return]
 
     @property
@@ -166,12 +205,23 @@ METHODS: dict[str, list[Builtin]] = defaultdict(list)
 
 
 def builtin(
-    names: str, signature: str, summary: str, infer: Callable[[Site], None] | None = None
+    names: str,
+    signature: str,
+    summary: str,
+    infer: Callable[[Site], None] | None = None,
+    *,
+    unsafe: bool = False,
+    lanewise: bool = False,
 ) -> Callable[[Emit], Emit]:
-    """Adds a row, whose `emit` takes the `Call` and then the arguments' values."""
+    """Adds a row, whose `emit` takes the `Call` and then the arguments' values.
+
+    A name that starts with `+` is ours, and not cuTile Rust's.
+    """
+    plain = tuple(name.removeprefix("+") for name in names.split())
+    ours = tuple(name[1:] for name in names.split() if name.startswith("+"))
 
     def add(emit: Emit) -> Emit:
-        row = Builtin(tuple(names.split()), signature, summary, emit, infer)
+        row = Builtin(plain, signature, summary, emit, infer, ours, unsafe, lanewise)
         TOPICS[emit.__module__].append(row)
         for name in row.names:
             if name.startswith("."):
@@ -181,3 +231,6 @@ def builtin(
         return emit
 
     return add
+
+
+lanewise = partial(builtin, lanewise=True)

@@ -5,32 +5,27 @@ from typing import Any
 from tilery.dialect import rules, tile
 from tilery.dialect.elements import POINTER
 from tilery.frontend.builtins import access
-from tilery.frontend.builtins.scalars import block_id
 from tilery.frontend.builtins.table import Call, builtin
 from tilery.frontend.emission.arithmetic import is_below, select
-from tilery.frontend.emission.values import Tensor, Tile, Title, View, apply, constant, reshape
+from tilery.frontend.emission.values import Tensor, Tile, Title, apply, constant, reshape
 
 Tiles = tuple[Tile, ...]
-
-
-def _own_tile(call: Call, tensor: Tensor) -> tuple[View, list[Tile]]:
-    """The view by tiles of the shape `S`, and this block's index in it."""
-    shape = call["S"]
-    # Along any axis past the grid's three, the launch makes sure that there is only one tile.
-    index = [block_id(axis) if axis < 3 else constant(0) for axis in range(len(shape))]
-    return access.make_view(call, tensor, shape), index
 
 
 @builtin(
     "load_tile_like .load_like .load_tile_like",
     "<E, X, A, S>(x: &Tensor<E, X>, like: &Tensor<A, S>) -> Tile<E, S>",
-    "This block's tile of `x`, in the tile shape of the output `like`.",
+    "This block's tile of `x`, in the tile shape of the output `like`. It is checked.",
 )
+def _load_like(call: Call, tensor: Tensor, like: Tensor) -> Tile:
+    return access.load(call, *access.own_tile(call, tensor, call["S"]), checked=True)
+
+
 @builtin(
     "load_tile_mut .load", "<E, S>(z: &mut Tensor<E, S>) -> Tile<E, S>", "This block's own tile."
 )
-def _load_own(call: Call, tensor: Tensor, *_: Tensor) -> Tile:
-    return access.load(call, *_own_tile(call, tensor))
+def _load_own(call: Call, tensor: Tensor) -> Tile:
+    return access.load(call, *access.own_tile(call, tensor, call["S"]))
 
 
 @builtin(
@@ -39,7 +34,7 @@ def _load_own(call: Call, tensor: Tensor, *_: Tensor) -> Tile:
     "Writes this block's own tile.",
 )
 def _store_own(call: Call, tensor: Tensor, value: Tile) -> Any:
-    view, index = _own_tile(call, tensor)
+    view, index = access.own_tile(call, tensor, call["S"])
     return access.store(call, view, value, index)
 
 
@@ -54,7 +49,7 @@ def _load_tile(call: Call, tensor: Tensor, _: Any, index: Tiles) -> Tile:
 
 @builtin("get_tensor_shape", "<E, S>(x: &Tensor<E, S>) -> [i32; S.len()]", "The extents.")
 @builtin(
-    ".shape",
+    ".shape get_tensor_shape_meta",
     "<E, S>(x: &Tensor<E, S>) -> Shape<S>",
     "Indexing it gives the whole tensor's extents, even on an output.",
 )
@@ -63,10 +58,11 @@ def _extents(_: Call, tensor: Tensor) -> Tiles:
 
 
 @builtin(
-    "get_tensor_base .as_ptr",
-    "<E, S>(x: &Tensor<E, S>) -> *const E",
-    "The first element's address.",
+    "get_tensor_base",
+    "<E, S>(x: &Tensor<E, S>) -> PointerTile<*mut E, {[]}>",
+    "As `.as_ptr`, in a tile.",
 )
+@builtin(".as_ptr", "<E, S>(x: &Tensor<E, S>) -> *const E", "The first element's address.")
 def _base(_: Call, tensor: Tensor) -> Tile:
     return tensor.base
 
@@ -76,6 +72,7 @@ def _base(_: Call, tensor: Tensor) -> Tile:
     "<E, S, C>(base: PointerTile<*mut E, {[]}>, shape: Shape<S>, strides: Array<C>, token: Token)"
     " -> Tensor<E, S>",
     "A tensor over raw memory. Strides count elements.",
+    unsafe=True,
 )
 def _make_tensor(call: Call, base: Tile, extents: Tiles, strides: Tiles, *_: Any) -> Tensor:
     rules.require(len(extents) == len(strides), "the shape and the strides differ in rank")
@@ -88,6 +85,7 @@ def _make_tensor(call: Call, base: Tile, extents: Tiles, strides: Tiles, *_: Any
     "<E: ElementType, X, S, C>(addresses: &Tensor<i64, X>, index: [i32; X.len()], shape: Shape<S>,"
     " strides: Array<C>) -> Tensor<E, S>",
     "A tensor at an address read from a table. If the index fails its check, it is empty.",
+    unsafe=True,
 )
 def _load_tensor(call: Call, table: Tensor, index: Tiles, extents: Tiles, strides: Tiles) -> Tensor:
     view = access.make_view(call, table, (1,) * len(index))

@@ -7,6 +7,7 @@ from tilery.dialect.elements import I32
 from tilery.dialect.parameter_rules import allow_recasting, enclosing_kernel
 from tilery.frontend import terms
 from tilery.frontend.builtins import access
+from tilery.frontend.builtins.access import ORDER
 from tilery.frontend.builtins.shapes import permuted
 from tilery.frontend.builtins.table import Call, Site, builtin
 from tilery.frontend.emission.arithmetic import check, is_below
@@ -16,7 +17,6 @@ from tilery.frontend.inference.scope import shared_write
 Tiles = tuple[Tile, ...]
 
 INDEX = "index: [i32; S.len()]"
-ORDER = "ordering: ordering::Mode, scope: scope::Mode"
 _RAW = f"{INDEX}, {ORDER}, latency: Option<i32>, tma: tma::Mode"
 _CUT = "x: &Tensor<E, X>, tile: Shape<S>"
 
@@ -146,6 +146,11 @@ def _load(call: Call, view: View, index: Tiles) -> Tile:
 
 
 @builtin(
+    "load_view_tko_bounded",
+    f"<E, S>(view: &BoundedPartition<E, S>, {_RAW}) -> Tile<E, S>",
+    "As `load_view_tko`.",
+)
+@builtin(
     "load_view_tko_mut",
     f"<E, S>(view: &PartitionMut<E, S>, {_RAW}) -> Tile<E, S>",
     "As `load_view_tko`.",
@@ -185,6 +190,11 @@ def _store(call: Call, view: View, value: Tile, index: Tiles) -> Any:
     return access.store(call, view, value, index, checked=True)
 
 
+@builtin(
+    "store_view_tko_bounded",
+    f"<E, S>(view: &mut BoundedPartitionMut<E, S>, {_STORED}, {_RAW}) -> Token",
+    "As `store_view_tko_mut`.",
+)
 @builtin(
     "store_view_tko_mapped_mut",
     f"<E, S, M>(view: &mut MappedPartitionMut<E, S, M>, {_STORED}, {_RAW}) -> Token",

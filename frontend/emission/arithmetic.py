@@ -7,7 +7,7 @@ from tilery.dialect.definition import OpDef
 from tilery.dialect.elements import BOOL, F32, I4, I8, Element
 from tilery.dialect.types import TileType, type_of
 from tilery.frontend import folding
-from tilery.frontend.emission.values import Tile, apply, broadcast, constant
+from tilery.frontend.emission.values import Tile, apply, broadcast, common_shape, constant, stretch
 
 _ON_FLOATS: dict[str, tuple[OpDef, dict[str, Any]]] = {
     "+": (tile.ADDF, {}),
@@ -47,7 +47,7 @@ def signed_apply(op: OpDef, *operands: Tile, **attributes: Any) -> Tile:
 def binary(symbol: str, lhs: Tile, rhs: Tile | int) -> Tile:
     if not isinstance(rhs, Tile):
         rhs = constant(rhs, lhs.element)
-    element, shape = lhs.element, lhs.shape or rhs.shape
+    element, shape = lhs.element, common_shape(lhs.shape, rhs.shape)
     compares = symbol in _PREDICATES
     if not shape and rhs.value is None:
         if lhs.value is None:
@@ -55,7 +55,7 @@ def binary(symbol: str, lhs: Tile, rhs: Tile | int) -> Tile:
             return constant(folded, BOOL if compares else element)
         if element.is_integer and _RIGHT_IDENTITIES.get(symbol) == rhs.constant:
             return lhs.like(lhs.value)
-    operands = broadcast(lhs, shape), broadcast(convert(rhs, element), shape)
+    operands = stretch(lhs, shape), stretch(convert(rhs, element), shape)
     if compares and element.is_float:
         predicate = _PREDICATES[symbol]
         return apply(

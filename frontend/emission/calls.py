@@ -11,7 +11,7 @@ from tilery.frontend import syntax as ast
 from tilery.frontend.builtins.table import Builtin, Call
 from tilery.frontend.emission.flow import UNSET
 from tilery.frontend.emission.frames import Frame, blank, emitter
-from tilery.frontend.emission.values import from_known, tile_type
+from tilery.frontend.emission.values import Tile, from_known, stretch, tile_type
 from tilery.frontend.inference.facts import Callee, Known
 from tilery.frontend.source import Place
 
@@ -54,9 +54,16 @@ def _call(frame: Frame, node: ast.Call) -> Any:
 
 @emitter(ast.MethodCall)
 def _method_call(frame: Frame, node: ast.MethodCall) -> Any:
+    if isinstance(frame.meanings[node], Known):
+        return from_known(frame.meanings[node].value, frame.type_of(node))
     # A chain often runs over several lines, so each link is located at its own name.
     place = Place(node.place.source, node.name.place.start, node.place.end)
     return _call_with(frame, frame.meanings[node], [node.receiver, *node.arguments], place)
+
+
+def index(frame: Frame, node: ast.Index, *assigned: ast.Node) -> Any:
+    """Indexing a tensor or a tile is a call of a builtin."""
+    return _call_with(frame, frame.meanings[node], [node.base, node.index, *assigned], node.place)
 
 
 @emitter(ast.Macro)
@@ -84,7 +91,9 @@ def invoke(
     with frame.at(place) as here:
         if isinstance(function, _Closure):
             home, node = function.frame, function.node
-            inner = Frame(frame.emission, home.instance, home.chain, here)
+            inner = Frame(
+                frame.emission, home.instance, home.chain, here, frame.unsafe or home.unsafe
+            )
             inner.cells, inner.result_type = (
                 dict(function.captured),
                 home.type_of(node).arguments[-1],
@@ -96,7 +105,8 @@ def invoke(
             return _builtin(frame, function, function.target, values, place, nodes)
         instance = function.instance
         assert instance is not None
-        inner = Frame(frame.emission, instance, (*frame.chain, (instance, place)), here)
+        chain = (*frame.chain, (instance, place))
+        inner = Frame(frame.emission, instance, chain, here, frame.unsafe or function.unsafe)
         parameters = getattr(instance.definition.item, "parameters", ())
         return inner.run([parameter.pattern for parameter in parameters], values, instance.body)
 
@@ -116,11 +126,16 @@ def _builtin(
         frame.instance.types,
         frame.emission.module,
         frame.emission.checks_indices,
+        frame.unsafe or callee.unsafe,
         lambda function, operands: invoke(frame, function, operands, place),
     )
     try:
         if made := tile_type(call.result):
             call.check_shape(made[1])
+        if row.unsafe:
+            call.require_unsafe("a wrong argument would be undefined behaviour")
+        if row.lanewise:
+            values = [stretch(v, call.shape) if isinstance(v, Tile) else v for v in values]
         try:
             return row.emit(call, *values)
         except RuleError as error:

@@ -1,10 +1,11 @@
 """Blocks, branches, loops and exits."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from tilery.dialect import builder
-from tilery.dialect.elements import I32
+from tilery.dialect.elements import I32, Element
 from tilery.dialect.types import to_mlir
 from tilery.frontend import syntax as ast
 from tilery.frontend import terms
@@ -15,12 +16,36 @@ from tilery.frontend.emission.values import FALSE, TRUE, Span, Tile, constant
 from tilery.frontend.inference.facts import Loop
 from tilery.frontend.source import Place
 
+_MOST_NESTED = 8
+"""Early exits or `else if`s in a row that nest. Passes learn more from nested conditions, but a
+long run would nest without end."""
+
 
 @emitter(ast.Block)
 def _block(frame: Frame, node: ast.Block) -> Any:
+    flow = frame.flow
+    kept, born = flow.open_guards, list[Cell]()
     for statement in node.statements:
         frame.evaluate(statement)
+        if isinstance(statement, ast.Let):
+            born += frame.cells_of(statement.pattern)
+        if flow.open_guards - kept >= _MOST_NESTED:
+            if all(_passes_a_branch(cell.value) for cell in born):
+                flow.close_guards(kept, born)
+                frame.guard(statement.place)
+            else:
+                kept = flow.open_guards
+            born.clear()
     return frame.evaluate(node.tail) if node.tail else ()
+
+
+def _passes_a_branch(value: Any) -> bool:
+    """Whether it can be the result of an `scf.if`, and lose nothing."""
+    if isinstance(value, tuple):
+        return all(map(_passes_a_branch, value))
+    if isinstance(value, Tile):
+        return value.origin is None
+    return isinstance(value, str | int | bytes | Element | None)
 
 
 @emitter(ast.Let)
@@ -44,15 +69,61 @@ def choose(frame: Frame, condition: Tile, place: Place, *arms: Callable[[], Any]
 
 @emitter(ast.If)
 def _if(frame: Frame, node: ast.If) -> Any:
-    truth = frame.meanings.get(node)
+    links = [node]
+    while isinstance(after := links[-1].otherwise, ast.If) and _is_open(frame, links[-1], after):
+        links.append(after)
+
+    def last() -> Any:
+        return frame.evaluate(after) if after else ()
+
+    if len(links) <= _MOST_NESTED:
+        return _nested(frame, links, last)
+    return _in_turns(frame, links, last)
+
+
+def _is_open(frame: Frame, link: ast.If, following: ast.If) -> bool:
+    """Whether the next link may be reached, and has a value of the same type."""
+    return not frame.meanings.get(link) and following not in frame.instance.converted
+
+
+def _nested(frame: Frame, links: Sequence[ast.If], last: Callable[[], Any]) -> Any:
+    """A chain of `else if`s, each inside the one before."""
+    if not links:
+        return last()
+    node, truth = links[0], frame.meanings.get(links[0])
     condition = frame.evaluate(node.condition) if truth is None else TRUE if truth else FALSE
     return choose(
         frame,
         condition,
         node.condition.place,
         lambda: frame.evaluate(node.then),
-        lambda: frame.evaluate(node.otherwise) if node.otherwise else (),
+        lambda: _nested(frame, links[1:], last),
     )
+
+
+def _in_turns(frame: Frame, links: Sequence[ast.If], last: Callable[[], Any]) -> Any:
+    """A long chain as a row of short ones, each of which runs if none before it chose an arm."""
+    flow, place = frame.flow, links[0].condition.place
+    is_pending, outcome = flow.cell(TRUE), flow.cell()
+
+    def pass_on() -> Any:
+        flow.assign(is_pending, TRUE)
+        return UNSET
+
+    def turn(start: int) -> None:
+        for flag in (is_pending, frame.exited, frame.leaving, frame.returned):
+            flow.assign(flag, FALSE)
+        stop = start + _MOST_NESTED
+        flow.assign(outcome, _nested(frame, links[start:stop], pass_on if links[stop:] else last))
+
+    with frame.at(place):
+        for start in range(0, len(links), _MOST_NESTED):
+            if is_pending.value.value is not None:
+                flow.branch(is_pending.value, place, partial(turn, start), lambda: None)
+            elif is_pending.value.constant:
+                flow.scope(partial(turn, start))
+    frame.guard(place)
+    return outcome.value
 
 
 @emitter(ast.Jump)

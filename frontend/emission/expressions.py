@@ -10,7 +10,17 @@ from tilery.frontend.emission import arithmetic, calls
 from tilery.frontend.emission.control import choose
 from tilery.frontend.emission.flow import merge
 from tilery.frontend.emission.frames import Frame, emitter
-from tilery.frontend.emission.values import FALSE, TRUE, Span, Tile, broadcast, constant, from_known
+from tilery.frontend.emission.values import (
+    FALSE,
+    TRUE,
+    Span,
+    Tile,
+    broadcast,
+    constant,
+    from_known,
+    reshape,
+)
+from tilery.frontend.inference.broadcasting import element_of
 from tilery.frontend.inference.facts import Known, Local
 from tilery.frontend.source import plural
 
@@ -63,8 +73,8 @@ def _binary(frame: Frame, node: ast.Binary) -> Any:
 def _cast(frame: Frame, node: ast.Cast) -> Any:
     operand = frame.evaluate(node.operand)
     with frame.at(node.place):
-        is_pointer = operand.element is POINTER
-        return operand if is_pointer else arithmetic.convert(operand, frame.type_of(node))
+        is_pointer, element = operand.element is POINTER, element_of(frame.type_of(node))
+        return operand if is_pointer else arithmetic.convert(operand, element)
 
 
 @emitter(ast.Range)
@@ -104,6 +114,8 @@ def _field(frame: Frame, node: ast.Field) -> Any:
 
 @emitter(ast.Index)
 def _index(frame: Frame, node: ast.Index) -> Any:
+    if node in frame.meanings:
+        return calls.index(frame, node)
     items, index = frame.evaluate(node.base), frame.evaluate(node.index)
     if index.value is None or not items:
         return items[checked_index(index.constant or 0, len(items), node.place)]
@@ -130,7 +142,19 @@ def _select(condition: Tile, a: Any, b: Any, node: ast.Node) -> Any:
 
 @emitter(ast.Assign)
 def _assign(frame: Frame, node: ast.Assign) -> Any:
-    value, target = frame.evaluate(node.value), node.target
+    if isinstance(node.target, ast.Index) and node.target in frame.meanings:
+        return calls.index(frame, node.target, node.value)
+    _put(frame, node, node.target, frame.evaluate(node.value))
+    return ()
+
+
+def _put(frame: Frame, node: ast.Assign, target: ast.Node, value: Any) -> None:
+    if isinstance(target, ast.Wildcard):
+        return
+    if isinstance(target, ast.Tuple | ast.Array):
+        for item, part in zip(target.items, value):
+            _put(frame, node, item, part)
+        return
     steps: list[Tile] = []
     while isinstance(target, ast.Field | ast.Index):
         if isinstance(target, ast.Field):
@@ -141,7 +165,9 @@ def _assign(frame: Frame, node: ast.Assign) -> Any:
 
     def updated(old: Any, depth: int) -> Any:
         if depth == 0:
-            return arithmetic.binary(node.operator, old, value) if node.operator else value
+            if not node.operator:
+                return value
+            return reshape(arithmetic.binary(node.operator, old, value), old.shape)
         index = steps[depth - 1]
         if index.value is None:
             position = checked_index(index.constant, len(old), node.target.place)
@@ -152,4 +178,3 @@ def _assign(frame: Frame, node: ast.Assign) -> Any:
     cell = frame.cells[frame.meanings[target]]
     with frame.at(node.place):
         frame.flow.assign(cell, updated(cell.value, len(steps)))
-    return ()

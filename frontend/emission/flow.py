@@ -53,6 +53,7 @@ class _Branch:
     condition: Tile
     place: Located
     arms: list[Changes] = field(default_factory=list)
+    birth: int = 0
 
 
 class Flow:
@@ -78,14 +79,32 @@ class Flow:
         try:
             with suppress(Diverged):
                 body()
-            while len(self._guards) > guards:
-                guard = self._guards.pop()
-                guard.arms.append(self._leave(horizon))
-                self._join(guard, horizon)
+            self._close_guards(guards, horizon)
         finally:  # After an error, MLIR's stack of insertion points must still unwind.
             del self._guards[guards:]
             while len(self._regions) > regions:
                 self._leave(horizon)
+
+    @property
+    def open_guards(self) -> int:
+        return len(self._guards)
+
+    def close_guards(self, kept: int, born: Sequence[Cell]) -> None:
+        """Ends early all guards but the first `kept`. Of the cells made under them, only those in
+        `born` live on."""
+        horizon = self._guards[kept].birth
+        for cell in (cell for cell in born if cell.birth > horizon):
+            for _, before in self._regions:
+                before.pop(cell, None)
+            value, cell.value, cell.birth = cell.value, UNSET, horizon
+            self.assign(cell, value)
+        self._close_guards(kept, horizon)
+
+    def _close_guards(self, kept: int, horizon: int) -> None:
+        while len(self._guards) > kept:
+            guard = self._guards.pop()
+            guard.arms.append(self._leave(horizon))
+            self._join(guard, horizon)
 
     def region(self, block: ir.Block, place: Located, body: Callable[[], None]) -> Changes:
         """Emits a scope into a block. Its assignments are returned, and undone."""
@@ -114,6 +133,7 @@ class Flow:
             return
         with where:
             guard = _Branch(_create_if(condition), condition, place, [{exited: TRUE}])
+        guard.birth = self.cell().birth
         self._enter(builder.body_of(guard.op, 1), place)
         self._guards.append(guard)
         for flag in (exited, *others):

@@ -12,7 +12,7 @@ from tilery.dialect.types import RuleError
 from tilery.frontend import limits, terms
 from tilery.frontend import syntax as ast
 from tilery.frontend.emission.flow import UNSET, Cell, Diverged, Flow
-from tilery.frontend.emission.values import FALSE, TRUE, constant, tile_type
+from tilery.frontend.emission.values import FALSE, TRUE, check_shape, constant, stretch, tile_type
 from tilery.frontend.inference.facts import Chain, Instance, Local, in_context
 from tilery.frontend.source import Place
 from tilery.frontend.terms import Term, arguments, head
@@ -50,9 +50,12 @@ class Frame:
         instance: Instance,
         chain: Chain,
         call_site: ir.Location | None = None,
+        unsafe: bool = False,
     ) -> None:
         self.emission, self.flow, self.instance = emission, emission.flow, instance
         self.meanings, self.chain, self._call_site = instance.meanings, chain, call_site
+        self.unsafe = unsafe
+        """Whether an `unsafe` function or block lies above the call that this frame inlines."""
         self.cells: dict[Local, Cell] = {}
         self.result = self.flow.cell()
         self.result_type = instance.result
@@ -82,9 +85,9 @@ class Frame:
 
     def report(self, error: CompileError) -> None:
         known = self.emission.diagnostics
-        for found in error.diagnostics:
+        for found in (in_context(each, self.chain) for each in error.diagnostics):
             if all(found.primary != earlier.primary for earlier in known):
-                known.append(in_context(found, self.chain))
+                known.append(found)
 
     def evaluate(self, node: ast.Node) -> Any:
         emission = self.emission
@@ -93,14 +96,23 @@ class Frame:
         limits.NESTING.enforce(emission.depth, node.place)
         limits.EXPRESSIONS.enforce(emission.expressions, node.place)
         try:
-            return EMITTERS[type(node)](self, node)
+            value = EMITTERS[type(node)](self, node)
         finally:
             emission.depth -= 1
+        if node not in self.instance.converted:
+            return value
+        wanted = tile_type(terms.resolve(self.instance.converted[node]))
+        assert wanted is not None
+        with self.at(node.place):
+            check_shape(wanted[1], node.place)
+            return stretch(value, wanted[1])
 
     def type_of(self, node: ast.Node) -> Any:
         return terms.resolve(self.instance.types[node])
 
     def at(self, place: Place) -> ir.Location:
+        if self.instance.is_library and self._call_site is not None:
+            return self._call_site
         here = builder.location(place.span)
         return here if self._call_site is None else ir.Location.callsite(here, [self._call_site])
 
@@ -113,6 +125,13 @@ class Frame:
         elif isinstance(pattern, ast.Record):
             for name, item in pattern.fields:
                 self.bind(item, value[self.meanings[pattern].index(name.text)])
+
+    def cells_of(self, pattern: ast.Node) -> list[Cell]:
+        """The variables of a pattern that has been bound."""
+        if isinstance(pattern, ast.Binding):
+            return [self.cells[self.meanings[pattern]]]
+        fields = [item for _, item in pattern.fields] if isinstance(pattern, ast.Record) else []
+        return [cell for item in getattr(pattern, "items", fields) for cell in self.cells_of(item)]
 
     def guard(self, place: Place) -> None:
         """Call after anything that may have taken an exit."""

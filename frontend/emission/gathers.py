@@ -7,7 +7,17 @@ from typing import Any
 from tilery.dialect import rules, tile
 from tilery.dialect.elements import BOOL, I64, POINTER
 from tilery.frontend.emission.arithmetic import binary, convert, is_below
-from tilery.frontend.emission.values import Tile, View, apply, broadcast, constant, reshape
+from tilery.frontend.emission.values import (
+    Shape,
+    Tensor,
+    Tile,
+    View,
+    apply,
+    broadcast,
+    constant,
+    reshape,
+    stretch,
+)
 
 _PADDINGS = {
     "zero": 0,
@@ -24,13 +34,30 @@ def run(index: Tile, step: int, length: int) -> Tile:
     return binary("+", apply(tile.IOTA, element=I64, shape=(length,)), first)
 
 
+def coordinates(index: Sequence[Tile], steps: Shape, shape: Shape) -> list[Tile]:
+    """Of a tile along each axis. An index that is itself a tile lists them already."""
+    return [i if i.shape else run(i, step, length) for i, step, length in zip(index, steps, shape)]
+
+
+def column(shape: Shape, axis: int) -> Shape:
+    """The shape, with an extent of 1 along every other axis."""
+    return tuple(extent if k == axis else 1 for k, extent in enumerate(shape))
+
+
 def addresses(view: View, coordinates: Sequence[Tile]) -> tuple[Tile, Tile]:
-    """The pointers to the elements at these coordinates, and which lie inside the tensor."""
-    tensor, shape, scale = view.tensor, view.shape, view.tensor.element.bytes
+    """As `locate`, for every combination of the coordinates along each axis."""
+    wide = (convert(along, I64) for along in coordinates)
+    columns = [reshape(along, column(view.shape, axis)) for axis, along in enumerate(wide)]
+    return locate(view.tensor, columns, view.shape)
+
+
+def locate(tensor: Tensor, coordinates: Sequence[Tile], shape: Shape) -> tuple[Tile, Tile]:
+    """The pointers to the elements at these coordinates, which broadcast to the shape, and which
+    of them lie inside the tensor."""
+    scale = tensor.element.bytes
     pointers, mask = broadcast(tensor.base, shape), constant(1, BOOL, shape)
     for axis, along in enumerate(coordinates):
-        column = tuple(extent if k == axis else 1 for k, extent in enumerate(shape))
-        along = broadcast(reshape(convert(along, I64), column), shape)
+        along = stretch(convert(along, I64), shape)
         extent = convert(binary("max", tensor.extents[axis], 0), I64)
         mask = binary("&", mask, is_below(along, extent))
         distance = binary("*", along, convert(tensor.strides[axis], I64))

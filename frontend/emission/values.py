@@ -5,17 +5,19 @@ arrays, structs and shapes; `None` or a 1-tuple for an `Option`; a string or fla
 A reference is the value that it refers to.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from mlir.ir import Value
 
-from tilery.dialect import builder, tile
+from tilery.dialect import builder, rules, tile
 from tilery.dialect.definition import OpDef
 from tilery.dialect.elements import BOOL, I32, I64, POINTER, Element
-from tilery.dialect.types import TileType, type_of
+from tilery.dialect.types import RuleError, TileType, type_of
 from tilery.frontend import terms
+from tilery.frontend.source import Place
 from tilery.frontend.terms import Term, arguments, head
 
 Shape = tuple[int, ...]
@@ -101,6 +103,26 @@ def broadcast(source: Tile, shape: Shape) -> Tile:
     return source if source.shape == shape else apply(tile.BROADCAST, source, shape=shape)
 
 
+def check_shape(shape: Shape, place: Place) -> None:
+    try:
+        rules.check_shape(shape)
+    except RuleError as error:
+        help = "each extent is a power of two, and a tile holds at most 2^24 elements"
+        message = f"`{list(shape)}` is not the shape of a tile"
+        raise place.error("E0302", message, str(error), help=help) from None
+
+
+def common_shape(*shapes: Shape) -> Shape:
+    """What shapes that inference has let meet broadcast to."""
+    largest = max(shapes, key=lambda shape: (math.prod(shape), len(shape)))
+    return tuple(map(max, zip(*(shape for shape in shapes if len(shape) == len(largest)))))
+
+
+def stretch(source: Tile, shape: Shape) -> Tile:
+    """As `broadcast`, but a single element may have any rank."""
+    return broadcast(source if len(source.shape) == len(shape) else reshape(source, ()), shape)
+
+
 class Title(str):
     """How messages name a tensor."""
 
@@ -123,6 +145,8 @@ class View(NamedTuple):
     """If indices are local to the block: the number of tiles that a block owns, by axis."""
     bounds: tuple[Tile, ...] | None = None
     map: Shape | None = None
+    steps: Shape | None = None
+    """Set on strided and gathering views: the elements from one tile's start to the next's."""
 
 
 class Span(NamedTuple):

@@ -5,13 +5,22 @@ from dataclasses import replace
 from typing import Any
 
 from tilery.dialect.contract.errors import CompileError
-from tilery.dialect.elements import I32, Element
-from tilery.frontend import folding, terms
+from tilery.dialect.elements import I32, U32, Element
+from tilery.frontend import folding, library, terms
 from tilery.frontend import syntax as ast
-from tilery.frontend.annotations import Annotations, check_count, no_member, unknown_name
+from tilery.frontend.annotations import (
+    SHAPE_METHODS,
+    Annotations,
+    check_count,
+    no_member,
+    not_constant,
+    unknown_name,
+)
 from tilery.frontend.builtins import FUNCTIONS, METHODS
 from tilery.frontend.builtins.table import Builtin, Site
+from tilery.frontend.inference import broadcasting
 from tilery.frontend.inference.aggregates import check_when_known, fields_of
+from tilery.frontend.inference.broadcasting import element_of, in_shape, shape_of
 from tilery.frontend.inference.constants import constant_of
 from tilery.frontend.inference.facts import Callee, Known
 from tilery.frontend.inference.scope import Checker, mismatch, rule, shared_write
@@ -23,6 +32,10 @@ from tilery.frontend.terms import ERROR, REFERENCES, Term, Type, Var, arguments,
 
 _SHAPE_MACROS = {"const_shape": "Shape", "shape": "Shape", "const_array": "Array"}
 _REPORT_MACROS = ("cuda_tile_print", "cuda_tile_assert")
+_MULTI_GPU = (
+    *("ptr_with_attr_unicast", "ptr_with_attr_multicast"),
+    *("multimem_load_reduce_view_tko", "multimem_reduce_view_tko", "multimem_store_view_tko"),
+)
 
 
 @rule(ast.Path)
@@ -74,6 +87,12 @@ def _associated(checker: Checker, node: ast.Path, owner: Term, name: str) -> Ter
     constants = folding.element_constants(owner) if isinstance(owner, Element) else {}
     if name in constants:
         return _known(checker, node, constants[name], owner)
+    if isinstance(owner, Element) and name == "BITS":
+        return _known(checker, node, owner.bits, U32)
+    if isinstance(owner, Element) and owner.is_float and name == "from_bits":
+        callee = _use_builtin(checker, node, name, FUNCTIONS[name], ())
+        checker.unify(callee.generics["E"], owner)
+        return _function_type(callee)
     if (head(owner), name) == ("Option", "None"):
         return _known(checker, node, None, owner)
     if row := FUNCTIONS.get(f"{head(owner)}::{name}"):
@@ -130,8 +149,10 @@ def _library_value(checker: Checker, node: ast.Path, name: str) -> Term:
         return _known(checker, node, None, checker.annotations.read(written))
     if name in FUNCTIONS:
         return _function_type(_use_builtin(checker, node, name, FUNCTIONS[name], node.arguments))
+    if name in _MULTI_GPU or family == "multimem":
+        raise node.place.unsupported(f"`{name}`, which is for several GPUs,")
     markers = (f"{family}::{member}" for family, members in MARKERS.items() for member in members)
-    visible = checker.annotations.namespace.visible_names()
+    visible = (*checker.annotations.namespace.visible_names(), *library.exports())
     error = unknown_name(
         node, (*checker.locals, *checker.annotations.generics, *visible, *FUNCTIONS, *markers)
     )
@@ -217,29 +238,53 @@ def _pass(
         _skip(checker, values)
         message = f"`{name}` takes {plural(len(parameters), 'argument')}, not {len(values)}"
         raise place.error("E0202", message, help=f"it is `{name}{row.signature}`" if row else None)
+    is_lanewise = row is not None and row.lanewise
+    lanes = [(node, terms.referent(checker.types[node])) for node in receiver]
     agreed = True
     for value, parameter in zip(values, parameters):
-        found = checker.infer(value, parameter)
-        if not checker.coerce(found, parameter):
+        if is_lanewise and head(element_of(parameter)) in ("scalar", ""):
+            shape = broadcasting.common_shape(checker, lanes)
+            found = checker.infer(value, in_shape(element_of(parameter), shape))
+            parameter = in_shape(element_of(parameter), shape_of(found))
+            lanes.append((value, found))
+        else:
+            found = checker.infer(value, parameter)
+        if head(parameter) == "Const":
+            _bind_constant(checker, value, found, parameter)
+        elif not (checker.converts(value, found, parameter) or checker.coerce(found, parameter)):
             checker.report(_bad_argument(name, value, found, parameter))
             checker.poison(found)
             agreed = False
         agreed = agreed and found != ERROR
     if not agreed:
         return ERROR
+    if callee and is_lanewise:
+        result = _lanewise_result(checker, callee, lanes)
     if callee and row and row.infer:
-        row.infer(
-            Site(
-                callee,
-                [*receiver, *values],
-                expected or Var(),
-                checker.types,
-                checker.unifier,
-                checker.defaults,
-                lambda node: constant_of(node, checker.instance),
-            )
-        )
+        row.infer(Site(callee, [*receiver, *values], expected or Var(), checker))
     return result
+
+
+def _bind_constant(checker: Checker, value: ast.Node, found: Term, parameter: Term) -> None:
+    """A parameter of the type `Const<N>` takes a constant, and gives it to the generic."""
+    checker.expect(value, found, I32)
+    number = ERROR if checker.types[value] == ERROR else constant_of(value, checker.instance)
+    if number is None:
+        raise not_constant(value.place)
+    if not checker.unify(arguments(parameter)[0], number):
+        raise mismatch(value, Type("Const", (number,)), parameter)
+
+
+def _lanewise_result(checker: Checker, callee: Callee, lanes: list[tuple[ast.Node, Term]]) -> Term:
+    """A tile if the signature or any argument has one, in the shape in which they all meet."""
+    shape, declared = broadcasting.common_shape(checker, lanes), shape_of(callee.result)
+    if declared is not None:
+        shape = shape or terms.dims(())
+        if not checker.unify(declared, shape):
+            label = f"expected the shape `{show(declared)}`, found `{show(shape)}`"
+            raise callee.place.error("E0201", "mismatched types", label)
+    callee.result = in_shape(element_of(callee.result), shape)
+    return callee.result
 
 
 def _bad_argument(name: str, value: ast.Node, found: Term, parameter: Term) -> CompileError:
@@ -256,7 +301,30 @@ def _bad_argument(name: str, value: ast.Node, found: Term, parameter: Term) -> C
 
 @rule(ast.MethodCall)
 def _method_call(checker: Checker, node: ast.MethodCall) -> Term:
-    receiver = checker.infer(node.receiver)
+    expected = checker.expected
+    checker.infer(node.receiver)
+    checker.expected = expected
+    is_constant = isinstance(checker.meanings.get(node.receiver), Known)
+    if is_constant and (node.name.text, len(node.arguments)) in SHAPE_METHODS:
+        value = terms.resolve(checker.annotations.read(node, "any"))
+        if isinstance(value, int):
+            return _known(checker, node, value, I32)
+        return _known(checker, node, arguments(value), Type("array", (I32, len(arguments(value)))))
+    return _call_method(checker, node)
+
+
+def index(checker: Checker, node: ast.Index, name: str, *assigned: ast.Node) -> Term:
+    """Indexing a tensor or a tile, whose type has been inferred, calls the builtin of this name."""
+    values = [node.index, *assigned]
+    call = ast.MethodCall(node.place, node.base, ast.Name(node.place, name), (), values)
+    checker.expected = None
+    result = _call_method(checker, call)
+    checker.meanings[node] = checker.meanings.pop(call, None)
+    return result
+
+
+def _call_method(checker: Checker, node: ast.MethodCall) -> Term:
+    receiver = checker.types[node.receiver]
     owner = terms.referent(receiver)
     callee = _find_method(checker, node, owner) if head(owner) and owner != ERROR else None
     if callee is None:
@@ -266,13 +334,17 @@ def _method_call(checker: Checker, node: ast.MethodCall) -> Term:
         if not head(owner):
             raise undecided(node.receiver.place, "the type of this")
         known = [name for name, rows in METHODS.items() if _row_for(rows, owner)]
-        known += checker.annotations.namespace.crate.associated
+        known += (*checker.annotations.namespace.crate.associated, *library.exports())
         name, place = node.name.text, node.name.place
         help = f"call it as a function: `{name}(..)`" if name in FUNCTIONS else None
         message = f"`{show(owner)}` has no method `{name}`"
         raise place.error("E0102", message, help=help or suggestion(name, known))
     wanted = callee.parameters[0]
-    checker.expect(node.receiver, owner, terms.referent(wanted))
+    is_lifted = getattr(callee.target, "lanewise", False) and head(wanted) == "scalar"
+    wanted = in_shape(wanted, shape_of(owner)) if is_lifted else wanted
+    if not checker.coerce(owner, terms.referent(wanted)):
+        _skip(checker, node.arguments)
+        raise _bad_argument(callee.name, node.receiver, owner, terms.referent(wanted))
     if head(wanted) == "&mut" and head(receiver) == "&" and callee.name == "load":
         message = "only an output has a tile of its own to `load`"
         help = f"use `load_tile_like({node.receiver.place.text}, output)`, or `.partition(shape)`"
@@ -302,11 +374,16 @@ def _find_method(checker: Checker, node: ast.MethodCall, owner: Term) -> Callee 
             return _use(checker, node, definition, definition.item, home, node.generics)
     if row := _row_for(METHODS.get(name, ()), owner):
         return _use_builtin(checker, node, name, row, node.generics)
+    function = library.find(name) if head(owner) == "Tile" else None
+    if function and isinstance(function.item, ast.Function):
+        home = checker.annotations.at_home_of(function)
+        return _use(checker, node, function, function.item, home, node.generics)
     return None
 
 
 def _row_for(rows: Sequence[Builtin], owner: Term) -> Builtin | None:
-    return next((row for row in rows if row.receiver == head(owner)), None)
+    lifted = (row for row in rows if row.lanewise and head(owner) == "Tile")
+    return next((row for row in rows if row.receiver == head(owner)), next(lifted, None))
 
 
 @rule(ast.Macro)

@@ -16,6 +16,8 @@ def constant_of(node: ast.Node | None, instance: Instance) -> Any:
     """
     if node is None or instance.types.get(node, terms.ERROR) == terms.ERROR:
         return None
+    if node in instance.converted:
+        return None
     meaning = instance.meanings.get(node)
     if isinstance(meaning, Known):
         return meaning.value

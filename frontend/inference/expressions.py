@@ -1,12 +1,16 @@
 """The types of literals, operators and aggregates, and of a whole body."""
 
+from itertools import zip_longest
+
+from tilery.dialect.contract.errors import CompileError
 from tilery.dialect.elements import BOOL, F64, I32, Element
 from tilery.frontend import folding, terms
 from tilery.frontend import syntax as ast
 from tilery.frontend.annotations import no_member
 from tilery.frontend.declarations import check_distinct
-from tilery.frontend.inference import calls, statements
+from tilery.frontend.inference import broadcasting, calls, statements
 from tilery.frontend.inference.aggregates import fields_of, match_fields, record_type
+from tilery.frontend.inference.broadcasting import element_of, in_shape, shape_of
 from tilery.frontend.inference.scope import Checker, mismatch, rule
 from tilery.frontend.terms import ERROR, FAMILIES, Term, Type, Var, arguments, follow, head, show
 
@@ -16,7 +20,7 @@ _OPERANDS = {
     **dict.fromkeys(("<<", ">>"), "Integer"),
     **dict.fromkeys(folding.COMPARISONS, "Ordered"),
 }
-_TILE_COMPARISONS = dict(zip(folding.COMPARISONS, ("eq", "ne", "lt", "le", "gt", "ge")))
+_POINTERS = FAMILIES["Pointer"]
 
 
 def check_body(checker: Checker) -> None:
@@ -31,6 +35,7 @@ def check_body(checker: Checker) -> None:
         for pattern, kind in zip(patterns, instance.parameters):
             statements.bind(checker, pattern, kind)
     checker.check(instance.body, instance.result, because and because.place)
+    instance.extensions += checker.annotations.extensions
     for term, default in checker.defaults:
         if type(follow(term)) is Var:
             checker.unify(term, default)
@@ -65,7 +70,7 @@ def _literal(checker: Checker, node: ast.Literal) -> Term:
 
 def _require(checker: Checker, symbol: str, family: str, node: ast.Node, kind: Term) -> None:
     """That an operand, a scalar or a tile, has an element that the operator takes."""
-    element = arguments(kind)[0] if head(kind) == "Tile" else kind
+    element = element_of(kind)
     if not checker.unify(Var(FAMILIES[family]), element):
         is_narrow = getattr(follow(element), "is_float", False) and family != "Bits"
         help = "convert it to `f16`, `bf16` or `f32` first" if is_narrow else None
@@ -96,61 +101,93 @@ def _binary(checker: Checker, node: ast.Binary) -> Term:
         checker.check(node.rhs, BOOL)
         checker.diverged = diverged
         return BOOL
-    checker.infer(node.lhs)
-    checker.infer(node.rhs)
+    checker.infer(node.rhs, checker.infer(node.lhs))
     return operate(checker, node.operator, node.lhs, node.rhs)
 
 
 def operate(checker: Checker, symbol: str, lhs: ast.Node, rhs: ast.Node) -> Term:
     """The type of `lhs symbol rhs`, whose operands have been inferred."""
-    left, right = (terms.referent(checker.types[operand]) for operand in (lhs, rhs))
+    left, right = (terms.referent(checker.type_of(operand)) for operand in (lhs, rhs))
     if left == ERROR or right == ERROR or terms.NEVER in (left, right):
         return ERROR if ERROR in (left, right) else terms.NEVER
     _require(checker, symbol, _OPERANDS[symbol], lhs, left)
     _require(checker, symbol, _OPERANDS[symbol], rhs, right)
-    tiles = [kind for kind in (left, right) if head(kind) == "Tile"]
-    if symbol in folding.COMPARISONS and tiles:
-        help = f"use `{_TILE_COMPARISONS[symbol]}_tile(a, b)`, which yields a tile of `bool`"
-        raise lhs.place.error("E0204", f"`{symbol}` does not take tiles", help=help)
-    if len(tiles) == 1:
-        agreed = checker.unify(arguments(tiles[0])[0], right if tiles[0] is left else left)
-    elif symbol in ("<<", ">>") and not tiles:
-        agreed = True
-    else:
-        agreed = checker.unify(left, right)
-    if not agreed:
-        wanted = arguments(left)[0] if len(tiles) == 1 and tiles[0] is left else left
-        (found,) = mismatch(rhs, right, wanted).diagnostics
-        also = [lhs.place.label(f"`{show(left)}`")]
-        message = f"the operands of `{symbol}` differ"
-        raise rhs.place.error("E0201", message, f"`{show(right)}`", also, found.help)
-    return BOOL if symbol in folding.COMPARISONS else (tiles or [left])[0]
+    element, shapes = element_of(left), [s for s in map(shape_of, (left, right)) if s is not None]
+    is_count = symbol in ("<<", ">>") and not shapes
+    if not (is_count or checker.unify(element, element_of(right))):
+        (found,) = mismatch(rhs, right, in_shape(element, shape_of(right))).diagnostics
+        raise _differ(symbol, lhs, rhs, checker, found.help)
+    shape = broadcasting.broadcast(checker, *shapes) if len(shapes) == 2 else (*shapes, None)[0]
+    if shapes and shape is None:
+        raise _differ(symbol, lhs, rhs, checker, broadcasting.advice(*shapes))
+    return in_shape(BOOL if symbol in folding.COMPARISONS else element, shape)
+
+
+def _differ(
+    symbol: str, lhs: ast.Node, rhs: ast.Node, checker: Checker, help: str | None
+) -> CompileError:
+    left, right = (f"`{show(terms.referent(checker.types[side]))}`" for side in (lhs, rhs))
+    message = f"the operands of `{symbol}` differ"
+    return rhs.place.error("E0201", message, right, [lhs.place.label(left)], help)
 
 
 @rule(ast.Assign)
 def _assign(checker: Checker, node: ast.Assign) -> Term:
-    kind = checker.infer(node.target)
+    target = node.target
     if node.operator:
-        checker.infer(node.value)
-        checker.expect(node.value, operate(checker, node.operator, node.target, node.value), kind)
+        kind = checker.infer(target)
+        checker.infer(node.value, kind)
+        if head(kind) == "scalar":
+            checker.converts(node.value, checker.types[node.value], kind)
+        checker.expect(node.value, operate(checker, node.operator, target, node.value), kind)
+        statements.note_assignment(checker, target)
+    elif isinstance(target, ast.Index) and head(base := _base(checker, target)) == "Tensor":
+        checker.types[target] = calls.index(checker, target, "[]=", node.value)
     else:
-        checker.check(node.value, kind)
-    statements.note_assignment(checker, node.target)
+        if isinstance(target, ast.Index):
+            checker.types[target] = _entry(checker, target, base)
+        checker.check(node.value, _assigned(checker, target))
     return terms.UNIT
+
+
+def _assigned(checker: Checker, target: ast.Node) -> Term:
+    """The type that a place takes, or a tuple or an array of places."""
+    if isinstance(target, ast.Wildcard):
+        return Var()
+    if isinstance(target, ast.Tuple):
+        return Type("tuple", tuple([_assigned(checker, item) for item in target.items]))
+    if isinstance(target, ast.Array):
+        common = Var()
+        for item in target.items:
+            checker.expect(item, _assigned(checker, item), common)
+        return Type("array", (common, len(target.items)))
+    kind = checker.types[target] if target in checker.types else checker.infer(target)
+    checker.attempt(lambda: statements.note_assignment(checker, target))
+    return kind
+
+
+@rule(ast.Wildcard)
+def _wildcard(_: Checker, node: ast.Wildcard) -> Term:
+    raise node.place.error("E0001", "`_` can only be assigned to")
 
 
 @rule(ast.Cast)
 def _cast(checker: Checker, node: ast.Cast) -> Term:
     source, target = checker.infer(node.operand), checker.annotations.read(node.type)
-    if source == ERROR or (head(source) in terms.POINTERS and head(target) in terms.POINTERS):
+    is_pointer = head(source) in terms.POINTERS or (
+        head(source) == "PointerTile" and checker.converts(node.operand, source, Var(_POINTERS))
+    )
+    if source == ERROR or (is_pointer and head(target) in terms.POINTERS):
         return target
-    if head(source) == "scalar" and isinstance(target := follow(target), Element):
-        if isinstance(node.operand, ast.Literal) and target.is_integer:
-            checker.unify(source, target)
-        if target is not BOOL or follow(source) is BOOL:
-            return target
-    help = "use `convert_tile`" if head(source) == "Tile" else None
-    help = "compare it with zero" if target is BOOL else help
+    before, after = element_of(source), follow(element_of(target))
+    result = in_shape(after, shape_of(source))
+    fits = head(target) != "Tile" or checker.unify(result, target)
+    if fits and head(before) == "scalar" and isinstance(after, Element):
+        if isinstance(node.operand, ast.Literal) and after.is_integer:
+            checker.unify(source, after)
+        if after is not BOOL or follow(before) is BOOL:
+            return result
+    help = "compare it with zero" if after is BOOL else None
     raise node.place.error("E0204", f"cannot cast `{show(source)}` to `{show(target)}`", help=help)
 
 
@@ -173,14 +210,22 @@ def _range(checker: Checker, node: ast.Range) -> Term:
 
 @rule(ast.Tuple)
 def _tuple(checker: Checker, node: ast.Tuple) -> Term:
-    kind = Type("tuple", tuple([checker.infer(item) for item in node.items]))
+    expected = checker.expected or ERROR
+    wanted = arguments(expected) if head(expected) == "tuple" else ()
+    for item, hint in zip_longest(node.items, wanted[: len(node.items)]):
+        found = checker.infer(item, hint)
+        if hint is not None:
+            checker.converts(item, found, hint)
+    kind = Type("tuple", tuple([checker.type_of(item) for item in node.items]))
     terms.check_size(kind, node.place)
     return kind
 
 
 @rule(ast.Array)
 def _array(checker: Checker, node: ast.Array) -> Term:
-    kind = Type("array", (Var(), len(node.items)))
+    hint = checker.expected or ERROR
+    is_told = head(hint) == "array" and head(arguments(hint)[0]) in ("Tile", "scalar")
+    kind = Type("array", (arguments(hint)[0] if is_told else Var(), len(node.items)))
     for item in node.items:
         checker.check(item, kind.arguments[0])
     terms.check_size(kind, node.place)
@@ -227,13 +272,18 @@ def _field(checker: Checker, node: ast.Field) -> Term:
 
 @rule(ast.Index)
 def _index(checker: Checker, node: ast.Index) -> Term:
-    kind = _base(checker, node)
+    return _entry(checker, node, _base(checker, node))
+
+
+def _entry(checker: Checker, node: ast.Index, kind: Term) -> Term:
+    if head(kind) in ("Tensor", "Tile"):
+        return calls.index(checker, node, "[..]" if isinstance(node.index, ast.Range) else "[]")
+    if kind == ERROR:
+        checker.poison(checker.infer(node.index))
+        return ERROR
     checker.check(node.index, Var(FAMILIES["Integer"]))
     if head(kind) in ("array", "slice"):
         return arguments(kind)[0]  # type: ignore[no-any-return]
     if head(kind) in ("Shape", "Array"):
         return I32
-    if kind == ERROR:
-        return ERROR
-    help = "take a slice of a tile with `extract`" if head(kind) == "Tile" else None
-    raise node.base.place.error("E0204", f"cannot index `{show(kind)}`", help=help)
+    raise node.base.place.error("E0204", f"cannot index `{show(kind)}`")

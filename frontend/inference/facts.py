@@ -73,10 +73,18 @@ class Instance:
     meanings: dict[ast.Node, Any] = field(default_factory=dict)
     """A `Local`, `Known` or `Callee` for a path, a call or a binding; a `Loop` for a loop; a
     position for a field; and the truth of the condition for an `if` that has only one live arm."""
+    converted: dict[ast.Node, Term] = field(default_factory=dict)
+    """The type that each scalar stands for as a tile, or each tile of one element as a scalar."""
+    extensions: list[tuple[Place, str]] = field(default_factory=list)
+    """What it uses that cuTile Rust lacks, where that cannot be read off the types."""
     size: int = 0
     """In expressions, with calls inlined."""
     height: int = 0
     """The depth of its deepest chain of calls."""
+
+    @property
+    def is_library(self) -> bool:
+        return self.definition.home.crate.is_library
 
 
 Chain = tuple[tuple[Instance, Place | None], ...]
@@ -86,6 +94,13 @@ Chain = tuple[tuple[Instance, Place | None], ...]
 def in_context(diagnostic: Diagnostic, chain: Chain) -> Diagnostic:
     """Adds the calls that lead to the error, and the generics in force."""
     calls, notes = [], []
+    for depth, (instance, place) in enumerate(chain):
+        if instance.is_library and place is not None:
+            # As for a builtin, the fault lies with the call.
+            message = f"invalid `{instance.definition.item.name.text}`: {diagnostic.message}"
+            label = place.label(diagnostic.primary.text if diagnostic.primary else "")
+            chain, diagnostic = chain[:depth], Diagnostic(diagnostic.code, message, label)
+            break
     for instance, place in reversed(chain if len(chain) <= 8 else chain[:4] + chain[-4:]):
         name = instance.definition.item.name.text
         if place is not None:

@@ -37,9 +37,9 @@ class _Instances:
 
     def check(self, instance: Instance, chain: Chain, depth: int) -> None:
         def report(error: CompileError) -> None:
-            for found in error.diagnostics:
+            for found in (in_context(each, chain) for each in error.diagnostics):
                 if all(found.primary != earlier.primary for earlier in self.diagnostics):
-                    self.diagnostics.append(in_context(found, chain))
+                    self.diagnostics.append(found)
             if len(self.diagnostics) >= limits.MAX_ERRORS:
                 raise limits.LimitError([])
 
@@ -67,6 +67,8 @@ class _Instances:
         assert isinstance(definition, Definition)
         item = definition.item
         body = item.body if isinstance(item, ast.Function) else getattr(item, "value", None)
+        if body is None and definition.impl is None:
+            raise callee.place.unsupported(f"calling the foreign function `{callee.name}`")
         if body is None:
             raise callee.place.error("E0102", f"`{callee.name}` is declared but never defined")
         generics = {name: terms.resolve(term) for name, term in callee.generics.items()}

@@ -51,6 +51,7 @@ class Checker:
         self.callees: list[Callee] = []
         self.defaults: list[tuple[Term, Term]] = []
         """What each term becomes if nothing else decides it."""
+        self._singles: list[Term] = []
         self.last_checks: list[Callable[[], None]] = []
 
     def report(self, error: CompileError) -> None:
@@ -87,8 +88,47 @@ class Checker:
 
     def check(self, node: ast.Node, expected: Term, because: Place | None = None) -> Term:
         found = self.infer(node, expected)
-        self.expect(node, found, expected, because)
+        if not self.converts(node, found, expected):
+            self.expect(node, found, expected, because)
         return found
+
+    def type_of(self, node: ast.Node) -> Term:
+        """Of an expression that has been inferred, after any conversion."""
+        return self.instance.converted.get(node, self.types[node])
+
+    def converts(self, node: ast.Node, found: Term, expected: Term) -> bool:
+        """Lets a scalar stand for a tile of it, and a tile of rank 0 for its element."""
+        have, want = head(found), head(expected)
+        if (have, want) == ("scalar", "Tile"):
+            element, shape = arguments(expected)
+            agreed = self.unify(found, element)
+            self.defaults.append((shape, terms.dims(())))
+        elif have in ("Tile", "PointerTile") and self._is_element(found, expected):
+            element, shape = arguments(found)
+            is_single = self.is_single(shape) or terms.resolve(shape) == terms.dims(())
+            agreed = is_single and self.coerce(element, expected)
+        else:
+            return False
+        if agreed:
+            self.instance.converted[node] = expected
+        return agreed
+
+    @staticmethod
+    def _is_element(tile: Term, kind: Term) -> bool:
+        if head(tile) == "Tile":
+            return head(kind) == "scalar"
+        family = getattr(terms.follow(kind), "family", None)
+        return head(kind) in terms.POINTERS or family is terms.FAMILIES["Pointer"]
+
+    def default_to_rank_zero(self, shape: Term) -> None:
+        """For a shape of one element, whose rank a later use may decide."""
+        self.defaults.append((shape, terms.dims(())))
+        self._singles.append(shape)
+
+    def is_single(self, shape: Term) -> bool:
+        shape = terms.follow(shape)
+        is_open = type(shape) is terms.Var
+        return is_open and any(terms.follow(each) is shape for each in reversed(self._singles))
 
     def expect(
         self, node: ast.Node, found: Term, expected: Term, because: Place | None = None
@@ -194,10 +234,10 @@ def _fix(node: ast.Node, found: Term, expected: Term) -> str | None:
         return f"borrow it: `{want}{' ' * (want != '&')}{text}`"
     if have == want == "Tile":
         if terms.could_match(arguments(found)[0], arguments(expected)[0]):
-            return "shapes never change by themselves; use `.reshape(..)` or `.broadcast(..)`"
+            return "use `.reshape(..)` or `.broadcast(..)`"
         return f"convert it: `convert_tile({text})`"
     if (have, want) == ("scalar", "Tile"):
-        return f"make it a tile: `broadcast_scalar({text}, shape)`"
+        return _fix(node, found, arguments(expected)[0])
     if isinstance(node, ast.Literal) and show(found) == "{integer}":
         is_float = terms.could_match(expected, terms.SCALARS["f32"]) or "f" in show(expected)[:2]
         return f"write it as a float: `{node.value}.0`" if is_float else None

@@ -78,9 +78,20 @@ def _if(checker: Checker, node: ast.If) -> Term:
         if arm and kind == NEVER:
             kind = checker.infer(arm, expected)
         elif arm:
-            checker.check(arm, kind)
+            kind = _meet(checker, node.then, kind, arm)
         after = after and checker.diverged
     checker.diverged = after
+    return kind
+
+
+def _meet(checker: Checker, first: ast.Node, kind: Term, second: ast.Node) -> Term:
+    """The type of two arms, of which the first is of this kind. Either may be a tile's scalar."""
+    found = checker.infer(second, kind)
+    if checker.converts(second, found, kind):
+        return kind
+    if head(kind) == "scalar" and checker.converts(first, kind, found):
+        return found
+    checker.expect(second, found, kind)
     return kind
 
 
@@ -198,8 +209,9 @@ def note_assignment(checker: Checker, target: ast.Node) -> None:
     check_mutable(checker, target, "assign to the immutable variable `{}`")
     root, through = _root(checker, target)
     local = checker.meanings.get(root)
-    if isinstance(target, ast.Tuple | ast.Array):
-        raise target.place.unsupported("assigning to several variables", "assign them one by one")
+    if isinstance(target, ast.Index) and target in checker.meanings:
+        help = "use `insert` on a tile, and a plain `z[index] = value` or `atomic_add` on a tensor"
+        raise target.place.unsupported("changing an element in this way", help)
     if through:
         raise target.place.unsupported("assigning through a reference", "return the new value")
     if not isinstance(local, Local):

@@ -21,6 +21,8 @@ def parse(text: str, path: str = "<source>", lazy: bool = False) -> ast.SourceFi
     limits.FILE_SIZE.enforce(len(source.text), Place(source, 0, 1))
     places, has_bare_entry = find_device_code(source)
     modules = [_module(place) for place in places]
+    if not places and not has_bare_entry and "\0" in source.text:
+        raise CompileError(Diagnostic("E0007", f"`{path}` is not UTF-8", help="save it as UTF-8"))
     is_bare = has_bare_entry and not modules
     if is_bare:
         whole = Place(source, 0, len(source.text))

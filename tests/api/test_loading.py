@@ -71,3 +71,11 @@ def test_options():
         fill.with_options(wraps=2).compile()
     with pytest.raises(tilery.CompileError, match="whole number"):
         fill.with_options(warps="many")
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "utf-16-be", "utf-32"])
+def test_a_source_that_is_not_utf_8_is_named_so(tmp_path, encoding):
+    path = tmp_path / "k.rs"
+    path.write_text("// café\n#[cutile::entry] fn k() {}", encoding)
+    with pytest.raises(tilery.CompileError, match=r"k\.rs` is not UTF-8"):
+        tilery.load(path)

@@ -32,8 +32,11 @@ PAST = {
     ),
     "references": (limits.NESTING, entry("let a: " + "& " * 1100 + "i32 = 1;")),
     "nesting through calls": (limits.NESTING, calls(40, "f{last}(x)" + " + x" * 40)),
-    "else if": (limits.BRANCHES, entry("if n == 0 {}" + " else if n == 1 {}" * 200)),
-    "early returns": (limits.BRANCHES, entry("if n == 0 { return; }" * 200)),
+    "branches": (limits.BRANCHES, entry("if n > 0 {" * 110 + "}" * 110)),
+    "parameters": (
+        limits.PARAMETERS,
+        entry("", parameters=", ".join(f"p{k}: i32" for k in range(DEEP))),
+    ),
     "call chain": (limits.INLINING, calls(500, "f{last}(x)")),
     "doubling calls": (limits.EXPRESSIONS, calls(60, "f{last}(f{last}(x))")),
     "doubling closures": (

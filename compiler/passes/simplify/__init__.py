@@ -2,6 +2,7 @@
 
 from tilery.compiler.ir.dead_code import remove_dead_code
 from tilery.compiler.pass_manager import Pass, kernel_pass
+from tilery.compiler.passes.simplify.allocas import expand_allocas
 from tilery.compiler.passes.simplify.checks import place_checks
 from tilery.compiler.passes.simplify.cse import merge_common_ops
 from tilery.compiler.passes.simplify.fold import fold_ops
@@ -11,6 +12,8 @@ from tilery.dialect.kernel import Kernel
 __all__ = ["PASSES", "hoist_invariants", "merge_common_ops", "remove_dead_code", "simplify"]
 
 PASSES: list[Pass] = [
+    # First, so that no analysis needs a rule for `alloca`.
+    kernel_pass("expand-allocas", "tile", expand_allocas),
     kernel_pass("fold", "tile", fold_ops),
     # Before `cse`, which then merges what two loops shared.
     kernel_pass("hoist", "tile", hoist_invariants),

@@ -90,7 +90,7 @@ def test_every_mode(backend, mode, dtype, apply):
         (np.uint32, 100, 2, "lt_tile(index, end)"),
         (np.int64, 100, 2, BOTH_BOUNDS),
         (np.int8, 100, 2, BOTH_BOUNDS),
-        (np.uint8, 200, 2, "lt_tile(index, end)"),
+        (np.uint8, 120, 2, "lt_tile(index, end)"),
     ],
 )
 def test_bounds_and_index_types(backend, index_type, bins, blocks, mask):

@@ -172,7 +172,7 @@ fn consume(a: &mut Tensor<f16, { [16, 1024] }>, c: &mut Tensor<f32, { [16, 64] }
 
 /// Copies `x`, and counts the low four bits of `labels`.
 #[cutile::entry()]
-fn copy_and_count(
+unsafe fn copy_and_count(
     y: &mut Tensor<i32, { [512, 8] }>,
     counts: &Vector<i32>,
     x: &Matrix<i32>,

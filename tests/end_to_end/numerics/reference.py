@@ -10,7 +10,7 @@ import numpy as np
 SIGNED = ("i8", "i16", "i32", "i64")
 INTEGERS = (*SIGNED, "u8", "u16", "u32", "u64")
 FLOATS = ("f16", "bf16", "f32", "f64")
-NARROW_FLOATS = ("f8e4m3fn", "f8e5m2", "f8e8m0fnu", "f4e2m1fn")
+NARROW_FLOATS = ("f8e4m3fn", "f8e5m2", "f8e8m0fnu", "f8e5m3fnu", "f4e2m1fn")
 ALL_FLOATS = (*FLOATS, "tf32", *NARROW_FLOATS)
 ALL_INTEGERS = (*INTEGERS, "i4", "bool")
 TYPES = (*ALL_FLOATS, *ALL_INTEGERS)
@@ -27,6 +27,7 @@ DTYPES = {
     "f8e4m3fn": np.dtype(ml_dtypes.float8_e4m3fn),
     "f8e5m2": np.dtype(ml_dtypes.float8_e5m2),
     "f8e8m0fnu": np.dtype(ml_dtypes.float8_e8m0fnu),
+    "f8e5m3fnu": np.dtype(ml_dtypes.float8_e5m3fnu),
     "f4e2m1fn": np.dtype(ml_dtypes.float4_e2m1fn),
 }
 MODES = {
@@ -34,6 +35,10 @@ MODES = {
     "Zero": math.trunc,
     "PositiveInf": math.ceil,
     "NegativeInf": math.floor,
+}
+CONVERSION_MODES = {
+    **MODES,
+    "NearestAway": lambda x: math.trunc(x + Fraction(1 if x > 0 else -1, 2)),
 }
 
 
@@ -67,16 +72,18 @@ def rounded(true, name, mode="NearestEven"):
         return largest if name == "f4e2m1fn" else math.nan
     if name == "f8e8m0fnu":
         true = max(abs(true), 2.0**least)
-    if true == 0 or (abs(true) == math.inf and name not in ("f8e4m3fn", "f8e8m0fnu", "f4e2m1fn")):
+    if name == "f8e5m3fnu":
+        true = abs(true)
+    if true == 0 or (abs(true) == math.inf and name not in NARROW_FLOATS):
         return float(true)
     sign, size = (1 if true > 0 else -1), Fraction(min(abs(true), 2**1025))
     exponent = size.numerator.bit_length() - size.denominator.bit_length()
     exponent -= Fraction(2) ** exponent > size
     step = Fraction(2) ** (max(exponent, least) - mantissa)
-    size = abs(MODES[mode](sign * size / step)) * step
+    size = abs(CONVERSION_MODES[mode](sign * size / step)) * step
     if size <= largest:
         return math.copysign(size, sign)
-    outward = ("NearestEven", "PositiveInf" if sign > 0 else "NegativeInf")
+    outward = ("NearestEven", "NearestAway", "PositiveInf" if sign > 0 else "NegativeInf")
     return sign * (math.inf if mode in outward and name not in NARROW_FLOATS else largest)
 
 

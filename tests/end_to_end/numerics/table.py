@@ -26,6 +26,9 @@ ULPS = {
     "exp2": (1, 2, 2),
     "log": (1, 5, 2),
     "log2": (1, 4, 2),
+    "log1p": (1, 5, 2),
+    "erf": (1, 2, 2),
+    "erfc": (1, 4, 5),
     "rsqrt": (1, 2, 2),
     "tanh": (1, 2, 2),
     "sin": (1, 2, 2),
@@ -99,6 +102,14 @@ def _operator(symbol, reference):
     yield f"a {symbol} b", reference, SCALAR
 
 
+def _whole_numbers(array, mode):
+    to_integer = ref.CONVERSION_MODES[mode]
+    return [
+        math.copysign(to_integer(Fraction(x)), x) if math.isfinite(x) else x
+        for x in ref.numbers(array)
+    ]
+
+
 def _floats(name):
     arities = {"addf": 2, "subf": 2, "mulf": 2, "divf": 2, "fma": 3, "sqrt": 1}
     for op, arity in arities.items():
@@ -119,6 +130,9 @@ def _floats(name):
         "floor": np.floor,
     }.items():
         yield f"{op}(a)", _taking(1, function)
+    yield "round(v)", lambda v: _whole_numbers(v, "NearestAway")
+    yield "v.round_ties_even()", lambda v: _whole_numbers(v, "NearestEven")
+    yield "v.trunc()", lambda v: _whole_numbers(v, "Zero"), SCALAR
     yield "-a", lambda a: -a
     yield "-a", lambda a: -a, SCALAR
     for pick in (max, min):
@@ -140,6 +154,8 @@ def _functions(name):
 
     for op in ("exp", "log", "log2", "sin", "cos", "tan", "sinh", "cosh", "tanh"):
         yield f"{op}(a)", _taking(1, in_doubles(getattr(np, op))), within(op)
+    for op, function in {"log1p": np.log1p, "erf": math.erf, "erfc": math.erfc}.items():
+        yield f"{op}(a)", _taking(1, in_doubles(np.vectorize(function))), within(op)
     for op, function in {"pow": np.power, "atan2": np.arctan2}.items():
         yield f"{op}(a, b)", _taking(2, in_doubles(function)), within(op)
     yield "true_div(a, b)", _taking(2, in_doubles(np.divide)), within("divf")
@@ -240,7 +256,7 @@ def _conversions(name):
             yield f"v as {result}", to(result), typed | SCALAR
         if any(is_float):
             op = "to".join("f" if flag else "i" for flag in is_float)
-            for mode in MODES:
+            for mode in ref.CONVERSION_MODES if op == "ftof" else MODES:
                 yield f"{op}(v, rounding::{mode})", to(result, mode), typed
         elif ref.width(name) != ref.width(result):
             widens = ref.width(name) < ref.width(result)

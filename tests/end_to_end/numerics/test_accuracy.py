@@ -17,6 +17,7 @@ EXPRESSIONS = {
     **{
         op: f"{op}(x)" for op in ("exp", "log", "log2", "tanh", "sin", "cos", "tan", "sinh", "cosh")
     },
+    **{op: f"{op}(x)" for op in ("log1p", "erf", "erfc")},
     "exp2": "exp2(x, ftz::Disabled)",
     "rsqrt": "rsqrt(x, ftz::Disabled)",
     "sqrt": "sqrt(x, rounding::Approx, ftz::Disabled)",

@@ -10,15 +10,16 @@ from tilery.compiler.interpreter import evaluate, fold
 from tilery.dialect import tile
 from tilery.dialect.elements import BF16, ELEMENTS, F32, F64, I32, TF32
 from tilery.dialect.types import scalar
+from tilery.frontend import folding
 
 ROUNDINGS = dict(zip(ref.MODES, ("nearest_even", "zero", "positive_inf", "negative_inf")))
 
 
 @pytest.mark.parametrize("name", ref.ALL_FLOATS)
 @pytest.mark.parametrize("source", ["f64", "i64", "u64"])
-def test_fit_rounds_as_a_conversion_does(source, name):
+def test_a_constant_rounds_as_a_conversion_does(source, name):
     values = ref.conversion_operands(source, 400, np.random.default_rng(0))
-    found = np.array([ELEMENTS[name].fit(number) for number in values.tolist()])
+    found = np.array([folding.cast(number, ELEMENTS[name]) for number in values.tolist()])
     assert not ref.wrong_lanes(found, ref.converted(values, source, name), name).any()
 
 

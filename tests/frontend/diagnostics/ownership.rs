@@ -19,3 +19,13 @@ fn foreign(
         b.store(zero, coord((row, column)));
     }
 }
+
+#[cutile::entry]
+fn promise(z: &mut Tensor<i32, { [4] }>, n: i32) {
+    z.store(assume_div_by::<_, 4>(n)); //~ ERROR E0407
+}
+
+#[cutile::entry]
+fn scatter(z: &mut Tensor<i32, { [4] }>, n: i32) {
+    z[n] = 1; //~ ERROR E0405
+}

@@ -10,9 +10,9 @@ fn kernel<const B: i32>(z: &mut Tensor<f16, { [B] }>, x: &Tensor<f32, { [-1] }>,
     let f = exp2(t); //~ ERROR E0202
     let g = exp(constant(1i32, shape![4])); //~ ERROR E0204
     let h = t & t; //~ ERROR E0204
-    let i = t < t; //~ ERROR E0204
-    let j = t as f16; //~ ERROR E0204
-    let k = t[0]; //~ ERROR E0204
+    let i = (t < t) + t; //~ ERROR E0204
+    let j = t as bool; //~ ERROR E0204
+    let k = n[0]; //~ ERROR E0204
     let l = shape![n]; //~ ERROR E0205
     let m = 256u8; //~ ERROR E0206
     let o = shape![B / 0]; //~ ERROR E0206

@@ -142,7 +142,7 @@ def trap(at):
     return step
 
 
-@instruction("fence membar", f"{ORDERS} gl mbarrier_init")
+@instruction("fence membar", f"{ORDERS} gl mbarrier_init proxy alias")
 @instruction("prefetch prefetchu", f"{SPACES} L1 L2 L2::evict_last L2::evict_normal tensormap")
 @instruction("cp.async.bulk.prefetch", "tensor 1d 2d 3d 4d 5d L2 global tile L2::cache_hint")
 @instruction("pmevent", "mask")

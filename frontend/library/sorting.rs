@@ -1,0 +1,169 @@
+//! Sorting and searching
+//
+// Values become integer keys in the same order, so that one network of minima and maxima serves
+// every type. A key and its position share an `i64`, which makes the order stable.
+#[cutile::module]
+mod sorting {
+    /// The position of the first largest element along the axis. Here and below, NaN is above every
+    /// number.
+    pub fn argmax<E: Number, S, const A: i32>(x: Tile<E, S>, axis: Const<A>) -> Tile<i32, { S.without(A) }> {
+        // Adding zero makes the two zeros equal.
+        let x = x + E::ZERO;
+        if E::BITS == 64 { first_least(!x.keys::<i64>(), A) } else { first_least(!x.keys::<i32>(), A) }
+    }
+
+    /// The position of the first smallest element, or of the first NaN.
+    pub fn argmin<E: Number, S, const A: i32>(x: Tile<E, S>, axis: Const<A>) -> Tile<i32, { S.without(A) }> {
+        argmax(x.reversed(), A)
+    }
+
+    /// In rising order along the axis, with -0 below +0.
+    pub fn sort<E: Number, S, const A: i32>(x: Tile<E, S>, axis: Const<A>) -> Tile<E, S> {
+        if E::BITS == 64 {
+            <Tile<E, S>>::from_keys(least(x.keys::<i64>(), S[A], A))
+        } else {
+            <Tile<E, S>>::from_keys(least(x.keys::<i32>(), S[A], A))
+        }
+    }
+
+    /// As `sort`, with the position that each element came from. Equal elements keep their order.
+    pub fn sort_with_indices<E: Number, S, const A: i32>(x: Tile<E, S>, axis: Const<A>) -> (Tile<E, S>, Tile<i32, S>) {
+        first(x, S[A], A, false)
+    }
+
+    /// The `k` largest elements along the axis in falling order, and their positions. `k` is a power
+    /// of two. Of equal elements the earlier comes first.
+    pub fn top_k<E: Number, S, const K: i32, const A: i32>(
+        x: Tile<E, S>,
+        k: Const<K>,
+        axis: Const<A>,
+    ) -> (Tile<E, { S.with(A, K) }>, Tile<i32, { S.with(A, K) }>) {
+        first(x, K, A, true)
+    }
+
+    fn first_least<K, S, const A: i32>(keys: Tile<K, S>, axis: Const<A>) -> Tile<i32, { S.without(A) }> {
+        let least: Tile<K, { S.with(A, 1) }> = reduce_min(keys, A);
+        reduce_min(select(keys == least, positions(keys.shape(), A), S[A]), A)
+    }
+
+    fn first<E, S, const K: i32, const A: i32>(
+        x: Tile<E, S>,
+        k: Const<K>,
+        axis: Const<A>,
+        falling: bool,
+    ) -> (Tile<E, { S.with(A, K) }>, Tile<i32, { S.with(A, K) }>) {
+        let flip = if falling { -1 } else { 0 };
+        if E::BITS == 64 {
+            // No room is left for a position, so sort by the low half, then stably by the high.
+            let keys = x.keys::<i64>() ^ flip as i64;
+            let (_, by_low) = least_with_positions(keys as i32 ^ i32::MIN, S[A], A);
+            let (_, by_high) = least_with_positions(take_along((keys >> 32) as i32, by_low, A), K, A);
+            let order = take_along(by_low, by_high, A);
+            (take_along(x, order, A), order)
+        } else {
+            let (keys, order) = least_with_positions(x.keys::<i32>() ^ flip, K, A);
+            (<Tile<E, { S.with(A, K) }>>::from_keys(keys ^ flip), order)
+        }
+    }
+
+    fn least_with_positions<S, const K: i32, const A: i32>(
+        keys: Tile<i32, S>,
+        k: Const<K>,
+        axis: Const<A>,
+    ) -> (Tile<i32, { S.with(A, K) }>, Tile<i32, { S.with(A, K) }>) {
+        let pairs = least((keys as i64) << 32 | positions(keys.shape(), A) as i64, K, A);
+        ((pairs >> 32) as i32, pairs as i32)
+    }
+
+    // The bitonic network works on the flat tile, where neighbours along the axis are `UNIT` apart.
+    // Its lengths are all in elements of that flat tile.
+
+    /// The `k` least keys along the axis, in rising order.
+    fn least<T, S, const K: i32, const A: i32>(keys: Tile<T, S>, k: Const<K>, axis: Const<A>) -> Tile<T, { S.with(A, K) }> {
+        const UNIT: i32 = S.stride(A);
+        const WHOLE: i32 = S[A] * UNIT;
+        const KEPT: i32 = S.with(A, K).product();
+        let _ = constant(false, shape![K, S[A] / K]); // Refuses a `k` that is too large, or no power of two.
+        let runs = sort_runs(keys.reshape(shape![S.product()]), UNIT, K * UNIT, WHOLE);
+        keep_least::<T, _, KEPT, UNIT, { K * UNIT }>(runs).reshape(shape![S.with(A, K)])
+    }
+
+    /// Sorts each run. Unless they are whole, runs rise and fall by turns.
+    fn sort_runs<T, const N: i32, const UNIT: i32, const RUN: i32, const WHOLE: i32>(
+        x: Tile<T, { [N] }>,
+        unit: Const<UNIT>,
+        run: Const<RUN>,
+        whole: Const<WHOLE>,
+    ) -> Tile<T, { [N] }> {
+        if RUN == UNIT { x } else { merge(sort_runs(x, UNIT, RUN / 2, WHOLE), UNIT, RUN, RUN < WHOLE) }
+    }
+
+    /// Halves the number of runs until `KEPT` elements are left. The elementwise minimum of a rising
+    /// run and a falling one is bitonic, and holds the lesser half of both.
+    fn keep_least<T, const N: i32, const KEPT: i32, const UNIT: i32, const RUN: i32>(x: Tile<T, { [N] }>) -> Tile<T, { [KEPT] }> {
+        if N == KEPT {
+            x
+        } else {
+            let lesser = reduce_min(x.reshape(shape![N / RUN / 2, 2, RUN]), 1).reshape(shape![N / 2]);
+            keep_least::<T, _, KEPT, UNIT, RUN>(merge(lesser, UNIT, RUN, N / 2 > KEPT))
+        }
+    }
+
+    /// Sorts each bitonic run. A falling run is a rising one of inverted keys.
+    fn merge<T, const N: i32, const UNIT: i32, const RUN: i32>(
+        x: Tile<T, { [N] }>,
+        unit: Const<UNIT>,
+        run: Const<RUN>,
+        by_turns: bool,
+    ) -> Tile<T, { [N] }> {
+        if by_turns {
+            let flips = select(iota(shape![N]) & RUN == 0, T::ZERO, !T::ZERO);
+            exchange(x ^ flips, UNIT, RUN / 2) ^ flips
+        } else {
+            exchange(x, UNIT, RUN / 2)
+        }
+    }
+
+    /// Orders each pair that is `STEP` apart, then those half as far apart, and so on.
+    fn exchange<T, const N: i32, const UNIT: i32, const STEP: i32>(x: Tile<T, { [N] }>, unit: Const<UNIT>, step: Const<STEP>) -> Tile<T, { [N] }> {
+        if STEP < UNIT {
+            x
+        } else {
+            let pairs = x.reshape(shape![N / STEP / 2, 2, STEP]);
+            let ordered = cat(reduce_min(pairs, 1).unsqueeze(1), reduce_max(pairs, 1).unsqueeze(1), 1);
+            exchange(ordered.reshape(shape![N]), UNIT, STEP / 2)
+        }
+    }
+
+    impl<E: Float, S> Tile<E, S> {
+        /// Read as signed, the bits of a negative float fall as it rises.
+        fn keys<K>(self) -> Tile<K, S> {
+            let bits = if K::BITS == 64 { self.to_bits() as K } else { (self as f32).to_bits() as K };
+            select(self.is_nan(), K::MAX, select(bits < 0, bits ^ K::MAX, bits))
+        }
+
+        fn from_keys<K>(keys: Tile<K, S>) -> Self {
+            let bits = select(keys < 0, keys ^ K::MAX, keys);
+            if K::BITS == 64 { E::from_bits(bits as u64) } else { f32::from_bits(bits as u32) as E }
+        }
+
+        fn reversed(self) -> Self {
+            -self
+        }
+    }
+
+    impl<E: Integer, S> Tile<E, S> {
+        /// The least `E` becomes the least `K`.
+        fn keys<K>(self) -> Tile<K, S> {
+            self as K + (K::MIN - E::MIN as K)
+        }
+
+        fn from_keys<K>(keys: Tile<K, S>) -> Self {
+            (keys - (K::MIN - E::MIN as K)) as E
+        }
+
+        fn reversed(self) -> Self {
+            !self
+        }
+    }
+}
