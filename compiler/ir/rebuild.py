@@ -6,14 +6,14 @@ from typing import Any
 from mlir import ir
 
 from tilery.compiler.ir.control_flow import receivers
+from tilery.compiler.ir.editing import Mapping, clone
+from tilery.compiler.layouts.algebra import Shape
 from tilery.dialect import builder, tile
 from tilery.dialect.definition import OPS, attributes_of
 from tilery.dialect.elements import I64, POINTER
 from tilery.dialect.kernel import Kernel
 from tilery.dialect.traversal import blocks_of, ops_in, terminator
 from tilery.dialect.types import TileType, to_mlir, type_of
-
-Shape = tuple[int, ...]
 
 
 def zeros(kind: TileType) -> ir.Value:
@@ -35,7 +35,7 @@ class Rebuilder:
 
     def __init__(self, kernel: Kernel) -> None:
         self.kernel = kernel
-        self.values: dict[ir.Value, ir.Value] = {a: a for a in kernel.body.arguments}
+        self.values: Mapping = {a: a for a in kernel.body.arguments}
         """What stands for each old value in the new body."""
 
     def rebuild(self) -> None:
@@ -51,6 +51,7 @@ class Rebuilder:
         _erase(old)
 
     def emit_ops(self, ops: Sequence[ir.Operation]) -> None:
+        """Emits each op at its own source location."""
         for op in ops:
             with op.location:
                 self.emit(op)
@@ -60,13 +61,11 @@ class Rebuilder:
         self.emit_ops(ops_in(block)[:-1])
 
     def emit(self, op: ir.Operation) -> None:
-        if op.name not in OPS:
+        """Builds what stands for one op; by default a copy."""
+        if op.name in OPS:
+            clone(op, self.values)
+        else:
             self._emit_structure(op)
-            return
-        attributes = {name: op.attributes[name] for name in op.attributes}
-        operands = [self.values[operand] for operand in op.operands]
-        new = ir.Operation.create(op.name, [r.type for r in op.results], operands, attributes)
-        self.values.update(zip(op.results, new.results))
 
     def new_shape(self, value: ir.Value) -> Shape:
         """The shape of what stands for a block's argument or the result of an `scf` op."""
@@ -77,9 +76,11 @@ class Rebuilder:
         return self.values[value]
 
     def new_types(self, values: Sequence[ir.Value]) -> list[ir.Type]:
+        """The types that go with `new_shape`."""
         return [to_mlir(type_of(value).with_shape(self.new_shape(value))) for value in values]
 
     def passed_operands(self, op: ir.Operation) -> list[ir.Value]:
+        """The new operands of an `scf` op or a terminator."""
         return [
             self.passed(operand, flow[0]) if flow else self.values[operand]
             for operand, flow in zip(op.operands, receivers(op))
@@ -103,6 +104,7 @@ class Rebuilder:
         self.values.update(zip(op.results, new.results))
 
     def emit_region(self, block: ir.Block) -> None:
+        """Emits a block of an `scf` op, terminator included."""
         self.emit_block(block)
         end = terminator(block)
         ir.Operation.create(end.name, [], self.passed_operands(end))

@@ -5,19 +5,14 @@ from functools import partial
 
 from mlir import ir
 
-from tilery.compiler.ir.control_flow import Branch
+from tilery.compiler.ir.control_flow import Branch, ForLoop
 from tilery.compiler.lowering.integers import Int
 from tilery.compiler.lowering.state import Lowering, Registers, rule
-from tilery.dialect import block_ops, tile
+from tilery.dialect import block_ops
 from tilery.dialect.builder import body_of
-from tilery.dialect.definition import OPS
 from tilery.dialect.elements import I32
-from tilery.dialect.traversal import constant_value, ops_in
-from tilery.dialect.types import type_of
 
 _I32_MIN, _I32_MAX = I32.limits
-_MOST_UNROLLED_TRIPS = 32
-_MOST_UNROLLED_OPS = 2048
 
 
 def _enter(low: Lowering, block: ir.Block, registers: Registers) -> Registers:
@@ -39,53 +34,30 @@ def lower_if(low: Lowering, op: ir.Operation) -> None:
             return low.lower_block(region.blocks[0]) if len(region.blocks) else []
 
     arms = (partial(arm, region) for region in op.regions)
-    condition = low.values[op.operands[0]][0]
+    condition = low.values[Branch(op).condition][0]
     low.bind(op.results, low.emit.branch(condition, _result_types(low, op), *arms))
-
-
-def _indices_to_unroll(low: Lowering, loop: ir.Operation) -> range | None:
-    """A short loop of pure arithmetic spends much of its time moving what it carries."""
-    start, stop, step = map(constant_value, loop.operands[:3])
-    ops = ops_in(body_of(loop))[:-1]
-    if start is None or stop is None or step is None or not all(map(_is_arithmetic, ops)):
-        return None
-    indices = range(int(start), int(stop), int(step))
-    work = sum(len(low.indices(op.result)) for op in ops if OPS[op.name].elementwise)
-    is_short = len(indices) <= _MOST_UNROLLED_TRIPS and len(indices) * work <= _MOST_UNROLLED_OPS
-    return indices if is_short else None
-
-
-def _is_arithmetic(op: ir.Operation) -> bool:
-    row = OPS.get(op.name)
-    is_integer = row is not None and row.elementwise and not type_of(op.result).element.is_float
-    return is_integer or row in (tile.CONSTANT, tile.BROADCAST, tile.ADDF, tile.MULF, tile.FMA)
 
 
 @rule("scf.for")
 def lower_for(low: Lowering, op: ir.Operation) -> None:
-    start, stop, step = (low.scalar(bound) for bound in op.operands[:3])
-    if (indices := _indices_to_unroll(low, op)) is not None:
-        carried = low.flatten(op.operands[3:])
-        for index in indices:
-            carried = _enter(low, body_of(op), [low.number(index).value, *carried])
-        low.bind(op.results, carried)
-        return
-    last = low.facts.range(op.operands[1])[1] - 1
+    loop = ForLoop(op)
+    start, stop, step = map(low.scalar, (loop.start, loop.stop, loop.step))
+    last = low.facts.range(loop.stop)[1] - 1
     first, end, stride = start, stop, step
-    may_wrap = step.known != 1 and last + low.facts.range(op.operands[2])[1] > _I32_MAX
+    may_wrap = step.known != 1 and last + low.facts.range(loop.step)[1] > _I32_MAX
     if may_wrap:
         # Count the trips instead, since the index would overflow on its way past the end.
         # The counter is signed, so it starts at the bottom if there may be 2^31 trips or more.
-        most_trips = (last - low.facts.range(op.operands[0])[0]) // (step.known or 1) + 1
+        most_trips = (last - low.facts.range(loop.start)[0]) // (step.known or 1) + 1
         first, stride = low.number(_I32_MIN if most_trips > _I32_MAX else 0), low.number(1)
         trips = (stop - start - 1).binary("udiv", step) + 1
         end = first.unless(start.compare("slt", stop), first + trips)
 
     def body(counter: ir.Value, carried: Registers) -> Registers:
         index = (start + (Int(low.emit, counter) - first) * step).value if may_wrap else counter
-        return _enter(low, body_of(op), [index, *carried])
+        return _enter(low, loop.body, [index, *carried])
 
-    initial = low.flatten(op.operands[3:])
+    initial = low.flatten(loop.initial)
     low.bind(op.results, low.emit.loop(first.value, end.value, stride.value, initial, body))
 
 

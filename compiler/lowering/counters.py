@@ -4,12 +4,14 @@ from collections.abc import Callable
 
 from mlir import ir
 
+from tilery.compiler.ir.views import operand
 from tilery.compiler.lowering import instructions as ptx
 from tilery.compiler.lowering import words
 from tilery.compiler.lowering.integers import Int, conjunction
 from tilery.compiler.lowering.memory import ATOMIC_MODES, SCOPES
 from tilery.compiler.lowering.shared import lower_barrier
 from tilery.compiler.lowering.state import Lowering, Registers, rule
+from tilery.compiler.target import WARP_THREADS
 from tilery.dialect import block_ops
 from tilery.dialect.definition import attributes_of
 from tilery.dialect.types import type_of
@@ -17,7 +19,8 @@ from tilery.dialect.types import type_of
 
 class _Counters:
     def __init__(self, low: Lowering, op: ir.Operation) -> None:
-        self._start, element = low.scalar(op.operands[0]), type_of(op.operands[0]).element
+        buffer = operand(op, "buffer")
+        self._start, element = low.scalar(buffer), type_of(buffer).element
         mode, half = attributes_of(op)["mode"], 1 << element.bits - 1
         identities = {"and": -1, "umin": -1, "max": -half, "min": half - 1}
         self.element = element
@@ -32,7 +35,7 @@ class _Counters:
 def _for_each(low: Lowering, count: Int, visit: Callable[[Int], None]) -> None:
     """Shares the indices below `count` among the threads. Each thread block starts at a place of
     its own, or all would queue for the same lines of L2."""
-    threads = 32 * low.warps
+    threads = WARP_THREADS * low.warps
     rows = (count + (threads - 1)).binary("udiv", threads)
     own = Int(low.emit, low.emit.op("nvvm.read.ptx.sreg.ctaid.x", "i32"))
     first = own.binary("urem", rows.binary("intr.smax", 1))
@@ -56,14 +59,15 @@ def lower_clear_counters(low: Lowering, op: ir.Operation) -> None:
         data = [counters.identity]
         low.emit.ptx(ptx.STORE_SHARED, mask=None, form=counters.form, data=data, **place)
 
-    _for_each(low, low.scalar(op.operands[1]), clear)
+    _for_each(low, low.scalar(operand(op, "count")), clear)
     lower_barrier(low, op)
 
 
 @rule(block_ops.UPDATE_COUNTERS)
 def lower_update_counters(low: Lowering, op: ir.Operation) -> None:
-    counters, owner = _Counters(low, op), low.is_owner(low.layout(op.operands[1]))
-    for index, mask, value in zip(*(low.values[operand] for operand in list(op.operands)[1:])):
+    _, *tiles = op.operands
+    counters, owner = _Counters(low, op), low.is_owner(low.layout(operand(op, "index")))
+    for index, mask, value in zip(*(low.values[each] for each in tiles)):
         low.emit.ptx(
             ptx.REDUCTION_SHARED,
             mask=conjunction(low.emit, mask, owner),
@@ -75,7 +79,7 @@ def lower_update_counters(low: Lowering, op: ir.Operation) -> None:
 
 @rule(block_ops.FLUSH_COUNTERS)
 def lower_flush_counters(low: Lowering, op: ir.Operation) -> None:
-    counters, emit = _Counters(low, op), low.emit
+    counters, emit, base = _Counters(low, op), low.emit, low.scalar(operand(op, "base"))
 
     def flush(index: Int) -> None:
         types, address = words.word_types(counters.element, 1), counters.address(index)
@@ -85,9 +89,9 @@ def lower_flush_counters(low: Lowering, op: ir.Operation) -> None:
             mask=Int(emit, value).compare("ne", Int(emit, counters.identity)),
             order=f".relaxed.{SCOPES[attributes_of(op)['scope']]}",
             mode=counters.mode,
-            address=(low.scalar(op.operands[2]) + index.wide() * counters.element.bytes).value,
+            address=(base + index.wide() * counters.element.bytes).value,
             data=value,
         )
 
     lower_barrier(low, op)
-    _for_each(low, low.scalar(op.operands[1]), flush)
+    _for_each(low, low.scalar(operand(op, "count")), flush)

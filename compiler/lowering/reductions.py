@@ -8,8 +8,10 @@ from dataclasses import dataclass
 
 from mlir import ir
 
+from tilery.compiler.analysis.index_bits import bits_along
 from tilery.compiler.ir.combining import BOOLEAN_COMBINERS, neutral
-from tilery.compiler.layouts.algebra import Bases, axis_bits, span
+from tilery.compiler.ir.views import source_of
+from tilery.compiler.layouts.algebra import LANE_BITS, Bases, span
 from tilery.compiler.lowering import words
 from tilery.compiler.lowering.arithmetic import lower_elementwise
 from tilery.compiler.lowering.registers import select
@@ -33,16 +35,16 @@ class Prefix:
 
 
 class Combiner:
+    """Applies the combiner of one op to registers: call it on an earlier and a later one."""
+
     def __init__(self, low: Lowering, op: ir.Operation) -> None:
         self.low, self.emit = low, low.emit
         self.how = attributes_of(op)
-        self.element = type_of(op.operands[0]).element
-        self.layout = low.layout(op.operands[0])
+        first, *_ = op.operands
+        self.element, self.layout = type_of(first).element, low.layout(first)
         self.is_builtin = bool(self.how["combiner"])
         self.reverse = self.how.get("reverse", False)
-        self.bits: Bases = ()
-        if "axis" in self.how:
-            self.bits = axis_bits(type_of(op.operands[0]).shape, self.how["axis"])
+        self.bits = bits_along(op) if "axis" in self.how else ()
         if set(self.bits) & set(self.layout.warps):
             raise error_at(op, "E0901", "the axis spans warps: run `combine-across-warps` first")
 
@@ -63,10 +65,12 @@ class Combiner:
         return (self.low.thread & mask).compare("eq" if self.reverse else "ne", 0)
 
     def partner(self, value: ir.Value, bit: int) -> ir.Value:
+        """The value in the lane that differs in this bit of the index."""
         distance = self.emit.constant(1 << self.layout.lanes.index(bit), "i32")
         return words.shuffle(self.emit, value, "bfly", distance)
 
     def across(self, items: Items, bit: int) -> Items:
+        """Combines the elements that differ only in this bit of the index."""
         if bit in self.layout.registers:
             return {i: self(item, items[i | bit]) for i, item in items.items() if not i & bit}
         results = {}
@@ -82,6 +86,7 @@ class Combiner:
         return results
 
     def join(self, earlier: Prefix | None, later: Prefix) -> Prefix:
+        """The prefix that covers both."""
         if earlier is None:
             return later
         value = self(earlier.value, later.value)
@@ -144,12 +149,12 @@ class Combiner:
 
 @rule(tile.REDUCE)
 def lower_reduce(low: Lowering, op: ir.Operation) -> Registers:
-    combiner, items = Combiner(low, op), low.by_index(op.operands[0])
+    combiner, items = Combiner(low, op), low.by_index(source_of(op))
     bits, redux = list(combiner.bits), combiner.whole_warp_instruction()
     if combiner.is_builtin:
         # These commute, so shuffle only what is left once the registers are combined.
         bits.sort(key=lambda bit: bit in combiner.layout.lanes)
-    for bit in bits[:-5] if redux else bits:
+    for bit in bits[:-LANE_BITS] if redux else bits:
         items = combiner.across(items, bit)
     if not redux:
         return list(items.values())
@@ -159,8 +164,8 @@ def lower_reduce(low: Lowering, op: ir.Operation) -> Registers:
 
 @rule(tile.SCAN, block_ops.SCAN_BEFORE)
 def lower_scan(low: Lowering, op: ir.Operation) -> Registers:
-    combiner, items = Combiner(low, op), low.by_index(op.operands[0])
-    prefixes = combiner.scan(items, combiner.bits, inclusive=op.name == "tile.scan")
+    combiner, items = Combiner(low, op), low.by_index(source_of(op))
+    prefixes = combiner.scan(items, combiner.bits, inclusive=OPS[op.name] is tile.SCAN)
     return [prefix.value if (prefix := prefixes[i]) else item for i, item in items.items()]
 
 

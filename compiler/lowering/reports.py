@@ -7,6 +7,7 @@ from functools import partial
 
 from mlir import ir
 
+from tilery.compiler.ir.views import operand
 from tilery.compiler.lowering import instructions as ptx
 from tilery.compiler.lowering import words
 from tilery.compiler.lowering.integers import Int, conjunction
@@ -23,7 +24,7 @@ from tilery.dialect.types import type_of
 
 @rule(tile.ASSERT)
 def lower_assert(low: Lowering, op: ir.Operation) -> None:
-    emit, condition = low.emit, op.operands[0]
+    emit, condition = low.emit, operand(op, "condition")
     holds = conjunction(emit, *dict.fromkeys(low.values[condition]))
     if holds is None:
         return
@@ -60,7 +61,7 @@ def _element(low: Lowering, value: ir.Value, index: ir.Value) -> ir.Value:
 def lower_print(low: Lowering, op: ir.Operation) -> None:
     printed = []
     for formatted in op.operands:
-        value, how = formatted.owner.operands[0], attributes_of(formatted.owner)
+        value, how = operand(formatted.owner, "value"), attributes_of(formatted.owner)
         read = partial(_element, low, value)
         printed.append(Printed(type_of(value), how["conversion"], how["unsigned"], read))
     with low.emit.when(low.thread.compare("eq", 0)):

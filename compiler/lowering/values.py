@@ -54,7 +54,8 @@ def lower_product(low: Lowering, op: ir.Operation) -> Registers:
 
 @rule(tile.ASSUME, tile.RESHAPE)
 def lower_identity(low: Lowering, op: ir.Operation) -> Registers:
-    return low.values[op.operands[0]]
+    (source,) = op.operands
+    return low.values[source]
 
 
 @rule(tile.MAKE_TENSOR_VIEW, tile.FORMAT)

@@ -82,6 +82,32 @@ SMALLEST_BULK_STORE_BYTES = 4096
 MOST_STORE_SLOTS = 4
 """By the fourth box, the first has left shared memory."""
 
+# Packing
+
+PACK_BYTES = 4096
+"""What the largest access of a pack should move. Starting a thread block costs as much as 2 KB."""
+USUAL_PACK_WORDS = 8192
+"""The largest tile of a pack: 32 registers for each thread of eight warps."""
+MOST_PACK_WORDS = 16384
+"""Twice that is still better than reading parts of sectors, or refusing what a user asks."""
+
+# Prefetching and unrolling
+
+CROWDED_WORDS = REGISTER_FILE // 4
+"""With so many live, at most two thread blocks fit, and those do not cover each other's loads."""
+SMALLEST_BLOCK_PREFETCH_BYTES = 16384
+"""A smaller tile is a minor part of what a crowded block loads."""
+SMALLEST_TRIP_PREFETCH_BYTES = 1024
+"""A smaller tile is a few lines, which do not repay the instructions that ask for them."""
+MOST_CARRIED_BYTES = 32768
+"""Loaded a trip ahead, into registers: 32 more for each thread of eight warps."""
+LEAST_CARRIED_VECTOR_BYTES = 8
+"""Narrower loads take a register and an address each, which costs more than it gains."""
+MOST_UNROLLED_TRIPS = 32
+"""Enough for the rounds of any common hash."""
+MOST_UNROLLED_OPS = 2048
+"""For one thread. At 16 bytes each, they stay within the instruction cache."""
+
 # Stripping
 
 PART_WORDS = 4096

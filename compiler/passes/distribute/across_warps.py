@@ -11,6 +11,7 @@ from itertools import groupby
 from mlir import ir
 
 from tilery.compiler.ir.editing import before, convert, layout_of, replace, reshaped, with_layout
+from tilery.compiler.ir.views import source_of
 from tilery.compiler.layouts import algebra
 from tilery.dialect import block_ops, builder, tile
 from tilery.dialect.definition import Attributes, attributes_of
@@ -21,8 +22,9 @@ from tilery.dialect.types import TileType, type_of
 
 
 def combine_across_warps(kernel: Kernel) -> None:
+    """Rewrites those whose axis has a warp bit."""
     for op in find_all(kernel.body, tile.REDUCE, tile.SCAN):
-        source, how = op.operands[0], attributes_of(op)
+        source, how = source_of(op), attributes_of(op)
         shape, layout, axis = type_of(source).shape, layout_of(source), how.pop("axis")
         if not set(algebra.axis_bits(shape, axis)) & set(layout.warps):
             continue

@@ -10,20 +10,27 @@ from tilery.compiler import notes
 from tilery.compiler.analysis.resources import exchange_bytes
 from tilery.compiler.ir.editing import after, before, layout_of, replace, reshaped, with_layout
 from tilery.compiler.ir.settings import Decisions
-from tilery.compiler.ir.views import ACCESSES, LOADS, MemoryOp
+from tilery.compiler.ir.views import (
+    ATOMICS,
+    LOADS,
+    MemoryOp,
+    operand,
+    set_operand,
+    source_of,
+)
 from tilery.compiler.layouts import algebra, shared
 from tilery.compiler.layouts.relations import movement
 from tilery.dialect import block_ops, builder, tile
-from tilery.dialect.definition import OPS
 from tilery.dialect.kernel import Kernel
 from tilery.dialect.traversal import find_all, is_unused
 from tilery.dialect.types import Layout, TileType, type_of
 
 
 def convert_through_shared(kernel: Kernel) -> None:
+    """Adds the buffers; `allocate-shared` places them."""
     most = exchange_bytes(has_producer=Decisions(kernel).producer_warps > 0)
     for op in find_all(kernel.body, block_ops.CONVERT_LAYOUT):
-        source, target = op.operands[0], layout_of(op.result)
+        source, target = source_of(op), layout_of(op.result)
         plan = movement(layout_of(source), target)
         way = "shared memory" if plan is None else "shuffles" if plan.shuffles else "registers"
         notes.record(op, "conversion", f"{type_of(source)} changes layout through {way}")
@@ -31,20 +38,16 @@ def convert_through_shared(kernel: Kernel) -> None:
             with before(op):
                 result = _in_rounds(source, target, most)
             replace(op, result)
-    for op in find_all(kernel.body, *ACCESSES):
-        if (
-            op.results
-            and not is_unused(op.result)
-            and (OPS[op.name] not in LOADS or MemoryOp(op).is_ordered)
-        ):
-            _share_with_replicas(op, Decisions(kernel).compute_warps)
+    for access in MemoryOp.all_in(kernel.body, *LOADS, *ATOMICS):
+        if (access.row in ATOMICS or access.is_ordered) and not is_unused(access.result):
+            _share_with_replicas(access.op, Decisions(kernel).compute_warps)
     for op in find_all(kernel.body, tile.FORMAT):
-        kind = type_of(op.operands[0])
-        if kind.shape:
+        printed = operand(op, "value")
+        if (kind := type_of(printed)).shape:
             with before(op):
                 buffer = block_ops.ALLOCATE(result=kind.with_layout(shared.row_major(kind.size)))
-                block_ops.STORE_SHARED(buffer, op.operands[0])
-            op.operands[0] = buffer
+                block_ops.STORE_SHARED(buffer, printed)
+            set_operand(op, "value", buffer)
 
 
 def _round_trip(value: ir.Value, target: Layout) -> ir.Value:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from tilery.compiler import notes
 from tilery.compiler.analysis.resources import peak_words, thread_registers
 from tilery.compiler.ir.settings import Options
-from tilery.compiler.target import MAX_WARPS, Target, registers_at_launch
+from tilery.compiler.target import MAX_WARPS, WARP_THREADS, Target, registers_at_launch
 from tilery.dialect import block_ops
 from tilery.dialect.kernel import Kernel
 from tilery.dialect.traversal import find_all
@@ -13,18 +13,20 @@ from tilery.dialect.types import is_power_of_two
 
 
 def follow_hints(kernel: Kernel, target: Target) -> None:
+    """Turns each hint that does no harm into an option."""
     for key, follow in _HINTS.items():
         value = Options(kernel).hint(target.capability, key)
         if value is not None:
-            reason = follow(kernel, target, value)
-            outcome = f"dropped: {reason}" if reason else "met"
-            notes.record(kernel.op, "hint", f"`{key} = {value}` is {outcome}")
+            if reason := follow(kernel, target, value):
+                notes.refuse(kernel.op, "hint", f"`{key} = {value}` is dropped", reason)
+            else:
+                notes.record(kernel.op, "hint", f"`{key} = {value}` is met")
 
 
 def _lacks_room(kernel: Kernel, target: Target, warps: int, resident: int) -> str | None:
     if find_all(kernel.body, block_ops.MMA_START, block_ops.CLEAR_COUNTERS):
         return "the kernel's shared memory and accumulators decide that"
-    if 32 * warps * resident > target.resident_threads or warps > MAX_WARPS:
+    if WARP_THREADS * warps * resident > target.resident_threads or warps > MAX_WARPS:
         return f"{target.arch} does not hold so many threads"
     needed = thread_registers(peak_words(kernel), warps)
     return "the registers would spill" if needed > registers_at_launch(warps, resident) else None

@@ -15,38 +15,40 @@ from mlir import ir
 from tilery.compiler import notes
 from tilery.compiler.analysis import Facts, Memory, lookahead
 from tilery.compiler.analysis.accesses import describe
+from tilery.compiler.analysis.memory import is_weak_load
 from tilery.compiler.analysis.multiplies import is_multiply
 from tilery.compiler.analysis.resources import peak_words
 from tilery.compiler.ir.addressing import at_launch, less
 from tilery.compiler.ir.control_flow import LOOPS, ForLoop, carry_more
-from tilery.compiler.ir.editing import Mapping, after, before, clone, replace
+from tilery.compiler.ir.editing import Mapping, after, before, clone, mapped, replace
 from tilery.compiler.ir.rebuild import like
 from tilery.compiler.ir.settings import Decisions
 from tilery.compiler.ir.slicing import backward_slice
 from tilery.compiler.ir.views import MemoryOp
-from tilery.compiler.target import REGISTER_FILE
+from tilery.compiler.target import REGISTER_FILE, tuning
 from tilery.dialect import block_ops, builder, tile
+from tilery.dialect.definition import OPS
 from tilery.dialect.kernel import Kernel
 from tilery.dialect.traversal import effects, find_all, ops_in, producer, walk
 from tilery.dialect.types import type_of
 
-_CROWDED_WORDS = REGISTER_FILE // 4
-_SMALLEST_BYTES = 16384
-_SMALLEST_AHEAD_BYTES = 1024
-_MOST_CARRIED_BYTES = 32768
-
 
 def prefetch_next_block(kernel: Kernel) -> None:
+    """For the large loads outside any loop."""
     loads = [op for op in find_all(kernel.body, tile.LOAD_VIEW) if op.block == kernel.body]
-    loads = [op for op in loads if _bytes(op) >= _SMALLEST_BYTES and not MemoryOp(op).is_ordered]
-    if not loads or (words := peak_words(kernel)) < _CROWDED_WORDS:
+    loads = [
+        op
+        for op in loads
+        if _bytes(op) >= tuning.SMALLEST_BLOCK_PREFETCH_BYTES and is_weak_load(op)
+    ]
+    if not loads or (words := peak_words(kernel)) < tuning.CROWDED_WORDS:
         return
     resident = max(1, REGISTER_FILE // (2 * words))
     facts, ops = Facts(kernel), ops_in(kernel.body)
     for load in loads:
         sources = set(map(producer, backward_slice(load.operands)))
         steps = [op for op in ops if op in sources]
-        ids = [op.result for op in steps if op.name == "tile.cta_id"]
+        ids = [op.result for op in steps if OPS.get(op.name) is block_ops.CTA_ID]
         if ids and describe(MemoryOp(load), facts).contiguous and not any(map(effects, steps)):
             notes.record(load, "access", "also prefetched into L2 for a later block")
             # Otherwise results would push the prefetched tiles out of L2 before they are read.
@@ -69,7 +71,7 @@ def _prefetch_block(
         for op in steps:
             if own not in op.results:
                 clone(op, mapping)
-        _request(load, (mapping.get(value, value) for value in load.operands))
+        _request(load, mapped(load.operands, mapping))
 
     ctas = Decisions(kernel).ctas
     assert ctas is not None
@@ -77,30 +79,38 @@ def _prefetch_block(
 
 
 def prefetch_next_trip(kernel: Kernel) -> None:
+    """For innermost loops that multiply no matrices."""
     by_body: dict[ir.Block, list[ir.Operation]] = defaultdict(list)
     for load in find_all(kernel.body, tile.LOAD_VIEW):
-        if load.parent.name == "scf.for" and type_of(load.result).shape:
+        if ForLoop.of(load.parent) and type_of(load.result).shape:
             by_body[load.block].append(load)
     if not by_body:
         return
     # With few threads resident, one trip's loads are too few to cover the memory's latency.
-    is_crowded = peak_words(kernel) >= _CROWDED_WORDS
+    is_crowded = peak_words(kernel) >= tuning.CROWDED_WORDS
     for body, loads in by_body.items():
         if any(op.name in LOOPS or is_multiply(op) for op in walk(body)):
             continue
         memory = Memory(kernel)
-        loads = [load for load in loads if lookahead.obstacle(load, memory) is None]
-        large = [load for load in loads if _bytes(load) >= _SMALLEST_AHEAD_BYTES]
+        loads = [load for load in loads if _can_look_ahead(load, memory)]
+        large = [load for load in loads if _bytes(load) >= tuning.SMALLEST_TRIP_PREFETCH_BYTES]
         accesses = [describe(MemoryOp(load), memory.facts) for load in large]
-        # Narrow loads take a register and an address each, which costs more than it gains.
-        is_wide = all(access.width * access.element.bytes >= 8 for access in accesses)
-        carries = is_wide and 0 < sum(map(_bytes, loads)) <= _MOST_CARRIED_BYTES
+        widths = (access.width * access.element.bytes for access in accesses)
+        is_wide = all(width >= tuning.LEAST_CARRIED_VECTOR_BYTES for width in widths)
+        carries = is_wide and 0 < sum(map(_bytes, loads)) <= tuning.MOST_CARRIED_BYTES
         for load, access in zip(large, accesses):
             if access.contiguous and (is_crowded or not carries):
                 with after(loads[-1]), load.location:
                     _prefetch_trip(load, 2 if is_crowded else 1)
         if carries:
-            _carry(loads[0].parent, loads)
+            _carry(ForLoop(body.owner), loads)
+
+
+def _can_look_ahead(load: ir.Operation, memory: Memory) -> bool:
+    obstacle = lookahead.obstacle(load, memory)
+    if obstacle:
+        notes.refuse(load, "pipeline", "not fetched ahead", obstacle)
+    return not obstacle
 
 
 def _request(load: ir.Operation, operands: Iterable[ir.Value]) -> None:
@@ -110,15 +120,14 @@ def _request(load: ir.Operation, operands: Iterable[ir.Value]) -> None:
 
 def _prefetch_trip(load: ir.Operation, trips: int) -> None:
     notes.record(load, "pipeline", "prefetched into L2 for a later trip")
-    at, exists = lookahead.later_trip(
-        ForLoop(load.parent), load.block.arguments[0], builder.i32(trips)
-    )
+    loop = ForLoop(load.parent)
+    at, exists = lookahead.later_trip(loop, loop.index, builder.i32(trips))
     builder.if_else(exists, [], lambda: _request(load, lookahead.operands_at(load, at)))
 
 
-def _carry(loop: ir.Operation, loads: list[ir.Operation]) -> None:
+def _carry(loop: ForLoop, loads: list[ir.Operation]) -> None:
     def load_early(origin: ir.Value, trips: int) -> list[ir.Value]:
-        at, exists = lookahead.later_trip(ForLoop(loop), origin, builder.i32(trips))
+        at, exists = lookahead.later_trip(loop, origin, builder.i32(trips))
         tiles = []
         for load in loads:
             with load.location:
@@ -128,12 +137,11 @@ def _carry(loop: ir.Operation, loads: list[ir.Operation]) -> None:
                 tiles.append(like(load, [view, first, *rest], type_of(load.result).shape))
         return tiles
 
-    counted = ForLoop(loop)
-    with before(loop):
-        initial = load_early(counted.start, 0)
-    with before(ops_in(counted.body)[0]):
-        following = load_early(counted.index, 1)
-    _, carried = carry_more(counted, initial, following)
+    with before(loop.op):
+        initial = load_early(loop.start, 0)
+    with before(ops_in(loop.body)[0]):
+        following = load_early(loop.index, 1)
+    _, carried = carry_more(loop, initial, following)
     for load, value in zip(loads, carried):
         notes.record(load, "pipeline", "loaded one trip ahead")
         replace(load, value)

@@ -2,7 +2,7 @@
 
 Starting a thread block costs as much as moving about 2 KB, so a kernel with smaller tiles is bound
 by that and not by memory. This module chooses how many blocks to pack along each grid axis, and
-`pack_batching` rewrites the kernel. The grid is not known yet and may be 1 along any axis, which
+`batching` rewrites the kernel. The grid is not known yet and may be 1 along any axis, which
 wastes all that is packed along it. So the factors go first where memory needs them, to make
 contiguous runs, and are then spread over the other axes.
 """
@@ -16,12 +16,13 @@ from mlir import ir
 
 from tilery.compiler.analysis import Facts
 from tilery.compiler.analysis.resources import working_words
-from tilery.compiler.ir.settings import Decisions, Options, target_of
-from tilery.compiler.ir.views import ACCESSES, LOADS, VIEW_ACCESSES, MemoryOp, indices_of
-from tilery.compiler.notes import record
-from tilery.compiler.passes.resize.pack.batching import Batcher, block_id_axis
+from tilery.compiler.ir.settings import UNPACKED, Decisions, Options, target_of
+from tilery.compiler.ir.views import ACCESSES, LOADS, VIEW_ACCESSES, MemoryOp, indices_of, source_of
+from tilery.compiler.notes import record, refuse
+from tilery.compiler.passes.resize.pack.batching import PackBuilder, block_id_axis
 from tilery.compiler.passes.resize.pack.variation import Axes, Variation, keeps_blocks_apart
 from tilery.compiler.passes.simplify import simplify
+from tilery.compiler.target import LINE_BYTES, SECTOR_BYTES, tuning
 from tilery.dialect import tile
 from tilery.dialect.definition import OPS, attributes_of
 from tilery.dialect.kernel import Kernel
@@ -30,34 +31,30 @@ from tilery.dialect.traversal import find_all, view_parts, walk
 from tilery.dialect.types import is_power_of_two, type_of
 from tilery.dialect.verifier import error_at
 
-_TARGET_BYTES = 4096
-_RUN_BYTES = 128
-_SECTOR_BYTES = 32
-_USUAL_WORDS = 8192
-_MOST_WORDS = 16384
 _MOST_ASKED = 1 << 16
 
 
 def pack_blocks(kernel: Kernel) -> None:
+    """Leaves alone a kernel that is already resized."""
     asked = _asked_factors(kernel)
     if Decisions(kernel).is_resized or target_of(kernel).is_bare:
         return
-    if asked == (1, 1, 1):
+    if asked == UNPACKED:
         record(kernel.op, "pack", "blocks are not packed, as asked")
         return
     if found := keeps_blocks_apart(kernel):
         op, reason = found
-        record(op, "pack", f"blocks are not packed: {reason}")
+        refuse(op, "pack", "blocks are not packed", reason)
         return
     variation = Variation(kernel)
     plan = _Plan(kernel, variation)
     wanted = plan.follow(asked) if asked else plan.choose()
     for axis in plan.refused:
         op, reason = variation.obstacles[axis]
-        record(op, "pack", f"blocks are not packed along {'xyz'[axis]}: {reason}")
-    if wanted == (1, 1, 1):
+        refuse(op, "pack", f"blocks are not packed along {'xyz'[axis]}", reason)
+    if wanted == UNPACKED:
         return
-    Batcher(kernel, variation, wanted).rebuild()
+    PackBuilder(kernel, variation, wanted).rebuild()
     Decisions(kernel).packed = wanted
     counts = " and ".join(f"{n} along {name}" for n, name in zip(wanted, "xyz") if n > 1)
     record(kernel.op, "pack", f"each thread block runs {math.prod(wanted)} blocks: {counts}")
@@ -99,7 +96,7 @@ class _Plan:
 
     def follow(self, asked: tuple[int, ...]) -> tuple[int, ...]:
         for axis in self._open(axis for axis in range(3) if asked[axis] > 1):
-            while self.factors[axis] < asked[axis] and self._double(axis, _MOST_WORDS):
+            while self.factors[axis] < asked[axis] and self._double(axis, tuning.MOST_PACK_WORDS):
                 pass
         return tuple(self.factors)
 
@@ -108,21 +105,22 @@ class _Plan:
         if not accesses:
             return self._decline("no access depends on the block")
         largest = max(accesses, key=lambda op: (_bytes(op), OPS[op.name] in LOADS))
-        is_tiny = _bytes(largest) <= _TARGET_BYTES // 4
+        is_tiny = _bytes(largest) <= tuning.PACK_BYTES // 4
         # Short rows share more of a reduction's fixed cost in a larger batch.
-        usual = _TARGET_BYTES * (2 if is_tiny and self._across else 1)
+        usual = tuning.PACK_BYTES * (2 if is_tiny and self._across else 1)
         target = Decisions(self.kernel).pack_bytes or usual
         run = self._run(largest)
-        splits_sectors = run is not None and run.bytes < _SECTOR_BYTES and run.goes_on
+        splits_sectors = run is not None and run.bytes < SECTOR_BYTES and run.goes_on
         if _bytes(largest) >= target and not splits_sectors:
             return self._decline(f"a block already moves {_bytes(largest)} bytes at a time")
         axes = self._open(self._likely_axes(largest))
         if run and run.axis in axes and splits_sectors:
             # Reading parts of sectors costs more than a large tile does.
-            self._grow({run.axis: _SECTOR_BYTES // run.bytes}, _RUN_BYTES, _MOST_WORDS)
-            factor = run.factor if len(axes) > 1 else _RUN_BYTES // run.bytes
-            self._grow({run.axis: factor}, _RUN_BYTES)
-        room, runs = target // _bytes(largest), filter(None, map(self._run, [*accesses, largest]))
+            self._grow({run.axis: SECTOR_BYTES // run.bytes}, LINE_BYTES, tuning.MOST_PACK_WORDS)
+            factor = run.factor if len(axes) > 1 else LINE_BYTES // run.bytes
+            self._grow({run.axis: factor}, LINE_BYTES)
+        room = target // _bytes(largest)
+        runs = filter(None, map(self._run, [*accesses, largest]))
         self._grow({other.axis: other.factor for other in runs if other.axis in axes}, room)
         # The longer the tile is along an axis, the more likely it is to span it.
         lengths = _indexed_lengths(largest)
@@ -135,7 +133,7 @@ class _Plan:
 
     def _decline(self, reason: str) -> tuple[int, ...]:
         record(self.kernel.op, "pack", f"blocks are not packed: {reason}")
-        return 1, 1, 1
+        return UNPACKED
 
     def _axes(self, access: ir.Operation) -> Axes:
         return self.variation.of(*access.operands)
@@ -145,7 +143,7 @@ class _Plan:
         self.refused = [axis for axis in axes if axis in self.variation.obstacles]
         return [axis for axis in axes if axis not in self.refused]
 
-    def _grow(self, goals: dict[int, int], room: int, limit: int = _USUAL_WORDS) -> None:
+    def _grow(self, goals: dict[int, int], room: int, limit: int = tuning.USUAL_PACK_WORDS) -> None:
         """Doubles the factor that is furthest from its goal, until `room` blocks are packed."""
         goals = dict(goals)
         while goals and math.prod(self.factors) < room:
@@ -163,16 +161,16 @@ class _Plan:
         return True
 
     def _run(self, op: ir.Operation) -> _Run | None:
-        axis = MemoryOp(op).unit_axis if OPS[op.name] in VIEW_ACCESSES else None
+        axis = MemoryOp(op).unit_axis
         follows = None if axis is None else block_id_axis(indices_of(op)[axis])
         if axis is None or follows is None:
             return None
         data = MemoryOp(op).type
         width, size = data.shape[axis], data.element.bytes
         # A tensor's extent is at least what is known to divide it.
-        assured = self.facts.divisor(view_parts(op.operands[0])[1][axis]) * size
-        wanted = min(_RUN_BYTES, max(_SECTOR_BYTES, 2 * assured))
-        goes_on = width == 1 or assured >= _SECTOR_BYTES
+        assured = self.facts.divisor(view_parts(MemoryOp(op).view)[1][axis]) * size
+        wanted = min(LINE_BYTES, max(SECTOR_BYTES, 2 * assured))
+        goes_on = width == 1 or assured >= SECTOR_BYTES
         return _Run(follows, width * size, wanted // (width * size), goes_on)
 
     @cached_property
@@ -192,7 +190,7 @@ class _Plan:
         for query in find_all(self.kernel.body, tile.GET_TILE_BLOCK_ID):
             most[attributes_of(query)["axis"]] = self.facts.range(query.result)[1] + 1
         for op in find_all(self.kernel.body, *VIEW_ACCESSES):
-            extents, shape = view_parts(op.operands[0])[1], MemoryOp(op).type.shape
+            extents, shape = view_parts(MemoryOp(op).view)[1], MemoryOp(op).type.shape
             for index, extent, size in zip(indices_of(op), extents, shape):
                 if (axis := block_id_axis(index)) is not None:
                     most[axis] = min(most[axis], -(-self.facts.range(extent)[1] // size))
@@ -202,8 +200,8 @@ class _Plan:
         """The axes that the access varies along, less those that its tile most likely spans."""
         axes = [axis for axis in sorted(self._axes(op)) if self._useful[axis] > 1]
         shape, spanned = MemoryOp(op).type.shape, set()
-        for across in self._across if OPS[op.name] in VIEW_ACCESSES else ():
-            source, reduced = type_of(across.operands[0]).shape, attributes_of(across)["axis"]
+        for across in self._across:
+            source, reduced = type_of(source_of(across)).shape, attributes_of(across)["axis"]
             for k, index in enumerate(indices_of(op)):
                 if shape[k] == source[reduced] > 1 and (k == reduced or shape != source):
                     spanned.add(block_id_axis(index))
@@ -212,8 +210,7 @@ class _Plan:
 
 def _indexed_lengths(op: ir.Operation) -> dict[int | None, int]:
     """The tile's extent along each grid axis whose id indexes the access."""
-    indices = indices_of(op) if OPS[op.name] in VIEW_ACCESSES else []
-    return dict(zip(map(block_id_axis, indices), MemoryOp(op).type.shape))
+    return dict(zip(map(block_id_axis, indices_of(op)), MemoryOp(op).type.shape))
 
 
 def _bytes(access: ir.Operation) -> int:

@@ -21,13 +21,14 @@ from mlir import ir
 
 from tilery.compiler.ir import addressing, combining
 from tilery.compiler.ir.addressing import along, both, iota, splat, together
-from tilery.compiler.ir.control_flow import LOOPS
-from tilery.compiler.ir.rebuild import Rebuilder, Shape, like, zeros
-from tilery.compiler.ir.views import VIEW_ACCESSES, MemoryOp, indices_of
-from tilery.compiler.notes import record
+from tilery.compiler.ir.control_flow import LOOPS, Branch
+from tilery.compiler.ir.rebuild import Rebuilder, like, zeros
+from tilery.compiler.ir.views import VIEW_ACCESSES, MemoryOp, indices_of, source_of
+from tilery.compiler.layouts.algebra import Shape
+from tilery.compiler.notes import refuse
 from tilery.compiler.passes.resize.pack.variation import NO_AXES, Axes, Variation
 from tilery.dialect import builder, tile
-from tilery.dialect.definition import OPS, attributes_of
+from tilery.dialect.definition import OPS, Attributes, attributes_of
 from tilery.dialect.elements import I32
 from tilery.dialect.kernel import Kernel
 from tilery.dialect.traversal import blocks_of, terminator, unassumed, walk
@@ -49,7 +50,9 @@ def block_id_axis(value: ir.Value) -> int | None:
     return attributes_of(value.owner)["axis"] if tile.GET_TILE_BLOCK_ID.defines(value) else None
 
 
-class Batcher(Rebuilder):
+class PackBuilder(Rebuilder):
+    """Rebuilds a kernel as a pack of `factors` blocks along each grid axis."""
+
     def __init__(self, kernel: Kernel, variation: Variation, factors: Sequence[int]) -> None:
         super().__init__(kernel)
         self.variation = variation
@@ -59,9 +62,11 @@ class Batcher(Rebuilder):
         self.guard_axes = NO_AXES
 
     def axes(self, *values: ir.Value) -> Axes:
+        """The packed grid axes along which any of the values varies."""
         return self.variation.of(*values).intersection(self.factors)
 
     def batch(self, axes: Axes) -> Shape:
+        """The leading axes of a value that varies along these."""
         if not axes:
             return ()
         return tuple(factor if axis in axes else 1 for axis, factor in self.factors.items())
@@ -83,12 +88,12 @@ class Batcher(Rebuilder):
         row, axes = OPS.get(op.name), self.axes(*op.operands, *op.results)
         if row is not None and row.effect:
             axes |= self.guard_axes
-        if op.name == "scf.if" and self.axes(op.operands[0]):
-            self._convert_branch(op)
+        if (branch := Branch.of(op)) and self.axes(branch.condition):
+            self._convert_branch(branch)
         elif row is tile.ASSUME and (axes or self.guard_axes):
             # A promise binds only the blocks that reach it. Alignment is kept, since all that
             # rests on it is the width of accesses, and those of the other blocks are masked.
-            source = self.values[op.operands[0]]
+            source = self.values[source_of(op)]
             divisor = attributes_of(op)["divisible_by"]
             self.values[op.result] = tile.ASSUME(source, divisible_by=divisor)
         elif row is None or not axes:
@@ -146,34 +151,37 @@ class Batcher(Rebuilder):
 
     def _masked(self, op: ir.Operation, axes: Axes) -> ir.Value:
         """An assert, or an access through pointers."""
-        operands = [self.spread(operand, axes) for operand in op.operands]
-        active = self._active(axes, len(type_of(op.operands[0]).shape))
-        if OPS[op.name] is tile.ASSERT:
-            return like(op, [tile.ORI(*together(operands[0], _negated(active)))], ())
-        operands[1] = both(operands[1], active)
-        if OPS[op.name] is tile.ATOMIC_RMW and attributes_of(op)["mode"] in _ATOMIC_COMBINERS:
-            operands = self._merge_updates(op, *operands[1:])
+        first, *rest = (self.spread(operand, axes) for operand in op.operands)
+        shape = type_of(first).shape
+        active = self._active(axes, len(shape) - len(self.factors))
+        access = MemoryOp.of(op)
+        if access is None:
+            return like(op, [tile.ORI(*together(first, _negated(active)))], ())
+        mask, *data = rest
+        operands = [first, both(mask, active), *data]
+        if access.mode in _ATOMIC_COMBINERS:
+            operands = self._merge_updates(access, *operands[1:])
         return like(op, operands, type_of(operands[0]).shape)
 
-    def _merge_updates(self, op: ir.Operation, mask: ir.Value, value: ir.Value) -> list[ir.Value]:
+    def _merge_updates(self, update: MemoryOp, mask: ir.Value, value: ir.Value) -> list[ir.Value]:
         """Blocks that update the same addresses combine their values and update them once."""
-        mode, apart = attributes_of(op)["mode"], self.axes(op.operands[0])
-        how = {"combiner": _ATOMIC_COMBINERS[mode], "unsigned": mode.startswith("u")}
+        mode, apart = update.mode, self.axes(update.pointers)
+        how: Attributes = {"combiner": _ATOMIC_COMBINERS[mode], "unsigned": mode.startswith("u")}
         shared = [place for place, axis in enumerate(self.factors) if axis not in apart]
         if shared:
             value = tile.SELECT(mask, value, combining.identity(how, type_of(value)))
         for place in reversed(shared):
             value, mask = tile.REDUCE(value, axis=place, **how), _any(mask, place)
-        pointers = self.values[op.operands[0]]
+        pointers = self.values[update.pointers]
         return [pointers, *(builder.reshape(v, type_of(pointers).shape) for v in (mask, value))]
 
     def _view_access(self, op: ir.Operation, axes: Axes) -> ir.Value:
-        view, indices = op.operands[0], indices_of(op)
+        view, indices = MemoryOp(op).view, indices_of(op)
         followed = {k: block_id_axis(index) for k, index in enumerate(indices) if self.axes(index)}
         adjacent = len(followed) == len(axes) and axes == set(followed.values())
         if adjacent and not self.guard_axes and not self.axes(view):
             return self._wider_access(op, axes)
-        record(op, "pack", "goes through pointers, as packed blocks do not access adjacent tiles")
+        refuse(op, "pack", "goes through pointers", "packed blocks do not access adjacent tiles")
         shape = MemoryOp(op).type.shape
         depth = len(self.factors)
         rank = depth + len(shape)
@@ -188,7 +196,7 @@ class Batcher(Rebuilder):
 
     def _wider_access(self, op: ir.Operation, axes: Axes) -> ir.Value:
         """Accesses the adjacent tiles of a batch as one."""
-        parts = [self.values[part] for part in op.operands[0].owner.operands]
+        parts = [self.values[part] for part in MemoryOp(op).view.owner.operands]
         indices = [self.values[index] for index in indices_of(op)]
         shape = MemoryOp(op).type.shape
         batched, depth = self.batch(axes) + shape, len(self.factors)
@@ -212,10 +220,11 @@ class Batcher(Rebuilder):
 
     # Branches
 
-    def _convert_branch(self, op: ir.Operation) -> None:
+    def _convert_branch(self, branch: Branch) -> None:
         """Runs both arms, each with its effects masked, and selects their results."""
-        condition, outer, outer_axes = self.values[op.operands[0]], self.guard, self.guard_axes
-        self.guard_axes |= self.axes(op.operands[0])
+        op, condition = branch.op, self.values[branch.condition]
+        outer, outer_axes = self.guard, self.guard_axes
+        self.guard_axes |= self.axes(branch.condition)
         arms = []
         for block, taken in zip(blocks_of(op), (condition, _negated(condition))):
             self.guard = taken if outer is None else both(outer, taken)

@@ -3,7 +3,8 @@
 from mlir import ir
 
 from tilery.compiler.analysis.memory import communication
-from tilery.compiler.ir.control_flow import receivers
+from tilery.compiler.ir.control_flow import Branch, receivers
+from tilery.compiler.ir.views import indices_of
 from tilery.dialect import tile
 from tilery.dialect.definition import OPS, attributes_of
 from tilery.dialect.kernel import Kernel
@@ -34,6 +35,7 @@ class Variation:
             self._visit(kernel.body, NO_AXES)
 
     def of(self, *values: ir.Value) -> Axes:
+        """The grid axes along which any of the values varies."""
         return NO_AXES.union(*(self._axes.get(value, NO_AXES) for value in values))
 
     def _visit(self, block: ir.Block, guards: Axes) -> None:
@@ -46,7 +48,7 @@ class Variation:
     def _visit_tile_op(self, op: ir.Operation, guards: Axes) -> None:
         row = OPS[op.name]
         if row is tile.EXTRACT:
-            self._forbid(self.of(*list(op.operands)[1:]), op, "blocks extract different slices")
+            self._forbid(self.of(*indices_of(op)), op, "blocks extract different slices")
         if row is tile.GET_TILE_BLOCK_ID:
             self._axes[op.result] = frozenset({attributes_of(op)["axis"]})
         elif row is tile.ATOMIC_RMW:
@@ -60,7 +62,7 @@ class Variation:
             self._grow(flow, self.of(operand))
             if not flow:
                 control |= self.of(operand)
-        if op.name == "scf.if":
+        if Branch.of(op):
             self._grow(list(op.results), control)
             guards |= control
         else:

@@ -28,9 +28,8 @@ from tilery.compiler.analysis.index_bits import (
 )
 from tilery.compiler.ir import addressing
 from tilery.compiler.ir.control_flow import LOOPS, Branch
-from tilery.compiler.ir.rebuild import Shape
 from tilery.compiler.ir.views import LOADS, VIEW_ACCESSES, MemoryOp, indices_of, source_of
-from tilery.compiler.layouts.algebra import Bases, axis_bits, log2
+from tilery.compiler.layouts.algebra import Bases, Shape, axis_bits, log2
 from tilery.compiler.notes import record
 from tilery.compiler.passes.resize.strip.loops import ChunkLoop
 from tilery.compiler.passes.resize.strip.order import Hazards

@@ -18,8 +18,8 @@ from tilery.compiler.analysis.index_bits import domain
 from tilery.compiler.analysis.memory import communication
 from tilery.compiler.analysis.resources import working_words
 from tilery.compiler.ir.control_flow import LOOPS
-from tilery.compiler.ir.rebuild import Shape
 from tilery.compiler.ir.views import ACCESSES, MemoryOp, source_of
+from tilery.compiler.layouts.algebra import Shape
 from tilery.compiler.passes.resize.strip.order import Hazards
 from tilery.compiler.passes.resize.strip.pieces import Cut, PieceBuilder, piece_shape
 from tilery.compiler.target import LINE_BYTES, SECTOR_BYTES

@@ -17,9 +17,9 @@ from tilery.compiler.analysis import Facts
 from tilery.compiler.analysis.index_bits import domain, index_bits, operand_images
 from tilery.compiler.ir import addressing
 from tilery.compiler.ir.addressing import along, iota, splat, together
-from tilery.compiler.ir.rebuild import Rebuilder, Shape, like
+from tilery.compiler.ir.rebuild import Rebuilder, like
 from tilery.compiler.ir.views import VIEW_ACCESSES, indices_of
-from tilery.compiler.layouts.algebra import by_axis, log2
+from tilery.compiler.layouts.algebra import Shape, by_axis, log2
 from tilery.dialect import builder, tile
 from tilery.dialect.definition import OPS
 from tilery.dialect.elements import Element
