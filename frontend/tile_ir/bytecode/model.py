@@ -1,5 +1,6 @@
 """A Tile IR module as plain records."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
@@ -104,10 +105,22 @@ class Op:
     def __getitem__(self, name: str) -> Any:
         return self.fields[name]
 
+    @property
+    def operands(self) -> list[Value]:
+        fields = (each if isinstance(each, tuple) else (each,) for each in self.fields.values())
+        return [item for field in fields for item in field if isinstance(item, Value)]
+
 
 class Block(NamedTuple):
     arguments: list[Value]
     ops: list[Op]
+
+    def walk(self) -> Iterator[Op]:
+        """Every op in program order, each before those nested in it."""
+        for op in self.ops:
+            yield op
+            for block in op.blocks:
+                yield from block.walk()
 
 
 class Entry(NamedTuple):

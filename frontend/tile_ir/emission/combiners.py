@@ -1,56 +1,59 @@
 """Reductions and scans, whose regions become combiners."""
 
-from collections.abc import Sequence
-from typing import Any
-
 from mlir import ir
 
-from tilery.dialect import rules, tile
-from tilery.dialect.definition import OPS
-from tilery.dialect.elements import BOOL
-from tilery.dialect.kernel import build_combiner
-from tilery.frontend.emission.values import Tile, apply
-from tilery.frontend.tile_ir.bytecode.model import Block, Op
+from tilery.dialect import folds, rules
+from tilery.frontend.emission.values import Tile, broadcast
+from tilery.frontend.tile_ir.bytecode.model import Block, Op, Value
 from tilery.frontend.tile_ir.emission.control import allowing
-from tilery.frontend.tile_ir.emission.translator import Translator, present, translates
+from tilery.frontend.tile_ir.emission.translator import (
+    Translator,
+    as_tile,
+    translates,
+    without_tokens,
+)
 
 
 @translates("reduce", "scan")
 def _combine(translator: Translator, op: Op) -> list[Tile]:
+    """A run-time value that the region uses from outside goes along as one more operand."""
     sources = translator.tiles(op["operands"])
-    rules.require(len(op.blocks) == 1 and len(sources) == 1, "expected a region and one operand")
-    (body,), (source,) = op.blocks, sources
-    combiner = _named(body, source) or {"function": _function(translator, body, source)}
-    return [apply(OPS[f"tile.{op.name}"], source, **present(op, "axis", "reverse"), **combiner)]
+    rules.require(len(op.blocks) == 1 and sources, "expected operands and one region")
+    (body,), count = op.blocks, len(sources)
+    captured = [each for each in _outside(body) if translator.tile(each).value is not None]
+    originals = translator.tiles(captured)
+    rules.require(not any(each.shape for each in originals), "its region uses a tile from outside")
+    operands = [*sources, *(broadcast(each, sources[0].shape) for each in originals)]
+
+    def combine(earlier: list[ir.Value], later: list[ir.Value]) -> list[ir.Value]:
+        pairs = [as_tile(value) for pair in zip(earlier[:count], later) for value in pair]
+        translator.bind(captured, [as_tile(value) for value in earlier[count:]])
+        results = _evaluate(translator, body, pairs)
+        translator.bind(captured, originals)
+        is_alike = [each.type for each in results] == [each.type for each in pairs[::2]]
+        rules.require(is_alike, "its region yields the wrong types")
+        return [*(each.ir for each in results), *earlier[count:]]
+
+    tiles = [operand.ir for operand in operands]
+    if op.name == "reduce":
+        combined = folds.reduce(translator.module, tiles, op["axis"], combine)
+    else:
+        combined = folds.scan(translator.module, tiles, op["axis"], op["reverse"], combine)
+    return [as_tile(value) for value in combined[:count]]
 
 
-def _named(body: Block, source: Tile) -> dict[str, Any] | None:
-    """The attributes for a region that is one plain op of the kind that the hardware has."""
-    if len(body.ops) != 2 or body.ops[0].name not in tile.REDUCE.attributes["combiner"].choices:
-        return None
-    only, last = body.ops
-    is_whole = {only["lhs"], only["rhs"]} == set(body.arguments) and len(body.arguments) == 2
-    if not is_whole or last.name != "yield" or list(last["values"]) != only.results:
-        return None
-    declared = OPS[f"tile.{only.name}"].attributes
-    settings = {k for k, v in present(only, *declared).items() if v != declared[k].default}
-    if settings - {"unsigned"} or (source.element is BOOL and not settings):
-        return None
-    return {"combiner": only.name, "unsigned": bool(settings)}
+def _outside(body: Block) -> list[Value]:
+    """The values that the block uses but does not define."""
+    used = {value: None for op in body.walk() for value in op.operands}
+    blocks = [body, *(block for op in body.walk() for block in op.blocks)]
+    defined = {value for block in blocks for value in block.arguments}
+    defined.update(value for op in body.walk() for value in op.results)
+    return without_tokens(value for value in used if value not in defined)
 
 
-def _function(translator: Translator, body: Block, source: Tile) -> str:
-    scalar = Tile(source.element, ())
-    outcome = translator.flow.cell(())
-
-    def give(values: Sequence[Tile]) -> None:
-        translator.flow.assign(outcome, tuple(values))
-
-    def combine(*arguments: ir.Value) -> ir.Value:
-        translator.bind(body.arguments, [scalar.like(argument) for argument in arguments])
-        with allowing(translator, {"yield": give}):
-            translator.flow.scope(lambda: translator.run(body.ops))
-        rules.require([each.type for each in outcome.value] == [scalar.type], "it yields wrongly")
-        return outcome.value[0].ir
-
-    return build_combiner(translator.module, scalar.type, combine)
+def _evaluate(translator: Translator, body: Block, arguments: list[Tile]) -> list[Tile]:
+    results: list[Tile] = []
+    translator.bind(body.arguments, arguments)
+    with allowing(translator, {"yield": results.extend}):
+        translator.flow.scope(lambda: translator.run(body.ops))
+    return results

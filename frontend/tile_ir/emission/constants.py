@@ -2,18 +2,20 @@
 
 import struct
 from collections.abc import Sequence
+from hashlib import sha256
 
-from tilery.dialect import rules, tile
-from tilery.dialect.elements import BF16, BOOL, BY_MLIR, F16, F32, F64, I32, TF32, Element
+from tilery.dialect import composites, rules, tile
+from tilery.dialect.elements import BF16, BOOL, BY_MLIR, F16, F32, F64, I8, I32, POINTER, TF32, Element
 from tilery.dialect.types import TileType
 from tilery.frontend.emission.arithmetic import binary, convert
-from tilery.frontend.emission.values import Tile, apply, constant, reshape
+from tilery.frontend.emission.values import Tile, apply, broadcast, constant, reshape
 from tilery.frontend.tile_ir.bytecode.model import Op
-from tilery.frontend.tile_ir.emission.translator import Translator, result_type, translates
+from tilery.frontend.tile_ir.emission.translator import Translator, as_tile, result_type, translates
 
 _FLOAT_CODES = {F16: "e", BF16: "f", F32: "f", TF32: "f", F64: "d"}
 _TF32_BYTES, _TF32_UNUSED_BITS = 3, 13
-_MOST_SELECTED = 1024
+_MOST_SELECTS = 16
+"""Each costs two instructions an element, so past this a load from a table is cheaper."""
 
 
 @translates("constant")
@@ -44,6 +46,13 @@ def words_of(data: bytes, held: TileType) -> list[int]:
     return [int.from_bytes(data[at : at + size], "little") << shift & mask for at in starts]
 
 
+def stored_bytes(words: Sequence[int], held: TileType) -> bytes:
+    """The tile as it lies in memory."""
+    size = held.element.bytes
+    data = b"".join((word % (1 << 8 * size)).to_bytes(size, "little") for word in words)
+    return data * (held.size // len(words))
+
+
 def _as_float(word: int, element: Element) -> float:
     code = f"<{_FLOAT_CODES[element]}"
     size = struct.calcsize(code)
@@ -59,10 +68,21 @@ def _tabulated(numbers: Sequence[int], element: Element) -> Tile:
     is_even = all(number == element.wrap(first + k * step) for k, number in enumerate(numbers))
     if is_even and rules.is_integer(element):
         return binary("+", binary("*", convert(position, element), step), first)
-    found = constant(first, element, shape)
     changes = [k for k in range(1, len(numbers)) if numbers[k] != numbers[k - 1]]
-    rules.require(len(changes) <= _MOST_SELECTED, "the constant is too large")
+    if len(changes) > _MOST_SELECTS:
+        return _from_memory(numbers, position, element)
+    found = constant(first, element, shape)
     for start in changes:
         from_here = constant(numbers[start], element, shape)
         found = apply(tile.SELECT, binary(">=", position, start), from_here, found)
     return found
+
+
+def _from_memory(numbers: Sequence[int], position: Tile, element: Element) -> Tile:
+    stored = TileType(position.shape, element if element.bits >= 8 else I8)
+    data = stored_bytes(numbers, stored)
+    table = as_tile(composites.global_array(f"constant.{sha256(data).hexdigest()[:32]}", data))
+    bases, scale = broadcast(table, stored.shape), stored.element.bytes
+    pointers = apply(tile.OFFSET, bases, position, element=POINTER, scale=scale)
+    everywhere, fill = constant(1, BOOL, stored.shape), constant(0, stored.element, stored.shape)
+    return convert(apply(tile.LOAD_PTR, pointers, everywhere, fill), element)

@@ -2,14 +2,15 @@
 
 from typing import Any
 
-from tilery.dialect import rules, tile
-from tilery.dialect.elements import BOOL, POINTER
+from tilery.dialect import composites, rules, tile
+from tilery.dialect.elements import BOOL, I32, POINTER, Element
 from tilery.dialect.parameter_rules import allow_recasting, enclosing_kernel
 from tilery.frontend.emission.values import Tile, apply, constant
-from tilery.frontend.tile_ir.bytecode.model import Op, PointerType, TileOf
-from tilery.frontend.tile_ir.emission.constants import words_of
+from tilery.frontend.tile_ir.bytecode.model import Op, PointerType, TileOf, Value
+from tilery.frontend.tile_ir.emission.constants import stored_bytes, words_of
 from tilery.frontend.tile_ir.emission.translator import (
     Translator,
+    as_tile,
     number_type,
     of_kind,
     present,
@@ -31,8 +32,9 @@ def _target(translator: Translator, op: Op) -> tuple[Tile, Tile]:
     return pointers, mask
 
 
-@translates("make_token", "join_tokens")
-def _token(_: Translator, __: Op) -> list[Tile]:
+@translates("make_token", "join_tokens", "gdc_wait")
+def _nothing(_: Translator, __: Op) -> list[Tile]:
+    """Accesses stay in program order, and every kernel starts by waiting for the one before."""
     return []
 
 
@@ -42,13 +44,17 @@ def _same_address(translator: Translator, op: Op) -> list[Tile]:
     return [translator.tile(op["source"])]
 
 
-@translates("offset")
-def _offset(translator: Translator, op: Op) -> list[Tile]:
-    declared = of_kind(op["pointers"].type, TileOf, "a tile").element
+def _pointee(pointers: Value) -> Element:
+    declared = of_kind(pointers.type, TileOf, "a tile").element
     pointee = number_type(of_kind(declared, PointerType, "pointers").pointee)
     rules.require(pointee.bits != 4, f"`{pointee}` has no address of its own")
+    return pointee
+
+
+@translates("offset")
+def _offset(translator: Translator, op: Op) -> list[Tile]:
     operands = translator.tile(op["pointers"]), translator.tile(op["distance"])
-    return [apply(tile.OFFSET, *operands, element=POINTER, scale=pointee.bytes)]
+    return [apply(tile.OFFSET, *operands, element=POINTER, scale=_pointee(op["pointers"]).bytes)]
 
 
 @translates("load_ptr")
@@ -83,6 +89,25 @@ def _global(translator: Translator, op: Op) -> list[Tile]:
     rules.require(name in translator.variables, f"there is no global `{name}`")
     variable = translator.variables[name]
     held = tile_type(variable.type)
-    rules.require(held.size == 1, "a global holds one element")
-    (bits,) = words_of(variable.data, held)
-    return [Tile(POINTER, (), tile.GET_GLOBAL(symbol=name, bits=bits - (bits >> 63 << 64)))]
+    rules.require(rules.is_storable(held.element), f"a global cannot hold {held.element}")
+    data = stored_bytes(words_of(variable.data, held), held)
+    return [as_tile(composites.global_array(name, data, variable.alignment))]
+
+
+@translates("alloca")
+def _allocate(_: Translator, op: Op) -> list[Tile]:
+    size = op["length"] * _pointee(op.results[0]).bytes
+    rules.require(max(size, op["alignment"]) <= I32.limits[1], "it is too large")
+    return [as_tile(tile.ALLOCA(size=size, alignment=op["alignment"]))]
+
+
+@translates("gdc_launch_dependents")
+def _launch_dependents(_: Translator, __: Op) -> list[Tile]:
+    tile.LAUNCH_DEPENDENTS()
+    return []
+
+
+@translates("memory_fence_alias")
+def _fence(_: Translator, __: Op) -> list[Tile]:
+    composites.alias_fence()
+    return []

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from tilery.dialect import rules, tile
+from tilery.dialect import composites, rules, tile
 from tilery.dialect.definition import OPS, OpDef
 from tilery.dialect.elements import BOOL, F32, I8, I32, POINTER
 from tilery.dialect.types import TileType, type_of
@@ -14,6 +14,7 @@ from tilery.frontend.tile_ir.bytecode.model import Op, Promise, Value
 from tilery.frontend.tile_ir.emission.translator import (
     Emitted,
     Translator,
+    as_tile,
     of_kind,
     present,
     result_type,
@@ -22,8 +23,8 @@ from tilery.frontend.tile_ir.emission.translator import (
 
 _FLOAT_OPS = (
     *("addf", "subf", "mulf", "divf", "remf", "fma", "negf", "absf", "maxf", "minf", "cmpf"),
-    *("ceil", "floor", "sqrt", "rsqrt", "pow", "exp2", "log", "log2", "erf", "erfc"),
-    *("sin", "cos", "tan", "atan2", "sinh", "cosh"),
+    *("ceil", "floor", "sqrt", "rsqrt", "pow", "exp", "exp2", "log", "log2", "erf", "erfc"),
+    *("sin", "cos", "tan", "atan2", "sinh", "cosh", "tanh", "ftof"),
 )
 _INTEGER_OPS = (
     *("addi", "subi", "muli", "mulhii", "divi", "remi", "negi", "absi", "maxi", "mini", "cmpi"),
@@ -40,21 +41,13 @@ PURE_OPS = frozenset(
 """Some of the ops that cost little and may run at any time."""
 
 
-def build(row: OpDef, operands: Sequence[Tile], result: TileType, **attributes: Any) -> Tile:
-    value = row(*(operand.ir for operand in operands), result=result, **attributes)
-    built = type_of(value)
-    return Tile(built.element, built.shape, value)
-
-
 def _operands(translator: Translator, op: Op) -> list[Tile]:
-    return [translator.tile(field) for field in op.fields.values() if isinstance(field, Value)]
+    return [translator.tile(value) for value in op.operands]
 
 
-def _namesake(op: Op, operands: Sequence[Tile], result: TileType | None = None) -> Tile:
-    row = OPS.get(f"tile.{op.name}")
-    if row is None:
-        raise op.place.unsupported(f"`{op.name}`")
-    return build(row, operands, result or result_type(op), **present(op, *row.attributes))
+def _namesake(op: Op, operands: Sequence[Tile]) -> Tile:
+    row, values = OPS[f"tile.{op.name}"], (operand.ir for operand in operands)
+    return as_tile(row(*values, result=result_type(op), **present(op, *row.attributes)))
 
 
 @translates(*_FLOAT_OPS, *_OTHER_OPS)
@@ -92,25 +85,22 @@ def _unless_unchanged(translator: Translator, op: Op) -> list[Tile]:
     return [source if source.type == result_type(op) else _namesake(op, [source])]
 
 
-@translates("exp")
-def _exp(translator: Translator, op: Op) -> list[Tile]:
-    source = translator.tile(op["source"])
-    if op["rounding"] == "approx" and source.element is F32:
-        return [apply(tile.EXP2, binary("*", source, constant(math.log2(math.e), F32)))]
-    return [apply(tile.EXP, source)]
+@translates("fpowi")
+def _integer_power(translator: Translator, op: Op) -> list[Tile]:
+    base, exponent = _operands(translator, op)
+    rules.require(rules.is_arithmetic_float(base.element), "the base is a float")
+    rules.require(rules.is_bits(exponent.element), "the exponent is an integer")
+    return [as_tile(composites.powi(base.ir, exponent.ir))]
 
 
-@translates("tanh")
-def _tanh(translator: Translator, op: Op) -> list[Tile]:
-    return [apply(tile.TANH, translator.tile(op["source"]))]
+@translates("mmaf_scaled")
+def _scaled_product(translator: Translator, op: Op) -> list[Tile]:
+    operands = _operands(translator, op)
+    rules.require(all(len(each.shape) in (2, 3) for each in operands), "it takes matrices")
+    return [as_tile(composites.mmaf_scaled(*(operand.ir for operand in operands)))]
 
 
-@translates("ftof")
-def _ftof(translator: Translator, op: Op) -> list[Tile]:
-    return [_namesake(op, [translator.tile(op["source"])])]
-
-
-def as_index(index: Tile) -> Tile:
+def _as_index(index: Tile) -> Tile:
     """A slice's number, which Tile IR may give in any width."""
     rules.require(index.element.is_integer and not index.shape, "an index is one integer")
     return convert(index, I32)
@@ -118,8 +108,15 @@ def as_index(index: Tile) -> Tile:
 
 @translates("extract")
 def _extract(translator: Translator, op: Op) -> list[Tile]:
-    operands = translator.tiles(op["operands"])
-    return [_namesake(op, [*operands[:1], *map(as_index, operands[1:])])]
+    operands = _operands(translator, op)
+    return [_namesake(op, [*operands[:1], *map(_as_index, operands[1:])])]
+
+
+@translates("insert")
+def _insert(translator: Translator, op: Op) -> list[Tile]:
+    rules.require(len(op.operands) >= 2, "expected a slice and a tile")
+    part, whole, *index = _operands(translator, op)
+    return [as_tile(composites.insert(part.ir, whole.ir, [_as_index(each).ir for each in index]))]
 
 
 @translates("get_tile_block_id", "get_num_tile_blocks")

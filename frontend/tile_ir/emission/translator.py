@@ -7,7 +7,7 @@ from mlir import ir
 
 from tilery.dialect import builder, rules
 from tilery.dialect.elements import POINTER, Element
-from tilery.dialect.types import RuleError, TileType
+from tilery.dialect.types import RuleError, TileType, type_of
 from tilery.frontend.emission.flow import Flow
 from tilery.frontend.emission.values import FALSE, Tensor, Tile, View
 from tilery.frontend.tile_ir.bytecode.model import (
@@ -60,6 +60,11 @@ def tile_type(declared: Type) -> TileType:
     rules.check_shape(held.shape)
     element = POINTER if isinstance(held.element, PointerType) else number_type(held.element)
     return TileType(held.shape, element)
+
+
+def as_tile(value: ir.Value) -> Tile:
+    held = type_of(value)
+    return Tile(held.element, held.shape, value)
 
 
 def result_type(op: Op) -> TileType:
