@@ -55,7 +55,7 @@ def _replacements() -> list[tuple[Callable[..., Any], Callable[..., Any]]]:
     compiler, timing = cutile("_compile"), cutile("tune._tune_utils")
     newest = compiler.parse_bytecode_version(BYTECODE_VERSION)
     return [
-        (cutile().launch, _launch),
+        (cutile("_cext").launch, _launch),
         (timing._benchmark, _benchmark),
         # With nothing to send to another process, the autotuner times the launch in this one.
         (timing._export_ipc_benchmark_payload, lambda *_: None),
