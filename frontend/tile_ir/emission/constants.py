@@ -5,7 +5,19 @@ from collections.abc import Sequence
 from hashlib import sha256
 
 from tilery.dialect import composites, rules, tile
-from tilery.dialect.elements import BF16, BOOL, BY_MLIR, F16, F32, F64, I8, I32, POINTER, TF32, Element
+from tilery.dialect.elements import (
+    BF16,
+    BOOL,
+    BY_MLIR,
+    F16,
+    F32,
+    F64,
+    I8,
+    I32,
+    POINTER,
+    TF32,
+    Element,
+)
 from tilery.dialect.types import TileType
 from tilery.frontend.emission.arithmetic import binary, convert
 from tilery.frontend.emission.values import Tile, apply, broadcast, constant, reshape

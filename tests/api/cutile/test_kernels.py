@@ -242,3 +242,56 @@ def test_printing_and_assertions(backend, capfd):
     with pytest.raises(tilery.KernelError, match=r"test_kernels\.py:\d+.*too large"):
         run(backend, reports, np.array([1, 2], np.float32))
     assert capfd.readouterr().out == "{100%} [  1.0,   2.0] 0\n"
+
+
+SCATTERED = tuple(n * n * 37 % 101 for n in range(64))
+
+
+@ct.kernel
+def large_table(out):
+    ct.store(out, (0,), ct.astile(SCATTERED, dtype=ct.int16))
+
+
+def test_a_large_constant(backend):
+    out = np.zeros(64, np.int16)
+    run(backend, large_table, out)
+    assert tuple(out) == SCATTERED
+
+
+def recurrence(a1, b1, a2, b2):
+    return a1 * a2, b1 * a2 + b2
+
+
+@ct.kernel
+def combiners(a, b, out, modulus):
+    factors, terms = ct.load(a, (0,), (16,)), ct.load(b, (0,), (16,))
+    ct.store(out, (0,), ct.scan((factors, terms), 0, recurrence, (1, 0))[1])
+    ct.store(out, (16,), ct.reduce(terms, 0, lambda x, y: (x + y) % modulus, 0))
+    ct.store(out, (17,), ct.argmax(terms))
+
+
+def test_combiners_of_several_tiles_and_with_captures(backend):
+    rng, out = np.random.default_rng(0), np.zeros(18, np.int32)
+    a, b = rng.integers(-2, 3, 16, np.int32), rng.integers(0, 99, 16, np.int32)
+    run(backend, combiners, a, b, out, 7)
+    expected = [b[0]]
+    for factor, term in zip(a[1:], b[1:]):
+        expected.append(expected[-1] * factor + term)
+    assert out.tolist() == [*expected, b.sum() % 7, b.argmax()]
+
+
+@ct.kernel
+def newer_ops(x, out):
+    ct.grid_dependency_control_wait()
+    values = ct.load(x, (0,), (4,))
+    ct.store(out, (0,), values.insert((1,), ct.erf(values.extract((0,), (2,)))))
+    ct.grid_dependency_control_launch_dependents()
+    ct.store(out, (1,), values ** ct.arange(4, dtype=ct.int32))
+
+
+def test_newer_ops(backend):
+    x, out = np.array([0.5, -1, 2, -3], np.float32), np.zeros(8, np.float32)
+    run(backend, newer_ops, x, out)
+    np.testing.assert_allclose(
+        out, [0.5, -1, math.erf(0.5), math.erf(-1), 1, -1, 4, -27], rtol=1e-6
+    )
