@@ -19,6 +19,7 @@ from tilery.compiler.analysis.integers.facts import Facts
 from tilery.compiler.analysis.integers.terms import number
 from tilery.compiler.analysis.solver import Plan, Solver, given
 from tilery.compiler.ir.control_flow import nearest_loop, sources
+from tilery.compiler.ir.settings import Options
 from tilery.compiler.ir.views import ATOMICS, LOADS, MemoryOp
 from tilery.dialect import tile
 from tilery.dialect.contract.expressions import Expr
@@ -121,7 +122,18 @@ class Memory(Solver[Roots]):
 
     def overlap(self, first: Roots, second: Roots) -> bool:
         """Whether memory reached from the two may share a byte."""
-        return any(self._roots_overlap(a, b) for a in first for b in second)
+        pairs = ((a, b) for a in first for b in second)
+        return any(self._roots_overlap(a, b) and not self._never_ordered(a, b) for a, b in pairs)
+
+    def _never_ordered(self, a: Root, b: Root) -> bool:
+        """By Tile IR's tokens. The kernel would have a race if the two did overlap."""
+        groups = self._alias_groups
+        return a in groups and b in groups and groups[a] != groups[b]
+
+    @cached_property
+    def _alias_groups(self) -> dict[Root, int]:
+        numbered = zip(self._kernel.signature.parameters, Options(self._kernel).alias_groups)
+        return {Root("pointer", parameter.name): group for parameter, group in numbered}
 
     def _roots_overlap(self, a: Root, b: Root) -> bool:
         kinds = {a.kind, b.kind}

@@ -72,6 +72,12 @@ class Options(_Settings):
         """The entry key of that name."""
         return bool(self.kernel.get("deny_in_kernel_checks"))
 
+    @property
+    def alias_groups(self) -> tuple[int, ...]:
+        """A number for each parameter, or none. Pointers whose numbers differ are taken to be
+        apart."""
+        return tuple(self.kernel.get("alias_groups", ()))
+
     def hint(self, capability: int, key: str) -> int | None:
         """One of the entry's `optimization_hints`."""
         value: int | None = self.kernel.get(

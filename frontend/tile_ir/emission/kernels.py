@@ -16,6 +16,7 @@ from tilery.frontend.emission.values import Tile, constant
 from tilery.frontend.tile_ir.bytecode.model import Entry, Global, TileOf
 from tilery.frontend.tile_ir.emission.control import run_entry
 from tilery.frontend.tile_ir.emission.translator import Translator
+from tilery.frontend.tile_ir.tokens import alias_groups
 
 
 def emit_kernel(
@@ -35,6 +36,9 @@ def emit_kernel(
         for op in reversed(ops_in(module.body)[existing:]):
             op.erase()
         raise
+    # Whether tensors overlap is found at launch, which is surer than what tokens promise.
+    if entry.body.arguments and all(each.kind != "tensor" for each in signature.parameters):
+        kernel.set("alias_groups", alias_groups(entry))
     for target, hints in entry.hints.items():
         for name, value in hints.items():
             if 0 < value <= I32.limits[1]:
