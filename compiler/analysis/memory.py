@@ -132,7 +132,7 @@ class Memory(Solver[Roots]):
 
     @cached_property
     def _alias_groups(self) -> dict[Root, int]:
-        numbered = zip(self._kernel.signature.parameters, Options(self._kernel).alias_groups)
+        numbered = zip(self.kernel.signature.parameters, Options(self.kernel).alias_groups)
         return {Root("pointer", parameter.name): group for parameter, group in numbered}
 
     def _roots_overlap(self, a: Root, b: Root) -> bool:

@@ -12,29 +12,27 @@ DYNAMIC = -(2**63)
 
 
 @dataclass(frozen=True)
-class Opaque:
-    """A type that holds no data: the token, or an element that Tilery lacks."""
-
-    name: str
+class TokenType:
+    """Orders accesses, and holds no data."""
 
 
-TOKEN = Opaque("token")
+TOKEN = TokenType()
 
 
 @dataclass(frozen=True)
 class PointerType:
-    pointee: Element | Opaque
+    pointee: Element
 
 
 @dataclass(frozen=True)
 class TileOf:
-    element: Element | PointerType | Opaque
+    element: Element | PointerType
     shape: tuple[int, ...]
 
 
 @dataclass(frozen=True)
 class TensorOf:
-    element: Element | Opaque
+    element: Element
     shape: tuple[int, ...]
     strides: tuple[int, ...]
 
@@ -59,7 +57,7 @@ class FunctionType:
     results: tuple["Type", ...]
 
 
-Type: TypeAlias = Element | Opaque | PointerType | TileOf | TensorOf | ViewOf | FunctionType
+Type: TypeAlias = Element | TokenType | PointerType | TileOf | TensorOf | ViewOf | FunctionType
 
 
 class Promise(NamedTuple):

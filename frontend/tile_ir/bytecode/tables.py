@@ -9,7 +9,6 @@ from tilery.frontend.tile_ir.bytecode.cursor import Cursor
 from tilery.frontend.tile_ir.bytecode.model import (
     TOKEN,
     FunctionType,
-    Opaque,
     PointerType,
     Promise,
     TensorOf,
@@ -23,14 +22,14 @@ MAX_RANK = 64
 _MAX_DEPTH = 8
 """Of types and attributes within one another. Valid ones reach 4."""
 
-_PLAIN_TYPES: dict[int, Element | Opaque] = {
+_PLAIN_TYPES: dict[int, Type] = {
     **dict(enumerate((el.BOOL, el.I8, el.I16, el.I32, el.I64))),
     **dict(enumerate((el.F16, el.BF16, el.F32, el.TF32, el.F64, el.F8E4M3FN, el.F8E5M2), 5)),
     17: TOKEN,
     18: el.F8E8M0FNU,
     19: el.F4E2M1FN,
     22: el.I4,
-    130: Opaque("f8E5M3FNU"),
+    130: el.F8E5M3FNU,
 }
 _POINTER, _TILE, _TENSOR, _PARTITION, _FUNCTION, _GATHERING, _STRIDED = 12, 13, 14, 15, 16, 20, 21
 _PADDINGS = ("zero", "neg_zero", "nan", "pos_inf", "neg_inf")
@@ -77,13 +76,13 @@ class Tables:
         if tag in _PLAIN_TYPES:
             return _PLAIN_TYPES[tag]
         if tag == _TILE:
-            element = self.type_among(Element | PointerType | Opaque, cursor, depth)
+            element = self.type_among(Element | PointerType, cursor, depth)
             return TileOf(element, _shape(cursor, 8))
         if tag in (_POINTER, _TENSOR):
             # The flags say whether a multicast mode ends the type. Only multi-GPU ops heed it.
             if self.minor_version >= 4:
                 cursor.varint()
-            element = self.type_among(Element | Opaque, cursor, depth)
+            element = self.type_among(Element, cursor, depth)
             if tag == _POINTER:
                 return PointerType(element)
             shape, strides = _shape(cursor, 8), _shape(cursor, 8)
@@ -120,8 +119,8 @@ class Tables:
         cursor.require(depth < _MAX_DEPTH, "attributes are nested too deeply")
         tag = cursor.varint()
         if tag in (_INTEGER, _FLOAT):
-            element = self.type_among(Element | Opaque, cursor)
-            is_byte = tag == _FLOAT and (isinstance(element, Opaque) or element.bits <= 8)
+            element = self.type_among(Element, cursor)
+            is_byte = tag == _FLOAT and element.bits <= 8
             return cursor.byte() if is_byte else cursor.varint()
         if tag == _BOOL:
             return bool(cursor.byte())

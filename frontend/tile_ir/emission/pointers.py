@@ -11,7 +11,6 @@ from tilery.frontend.tile_ir.emission.constants import stored_bytes, words_of
 from tilery.frontend.tile_ir.emission.translator import (
     Translator,
     as_tile,
-    number_type,
     of_kind,
     present,
     result_type,
@@ -46,7 +45,7 @@ def _same_address(translator: Translator, op: Op) -> list[Tile]:
 
 def _pointee(pointers: Value) -> Element:
     declared = of_kind(pointers.type, TileOf, "a tile").element
-    pointee = number_type(of_kind(declared, PointerType, "pointers").pointee)
+    pointee = of_kind(declared, PointerType, "pointers").pointee
     rules.require(pointee.bits != 4, f"`{pointee}` has no address of its own")
     return pointee
 

@@ -1,16 +1,13 @@
 """Ops that compute on tiles. Most are their namesakes in the `tile` dialect."""
 
-import math
 from collections.abc import Sequence
-from typing import Any
 
 from tilery.dialect import composites, rules, tile
-from tilery.dialect.definition import OPS, OpDef
-from tilery.dialect.elements import BOOL, F32, I8, I32, POINTER
-from tilery.dialect.types import TileType, type_of
-from tilery.frontend.emission.arithmetic import binary, convert
-from tilery.frontend.emission.values import Tensor, Tile, apply, constant
-from tilery.frontend.tile_ir.bytecode.model import Op, Promise, Value
+from tilery.dialect.definition import OPS
+from tilery.dialect.elements import BOOL, I8, I32, POINTER
+from tilery.frontend.emission.arithmetic import convert
+from tilery.frontend.emission.values import Tensor, Tile, apply
+from tilery.frontend.tile_ir.bytecode.model import Op, Promise
 from tilery.frontend.tile_ir.emission.translator import (
     Emitted,
     Translator,

@@ -6,7 +6,7 @@ from typing import Any, TypeAlias, TypeVar
 from mlir import ir
 
 from tilery.dialect import builder, rules
-from tilery.dialect.elements import POINTER, Element
+from tilery.dialect.elements import POINTER
 from tilery.dialect.types import RuleError, TileType, type_of
 from tilery.frontend.emission.flow import Flow
 from tilery.frontend.emission.values import FALSE, Tensor, Tile, View
@@ -14,7 +14,6 @@ from tilery.frontend.tile_ir.bytecode.model import (
     TOKEN,
     Global,
     Op,
-    Opaque,
     Place,
     PointerType,
     TileOf,
@@ -49,16 +48,10 @@ def of_kind(found: object, kind: type[T], what: str) -> T:
     return found
 
 
-def number_type(element: Element | Opaque) -> Element:
-    if isinstance(element, Opaque):
-        raise RuleError(f"Tilery has no element type `{element.name}`")
-    return element
-
-
 def tile_type(declared: Type) -> TileType:
     held = of_kind(declared, TileOf, "a tile")
     rules.check_shape(held.shape)
-    element = POINTER if isinstance(held.element, PointerType) else number_type(held.element)
+    element = POINTER if isinstance(held.element, PointerType) else held.element
     return TileType(held.shape, element)
 
 

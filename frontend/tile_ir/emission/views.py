@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 
 from tilery.dialect import rules, tile
 from tilery.dialect.elements import I32, I64, POINTER
+from tilery.dialect.traversal import unassumed
 from tilery.dialect.types import TileType, type_of
 from tilery.frontend.emission import gathers
 from tilery.frontend.emission.arithmetic import binary, convert, is_below, select
@@ -16,7 +17,6 @@ from tilery.frontend.tile_ir.bytecode.model import DYNAMIC, Op, TensorOf, ViewOf
 from tilery.frontend.tile_ir.emission.pointers import order_of
 from tilery.frontend.tile_ir.emission.translator import (
     Translator,
-    number_type,
     of_kind,
     tile_type,
     translates,
@@ -33,9 +33,7 @@ def _narrowed(number: Tile) -> Tile:
     if number.value is None:
         fits = I32.wrap(number.constant) == number.constant
         return constant(number.constant, I32 if fits else I64, number.shape)
-    source = number.value
-    while tile.ASSUME.defines(source):
-        source = source.owner.operands[0]
+    source = unassumed(number.value)
     if tile.EXTI.defines(source) and "unsigned" not in source.owner.attributes:
         narrow = source.owner.operands[0]
         if type_of(narrow).element is I32:
@@ -58,7 +56,7 @@ def _make_tensor(translator: Translator, op: Op) -> list[Tensor]:
     rules.expect(base.type, (), POINTER)
     extents = _sizes(declared.shape, translator.tiles(op["extents"]))
     strides = _sizes(declared.strides, translator.tiles(op["strides"]))
-    return [Tensor(base, extents, strides, number_type(declared.element), Title("a tensor"))]
+    return [Tensor(base, extents, strides, declared.element, Title("a tensor"))]
 
 
 @translates("make_view")

@@ -73,7 +73,7 @@ def test_other_versions_are_refused(version):
 def test_every_truncation_is_refused():
     data = sample()
     for length in range(len(data)):
-        with pytest.raises(tilery.CompileError, match="E0910.*`k` is not valid Tile IR"):
+        with pytest.raises(tilery.CompileError, match=r"E0910.*`k` is not valid Tile IR"):
             read_module(data[:length], "k")
 
 
