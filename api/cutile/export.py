@@ -2,7 +2,7 @@
 
 import enum
 import io
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from importlib import import_module
 from typing import Any
 
@@ -55,12 +55,11 @@ def _constant(value: Any) -> Any:
     return value if is_plain else _dtype(element_of(value))
 
 
-def _arrays_in(form: Form) -> Iterator[Form]:
+def _count_arrays(form: Form) -> int:
+    """As cuTile does when it refuses an alias group of one: it does not look into dataclasses."""
     if isinstance(form, Group):
-        for item in form.items:
-            yield from _arrays_in(item)
-    elif not isinstance(form, Constant | Scalar):
-        yield form
+        return sum(map(_count_arrays, form.items)) if form.kind is tuple else 0
+    return 0 if isinstance(form, Constant | Scalar) else 1
 
 
 class _Constraints:
@@ -71,7 +70,7 @@ class _Constraints:
 
     def __init__(self, form: Group, layouts: Mapping[str, Layout]) -> None:
         self._api, self._layouts = cutile("compilation"), layouts
-        self._alias_groups = ("arrays",) if len(list(_arrays_in(form))) > 1 else ()
+        self._alias_groups = () if _count_arrays(form) == 1 else ("arrays",)
 
     def of(self, form: Form) -> Any:
         match form:

@@ -126,8 +126,7 @@ class _Access:
             yield index
 
     def coordinates(self) -> list[Tile]:
-        axes = zip(self._index, self._declared.steps, self.view.shape)
-        return [index if index.shape else gathers.run(index, *sizes) for index, *sizes in axes]
+        return gathers.coordinates(self._index, self._declared.steps, self.view.shape)
 
 
 @translates("load_view")

@@ -121,6 +121,6 @@ def test_the_other_commands_take_bytecode(cli, tmp_path):
     assert ".entry entry(" in cli("compile - --emit ptx", stdin=matmul_bytecode()).out
     explained = cli("explain k.tileirbc --arch sm_90a").out
     assert "acc = ct.mma(lhs, " in explained
-    assert "fetched ahead by TMA" in explained
+    assert "wgmma" in explained
     (tmp_path / "k.tileirbc").write_text("fn main() {}")
     assert "E0910" in cli("check k.tileirbc", status=1).err

@@ -93,7 +93,7 @@ def test_static_extents_and_strides_select_the_code():
         fast(x, out, grid=1)
         assert out[0, : x.shape[1]].tolist() == x[1].tolist()
     with pytest.raises(tilery.LaunchError, match="static stride of 8"):
-        fast.compile(whole[:, :4], out, arch="sm_80")(whole[::2, :4], out, grid=1)
+        fast.compile(whole[:2, :4], out, arch="sm_80")(whole[::2, :4], out, grid=1)
 
 
 def test_a_compiled_kernel_keeps_its_constants():

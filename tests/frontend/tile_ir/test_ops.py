@@ -1,5 +1,6 @@
 """Ops and forms of Tile IR that cuTile Python does not emit."""
 
+import math
 import struct
 
 import numpy as np
@@ -67,3 +68,14 @@ def test_private_memory_and_globals(backend):
         made.store(made.out, made.load(scratch))
         made.store(made.element(made.out, 1), made.load(made.element(same, 2)))
     assert results(backend, data, 0, 0) == [7, -6]
+
+
+def test_the_error_functions(backend):
+    with assembled(data := bytearray()) as made:
+        real = made.tile(of="F32")
+        half = made.op("Bitcast", real, made.load(made.out))
+        for k, name in enumerate(("Erf", "Erfc")):
+            bits = made.op("Bitcast", made.tile(), made.op(name, real, half))
+            made.store(made.element(made.out, k), bits)
+    found = np.array(results(backend, data, np.float32(0.5).view(np.int32), 0), np.int32)
+    np.testing.assert_allclose(found.view(np.float32), [math.erf(0.5), math.erfc(0.5)], rtol=1e-6)

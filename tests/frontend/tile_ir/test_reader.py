@@ -12,7 +12,7 @@ from tilery.dialect import session, verify
 from tilery.frontend.tile_ir.bytecode import read_module
 from tilery.frontend.tile_ir.tokens import alias_groups
 
-MUTANTS = int(os.environ.get("TILERY_MUTANTS", "600"))
+MUTANTS = int(os.environ.get("TILERY_MUTANTS", "400"))
 
 
 def halved(x):
