@@ -52,6 +52,7 @@ def _block_passes(gpu: Target) -> list[Pass]:
     from tilery.compiler.passes.schedule.specialize_warps import specialize_warps
     from tilery.compiler.passes.schedule.split_loops import split_loops
     from tilery.compiler.passes.schedule.split_multiplies import split_multiplies
+    from tilery.compiler.passes.schedule.stage_takes import stage_takes
     from tilery.compiler.passes.schedule.start_multiplies import start_multiplies
     from tilery.compiler.passes.schedule.store_async import store_async
     from tilery.compiler.passes.schedule.unroll_loops import unroll_loops
@@ -77,6 +78,8 @@ def _block_passes(gpu: Target) -> list[Pass]:
         # After `pipeline-loads`, so that operands can stay in their rings.
         step("start-multiplies", partial(start_multiplies, target=gpu)),
         step("prefetch-next-trip", prefetch_next_trip),
+        # After the passes that fetch ahead, which would not expect its buffers.
+        step("stage-takes", stage_takes),
         step("follow-hints", partial(follow_hints, target=gpu)),
         # After `start-multiplies`, since what lies in shared memory needs no registers.
         step("choose-warps", choose_warps, INSTRUCTIONS),

@@ -35,6 +35,11 @@ def _view_shared(types: Types, attributes: Attributes, result: Result) -> TileTy
     return view
 
 
+def _gather_shared(types: Types, _: Attributes, __: Result) -> TileType:
+    rules.expect(types[1], types[1].shape, I32)
+    return types[1].with_element(_buffer(types[0]).element)
+
+
 def _store_shared(types: Types, _: Attributes, __: Result) -> None:
     rules.expect(types[1], _buffer(types[0]).shape, types[0].element)
 
@@ -151,6 +156,13 @@ LOAD_SHARED = OpDef(
     ("buffer",),
     lambda types, _, __: _buffer(types[0]).with_layout(None),
     "Reads a tile.",
+    effect=Effect.SCHEDULE,
+)
+GATHER_SHARED = OpDef(
+    "gather_shared",
+    ("buffer", "places"),
+    _gather_shared,
+    "Reads the elements that lie at these places of a buffer.",
     effect=Effect.SCHEDULE,
 )
 BARRIER = _step("barrier", (), _nothing, "Waits for every warp of this role.")

@@ -57,30 +57,6 @@ def insert(part: ir.Value, whole: ir.Value, indices: Sequence[ir.Value]) -> ir.V
     return tile.SELECT(chosen, part, whole)
 
 
-def take(source: ir.Value, indices: ir.Value, axis: int) -> ir.Value:
-    """The elements at these `i32` positions along the axis, modulo its extent."""
-    kind, wanted = type_of(source), type_of(indices)
-    stride, flat = math.prod(kind.shape[axis + 1 :]), TileType((kind.size,), I32)
-    cell = tile.ALLOCA(size=kind.bytes, alignment=16)
-
-    def at(places: ir.Value) -> tuple[ir.Value, ir.Value]:
-        shape = type_of(places).shape
-        pointers = tile.OFFSET(builder.broadcast(cell, shape), places, scale=kind.element.bytes)
-        return pointers, builder.boolean(True, shape)
-
-    tile.STORE_PTR(*at(builder.reshape(tile.IOTA(result=flat), kind.shape)), source)
-    places = tile.ANDI(indices, builder.constant(kind.shape[axis] - 1, wanted))
-    places = tile.MULI(places, builder.constant(stride, wanted))
-    for other, extent in enumerate(kind.shape):
-        if other != axis:
-            line = TileType((extent,), I32)
-            step = builder.constant(math.prod(kind.shape[other + 1 :]), line)
-            places = tile.ADDI(
-                places, along(tile.MULI(tile.IOTA(result=line), step), other, wanted.shape)
-            )
-    return tile.LOAD_PTR(*at(places), builder.constant(0, wanted.with_element(kind.element)))
-
-
 def powi(base: ir.Value, exponent: ir.Value) -> ir.Value:
     """A float to the power of a signed integer of up to 32 bits, in the same shape."""
     kind, count = type_of(base), constant_value(exponent)

@@ -222,6 +222,14 @@ def extract(types: Types, _: Attributes, result: Result) -> TileType:
     return source.with_shape(shape)
 
 
+def take(types: Types, attributes: Attributes, _: Result) -> TileType:
+    source, positions = _alike(types[:1], is_number), types[1]
+    axis, shape = _axis(attributes, source), source.shape
+    expect(positions, (*shape[:axis], *positions.shape[axis : axis + 1], *shape[axis + 1 :]), I32)
+    require(len(positions.shape) == len(shape), "the positions differ in rank")
+    return source.with_shape(positions.shape)
+
+
 def pack(types: Types, _: Attributes, __: Result) -> TileType:
     source = _alike(types, is_number)
     bits = source.size * source.element.bits

@@ -127,6 +127,13 @@ EXTRACT = OpDef(
     rules.extract,
     "A slice. Indices count slices, modulo the number along their axis.",
 )
+TAKE = OpDef(
+    "take",
+    ("source", "positions"),
+    rules.take,
+    "The elements at these positions along `axis`, modulo its extent. The other axes match.",
+    _AXIS,
+)
 PACK = OpDef("pack", ("source",), rules.pack, "A rank-1 tile as bytes, low bits first.")
 UNPACK = OpDef("unpack", ("source",), rules.unpack, "The inverse of `pack`.")
 

@@ -18,7 +18,7 @@ from tilery.dialect.definition import OPS, attributes_of
 from tilery.dialect.types import Layout, type_of
 
 MMAS = (tile.MMAF, tile.MMAI)
-ACROSS_ELEMENTS = (tile.REDUCE, tile.SCAN, *MMAS)
+ACROSS_ELEMENTS = (tile.REDUCE, tile.SCAN, tile.TAKE, *MMAS)
 _REPACKS = (tile.PACK, tile.UNPACK)
 
 
@@ -58,6 +58,9 @@ def operand_images(op: ir.Operation) -> list[Bases]:
     if row in MMAS:
         *batch, rows, columns = axes
         aligned = [[*batch, rows, ()], [*batch, (), columns], axes]
+    if row is tile.TAKE:
+        along = attributes_of(op)["axis"]
+        aligned = [[() if k == along else bits for k, bits in enumerate(axes)], axes]
     return [_axis_for_axis(shape, bits) for shape, bits in zip(shapes, aligned)]
 
 

@@ -57,6 +57,12 @@ def _extract(step: Step, source: Array, *indices: Array) -> Array:
     return selected
 
 
+def _take(step: Step, source: Array, positions: Array) -> Array:
+    axis = 1 + step.attributes["axis"]
+    source, positions = _whole(step, source, positions)
+    return np.take_along_axis(source, positions % source.shape[axis], axis)
+
+
 def _pack(step: Step, source: Array) -> Array:
     data = np.ascontiguousarray(_whole(step, source)[0]).view(np.int8)
     if step.operand_types[0].element.bits == 4:
@@ -99,6 +105,7 @@ FUNCTIONS: dict[str, Callable[..., Array]] = {
     "permute": _permute,
     "cat": _cat,
     "extract": _extract,
+    "take": _take,
     "pack": _pack,
     "unpack": _unpack,
     "mmaf": _mmaf,

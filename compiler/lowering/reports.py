@@ -9,10 +9,10 @@ from mlir import ir
 
 from tilery.compiler.ir.views import operand
 from tilery.compiler.lowering import instructions as ptx
-from tilery.compiler.lowering import words
 from tilery.compiler.lowering.integers import Int, conjunction
 from tilery.compiler.lowering.printing import Printed, abort, print_scalars
 from tilery.compiler.lowering.registers import llvm
+from tilery.compiler.lowering.shared import read_element
 from tilery.compiler.lowering.state import Lowering, rule
 from tilery.dialect import tile
 from tilery.dialect.builder import span_of
@@ -51,10 +51,7 @@ def _element(low: Lowering, value: ir.Value, index: ir.Value) -> ir.Value:
     kind = type_of(value)
     if not kind.shape:
         return low.values[value][0]
-    address = low.scalar(value) + Int(low.emit, index) * kind.element.bytes
-    fields = {"form": words.access_form(kind.element, 1), "address": address.value, "offset": 0}
-    loaded = low.emit.ptx(ptx.LOAD_SHARED, words.word_types(kind.element, 1), **fields)
-    return words.from_words(low.emit, kind.element, loaded, 1)[0]
+    return read_element(low, value, index)
 
 
 @rule(tile.PRINT)

@@ -201,6 +201,21 @@ def lower_load_shared(low: Lowering, op: ir.Operation) -> Registers:
     return [items[index] for index in low.indices(op.result)]
 
 
+def read_element(low: Lowering, buffer: ir.Value, place: ir.Value) -> ir.Value:
+    """The element that lies so many after the buffer's first."""
+    element = type_of(buffer).element
+    address = low.scalar(buffer) + Int(low.emit, place) * element.bytes
+    fields = {"form": words.access_form(element, 1), "address": address.value, "offset": 0}
+    loaded = low.emit.ptx(ptx.LOAD_SHARED, words.word_types(element, 1), **fields)
+    return words.from_words(low.emit, element, loaded, 1)[0]
+
+
+@rule(block_ops.GATHER_SHARED)
+def lower_gather_shared(low: Lowering, op: ir.Operation) -> Registers:
+    buffer, places = operand(op, "buffer"), low.values[operand(op, "places")]
+    return [read_element(low, buffer, place) for place in places]
+
+
 def barrier(low: Lowering, identifier: Int, threads: int) -> None:
     """Waits until so many threads have reached the named barrier."""
     operands = [identifier.value, low.number(threads).value]

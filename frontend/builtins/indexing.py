@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from tilery.dialect import composites, rules, tile
+from tilery.dialect import rules, tile
 from tilery.dialect.elements import BOOL, I64, POINTER
 from tilery.frontend import terms
 from tilery.frontend.builtins import access
@@ -250,7 +250,7 @@ def _pick(call: Call, source: Tile, index: Any) -> Tile:
 
 
 def _taken(source: Tile, places: Tile, axis: int) -> Tile:
-    return Tile(source.element, places.shape, composites.take(source.ir, places.ir, axis))
+    return apply(tile.TAKE, source, places, element=source.element, shape=places.shape, axis=axis)
 
 
 def _taken_shape(site: Site) -> None:

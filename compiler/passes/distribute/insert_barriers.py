@@ -24,7 +24,13 @@ from tilery.dialect.traversal import blocks_of, find_all, ops_in, walk_op
 from tilery.dialect.types import Layout
 
 _SHARED_WRITES = (block_ops.STORE_SHARED, *FILLS)
-_SHARED_READS = (block_ops.LOAD_SHARED, block_ops.MMA_START, block_ops.MMA_WAIT, tile.PRINT)
+_SHARED_READS = (
+    block_ops.LOAD_SHARED,
+    block_ops.GATHER_SHARED,
+    block_ops.MMA_START,
+    block_ops.MMA_WAIT,
+    tile.PRINT,
+)
 
 
 @dataclass(frozen=True)

@@ -155,3 +155,19 @@ def test_refused(text, code):
     parameters = "z: &mut Tensor<i32, {[8]}>, x: &Tensor<i32, {[-1, -1]}>"
     (error,) = errors_in(entry(f"let t = z.load();\n{text}", parameters=parameters))
     assert (error.code, error.primary.span.line) == (code, 5)
+
+
+@pytest.mark.parametrize("options", [{"chunk": 64}, {"pack": (4, 1, 1)}, {"warps": 4}])
+def test_indexing_a_tile_survives_resizing(simulator, options):
+    source = """#[cutile::entry]
+    fn k(z: &mut Tensor<i32, {[4, 64]}>, x: &Tensor<i32, {[-1, 16]}>) {
+        let table = x.load_tile(shape![4, 16], [program_id(0), 0]);
+        let mut index = z.load();
+        for _ in 0..2 { index = take_along(table, index, 1); }
+        z.store(index + iota(shape![16])[index]);
+    }"""
+    rng = np.random.default_rng(3)
+    z, x = (rng.integers(0, 16, (20, width), np.int32) for width in (64, 16))
+    wanted = 2 * np.take_along_axis(x, np.take_along_axis(x, z, 1), 1)
+    simulator.run(tilery.loads(source).k.with_options(**options), z, x)
+    np.testing.assert_array_equal(z, wanted)
