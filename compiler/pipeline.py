@@ -56,6 +56,7 @@ def _block_passes(gpu: Target) -> list[Pass]:
     from tilery.compiler.passes.schedule.start_multiplies import start_multiplies
     from tilery.compiler.passes.schedule.store_async import store_async
     from tilery.compiler.passes.schedule.unroll_loops import unroll_loops
+    from tilery.compiler.passes.simplify.tidy import tidy
     from tilery.compiler.requirements import GRID, INSTRUCTIONS, LAYOUTS, PLACES, WARPS
 
     def step(name: str, rewrite: Callable[[Kernel], None], *needs: Requirement) -> Pass:
@@ -105,8 +106,9 @@ def _block_passes(gpu: Target) -> list[Pass]:
         # After `assign-layouts`, which decides how many instructions a trip is.
         step("unroll-loops", unroll_loops, LAYOUTS),
         step("allocate-shared", partial(allocate_shared, target=gpu)),
-        # Last, because it needs the buffers' places.
+        # After `allocate-shared`, because it needs the buffers' places.
         step("insert-barriers", insert_barriers, LAYOUTS, PLACES),
+        step("tidy", tidy),
     ]
 
 
