@@ -62,15 +62,15 @@ class Library:
 
     @cached_property
     def static_slots(self) -> dict[tuple[str, str], int]:
-        """By kernel and variable. The variants of a kernel share the first copy that is loaded."""
+        """By file and variable. As in Python, all the code of a file shares the first copy loaded."""
         statics = ((code, name) for code in self.codes for name in code.launch_manifest.statics)
-        distinct = dict.fromkeys((code.signature.name, name) for code, name in statics)
+        distinct = dict.fromkeys((code.job.sources[0].path, name) for code, name in statics)
         return {key: slot for slot, key in enumerate(distinct)}
 
     def statics_of(self, code: CompiledKernel) -> list[tuple[str, str, int]]:
         """The symbol of each variable and of its offset, and its slot."""
         return [
-            (name, name + STATIC_OFFSET_SUFFIX, self.static_slots[code.signature.name, name])
+            (name, name + STATIC_OFFSET_SUFFIX, self.static_slots[code.job.sources[0].path, name])
             for name in code.launch_manifest.statics
         ]
 

@@ -44,4 +44,12 @@ mod kernels {
         let tile = load_tile_mut(z);
         cuda_tile_assert!(gt_tile(tile, constant(0.0, const_shape![4])), "a \"%s\" element");
     }
+
+    static TICKETS: Global<i32, { [] }> = Global::new(10);
+
+    #[cutile::entry()]
+    fn ticket(z: &mut Tensor<i32, { [4] }>) {
+        let (old, _) = TICKETS.atomic_add(scalar_to_tile(1), ordering::Relaxed, scope::Device);
+        z.store(old.reshape(const_shape![1]).broadcast(const_shape![4]));
+    }
 }

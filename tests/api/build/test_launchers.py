@@ -1,5 +1,6 @@
 """Generated launchers must do with any arguments just what Python's launcher does."""
 
+import ctypes
 import dataclasses
 import random
 import shutil
@@ -78,7 +79,7 @@ def kernels():
         tilery.load(HERE / "kernels.rs"),
         tilery.load(HERE / "../../../examples/yardstick.rs"),
     )
-    found = {name: targets_of(own[name]) for name in ("copy", "pair", "mapped")}
+    found = {name: targets_of(own[name]) for name in ("copy", "pair", "mapped", "ticket")}
     found |= {name: targets_of(own[name], strided=True) for name in ("scalars", "positive")}
     found["gemm"] = targets_of(yardstick.gemm, ("sm_80", "sm_90a"), E="f16", BM=64, BN=64, BK=64)
     rng, model = random.Random(1), found["positive"][0][0]
@@ -308,6 +309,15 @@ def test_a_check_that_fails_in_a_kernel_is_reported_once(call):
     assert [status for status, _ in outcomes] == [SUCCESS, KERNEL_FAILED, SUCCESS]
     assert outcomes[1][1].startswith("kernel `positive` failed at ")
     assert outcomes[1][1].endswith('kernels.rs:45:9: a "%s" element')
+
+
+def test_variants_share_their_statics(call):
+    driver = RemoteDriver([])
+    addresses = [driver.allocate(64) for _ in range(3)]
+    layouts = zip(addresses, [(4,), (2,), (4,)], [(1,), (4,), (1,)])
+    call([("ticket", tensor(*layout)) for layout in layouts], driver)
+    assert len(driver.modules) == 2
+    assert [ctypes.c_int.from_address(address).value for address in addresses] == [10, 11, 12]
 
 
 def test_the_c_is_clean_as_optimised_c_plus_plus_too(kernels, tmp_path):
