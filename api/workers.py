@@ -50,6 +50,10 @@ class Progress:
             print(f"\r\x1b[K{line}", end="", file=sys.stderr, flush=True)
 
 
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+
+
 def compile_one(job: Job) -> Outcome:
     try:
         compiled = CompiledKernel(job)
@@ -76,8 +80,7 @@ def compile_all(jobs: Sequence[Job], on_done: Callable[[], None]) -> list[Outcom
         with suppress(OSError, EOFError, pickle.UnpicklingError), _worker() as compile_job:
             drain(compile_job)
 
-    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
-    helpers = min(cores - 1, MAX_PROCESSES, len(jobs) // JOBS_TO_REPAY_A_PROCESS - 1)
+    helpers = min(usable_cores() - 1, MAX_PROCESSES, len(jobs) // JOBS_TO_REPAY_A_PROCESS - 1)
     with ThreadPoolExecutor(max(helpers, 1)) as pool:
         for _ in range(helpers):
             pool.submit(drain_in_process)

@@ -99,19 +99,23 @@ def check_argument(writer: Writer, parameter: Parameter) -> None:
     if parameter.kind == "tensor":
         has_memory = ("or", ("ne", array.address, 0), array.is_empty)
         writer.require(Condition(has_memory, (f"{name} has elements, but a null address",)))
+        writer.define([("free_stride", parameter.name)], [_free_stride(array)])
     if parameter.is_output:
         _check_elements_are_distinct(writer, array)
 
 
-def define_strides(writer: Writer, parameter: Parameter) -> None:
-    """Gives the kernel the strides that `runtime.assumptions.strides_seen` would."""
-    array = Array(parameter)
+def _free_stride(array: Array) -> Expr:
+    """What `runtime.assumptions.strides_seen` makes up where no element depends on a stride."""
     low, high = array.span
     past_the_end = ("mul", ("ceil_div", ("sub", high, low), MAX_DIVISOR), MAX_DIVISOR)
     is_usable = ("and", ("le", past_the_end, MAX_INDEX), ("eq", array.is_empty, 0))
-    free = ("select", is_usable, ("min", past_the_end, MAX_INDEX), MAX_DIVISOR)
-    axes = range(len(parameter.shape))
-    unused = [1 if axis in parameter.unit_axes else free for axis in axes]
+    return ("select", is_usable, ("min", past_the_end, MAX_INDEX), MAX_DIVISOR)
+
+
+def define_strides(writer: Writer, parameter: Parameter) -> None:
+    """Those that one variant gets."""
+    array, free = Array(parameter), ("free_stride", parameter.name)
+    unused = [1 if axis in parameter.unit_axes else free for axis in range(len(parameter.shape))]
     writer.define(axes_of(parameter, "stride"), array.unless_unused(array.strides, unused))
 
 

@@ -2,25 +2,32 @@
 
 import gc
 import multiprocessing
-import os
 import re
 import signal
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ProcessPoolExecutor
-from contextlib import contextmanager
+from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, TypeAlias
 
-from tilery.compilation import Code, Instance, Job, Source, cubin_of, without_line_info
+from tilery.compilation import Code, Instance, Job, Source, cubin_of, program_of, without_line_info
 from tilery.compiled import CompiledKernel
 from tilery.dialect.contract.conditions import assumptions_of
-from tilery.dialect.contract.errors import CompileError
+from tilery.dialect.contract.errors import CompileError, TileryError
 from tilery.dialect.contract.expressions import Expr
 from tilery.dialect.contract.manifest import Manifest
 from tilery.dialect.contract.signature import Signature
-from tilery.workers import Progress
+from tilery.runtime.assumptions import assume_aligned
+from tilery.workers import Progress, usable_cores
 
+_JOBS_TO_REPAY_A_FORK = 4
+"""Copying the pages that it touches costs a forked process about as much as one small kernel."""
+_SMALL_KERNEL = Source(
+    "<warm-up>",
+    "#[cutile::entry] fn double(z: &mut Tensor<f32, { [64] }>, x: &Tensor<f32, { [-1] }>)"
+    " { z.store(load_tile_like(x, z) + z.load()); }",
+)
 _HEADER = re.compile(r"(//.*\n)*")
 
 Mapper: TypeAlias = Callable[[Callable[..., Any], Sequence[Any]], Iterator[Any]]
@@ -59,7 +66,7 @@ def compile_recipes(
         for recipe, arch in pairs
     ]
     jobs = list({_key(job): job for group in wanted for job in group}.values())
-    with _processes(min(processes or _cores(), len(jobs)), archs[0]) as run:
+    with _processes(processes or usable_cores(), jobs) as run:
         codes = dict(zip(map(_key, jobs), _with_progress("Compiling", run, _compile, jobs)))
         # The variant that stands alone must compile, and so must the user's first example.
         _raise_any([codes[_key(job)] for group in wanted for job in group[:2]])
@@ -151,10 +158,6 @@ def _implies(fact: Expr, need: Expr) -> bool:
     return fact == need
 
 
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
 def _with_progress(
     title: str, run: Mapper, work: Callable[[Any], Any], items: Sequence[Any]
 ) -> list[Any]:
@@ -167,26 +170,35 @@ def _with_progress(
 
 
 @contextmanager
-def _processes(count: int, arch: str) -> Iterator[Mapper]:
+def _processes(most: int, jobs: Sequence[Job]) -> Iterator[Mapper]:
     """They are forked once the compiler is loaded, which takes as long as ten small kernels."""
-    if count <= 1:
+    if (count := min(most, len(jobs) // _JOBS_TO_REPAY_A_FORK)) <= 1:
         yield map
         return
-    _load_the_compiler(arch)
+    _warm_up(jobs[0])
     gc.freeze()  # or each child's collector would copy all the pages that it shares
     leave_interrupts = partial(signal.signal, signal.SIGINT, signal.SIG_IGN)
     pool = ProcessPoolExecutor(count, multiprocessing.get_context("fork"), leave_interrupts)
     try:
         yield pool.map
+    except BrokenExecutor:
+        advice = "if memory ran out, use fewer with `-j`"
+        raise TileryError(f"a process was killed while it compiled; {advice}") from None
     finally:
         pool.shutdown(cancel_futures=True)
         gc.unfreeze()
 
 
-def _load_the_compiler(arch: str) -> None:
-    import tilery.frontend.emission.kernels  # noqa: F401
-    from tilery.compiler import pipeline
-    from tilery.dialect import session
+def _warm_up(job: Job) -> None:
+    """Does once what each process would do on its first job, whether or not the cache has it."""
+    from tilery.compiler.assembler import ptxas_path
 
-    with session():
-        pipeline(arch)
+    with suppress(TileryError):  # a worker will meet it too
+        ptxas_path()
+        Job((_SMALL_KERNEL,), (_small_instance(),), job.arch).text("ptx")
+        program_of(job.sources)
+
+
+def _small_instance() -> Instance:
+    (declaration,) = program_of((_SMALL_KERNEL,)).declarations
+    return Instance(declaration.path, assume_aligned(declaration.instantiate({})))

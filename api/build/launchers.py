@@ -62,7 +62,7 @@ class Library:
 
     @cached_property
     def static_slots(self) -> dict[tuple[str, str], int]:
-        """By file and variable. As in Python, all the code of a file shares the first copy loaded."""
+        """By file and variable. As in Python, a file's code shares the first copy loaded."""
         statics = ((code, name) for code in self.codes for name in code.launch_manifest.statics)
         distinct = dict.fromkeys((code.job.sources[0].path, name) for code, name in statics)
         return {key: slot for slot, key in enumerate(distinct)}
