@@ -294,7 +294,7 @@ def set_options(kernel: "Kernel", options: dict[str, Any]) -> None:
 
 
 def set_target(module: "Module", arch: str) -> None:
-    """Tile IR remembers its target, for `tilery opt`, but only later stages are tied to it."""
+    """The `tile` stage remembers its target, but only later stages are tied to it."""
     from mlir.ir import StringAttr
 
     from tilery.compiler.pass_manager import arch_of, stage_of

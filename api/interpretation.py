@@ -1,4 +1,4 @@
-"""The CPU device: a job's tile IR, run by the interpreter."""
+"""The CPU device: a job's IR at the `tile` stage, run by the interpreter."""
 
 from tilery.compilation import Job
 from tilery.compiler.analysis import Memory

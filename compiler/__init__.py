@@ -1,4 +1,4 @@
-"""Passes from tile IR to PTX, and the CPU interpreter."""
+"""Passes from the `tile` dialect to PTX, and the CPU interpreter."""
 
 from tilery.compiler.assembler import Assembly, assemble
 from tilery.compiler.ir.settings import OPTIONS

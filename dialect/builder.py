@@ -1,4 +1,4 @@
-"""Helpers for building tile IR: constants, control flow and source locations.
+"""Helpers for building the `tile` dialect: constants, control flow and source locations.
 
 Everything is created at MLIR's current insertion point and location.
 """

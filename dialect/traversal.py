@@ -1,4 +1,4 @@
-"""Reading tile IR: walking it, and asking what defines or uses a value."""
+"""Reading the `tile` dialect: walking it, and asking what defines or uses a value."""
 
 from collections.abc import Iterator
 

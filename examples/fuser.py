@@ -4,7 +4,7 @@
     def blend(x, y):
         return maximum(x, y) / 4.0 + exp(-x)
 
-There is no source text. The function runs once on symbols, whose operators emit tile IR; a pass
+There is no source text. The function runs once on symbols, whose operators emit tile ops; a pass
 of our own then joins Tilery's, and `compile_ir` makes the result callable.
 """
 

@@ -1,4 +1,4 @@
-"""The front end: Rust source to tile IR.
+"""The front end: Rust source to the `tile` dialect.
 
     parser/      skips host code, and parses device modules into the tree of `syntax`
     inference/   decides every type, once for each instantiation of a function

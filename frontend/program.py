@@ -1,4 +1,4 @@
-"""A set of parsed files, whose entries can be emitted as tile IR."""
+"""A set of parsed files, whose entries can be emitted in the `tile` dialect."""
 
 from __future__ import annotations
 

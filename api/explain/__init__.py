@@ -19,7 +19,7 @@ def explain(compiled: "CompiledKernel") -> str:
 
 
 def explain_html(compiled: "CompiledKernel") -> str:
-    """One self-contained page, with source, tile IR, block IR and PTX side by side."""
+    """One self-contained page, with source, both stages of IR and PTX side by side."""
     from tilery.explain.inspection import inspect
     from tilery.explain.page import page
 

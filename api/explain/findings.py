@@ -16,8 +16,10 @@ from tilery.dialect.types import TileType, type_of
 from tilery.explain.costs import Cause, Cost
 
 _UNMODELLED_SHARE = 1 / 8
-"""What a refusal is taken to cost where `costs` sees no difference, of the time of its op. Overlap,
-TMA in place of copies and a second thread block are each worth about that."""
+"""What a refusal is taken to cost where `costs` sees no difference, of the time of its op. It
+is a guess that puts such a refusal below any slow path that halves an op's speed."""
+_OF_THE_OP = ("access", "atomics", "multiply", "overlap", "pipeline")
+"""The topics that concern an op's own speed. Under others, an op is only the obstacle."""
 _NEGLIGIBLE_SHARE = 1 / 100
 """Of the kernel's time. The estimate cannot tell less than this from nothing."""
 
@@ -89,11 +91,17 @@ def _weigh(finding: Finding, shares: Cost) -> None:
         if share >= _NEGLIGIBLE_SHARE:
             finding.share += share
             finding.slow += _notes_of(finding, cause)
-    refusals = [note for note in finding.notes if note.is_refusal]
-    unmodelled = _UNMODELLED_SHARE * shares.cycles
-    if refusals and not finding.slow and unmodelled >= _NEGLIGIBLE_SHARE:
-        finding.share, finding.slow = unmodelled, refusals
-    finding.slow = list(dict.fromkeys(finding.slow))
+    others = [note for note in finding.notes if _is_unmodelled(note, shares)]
+    unmodelled = _UNMODELLED_SHARE * shares.cycles * bool(others)
+    if finding.slow or unmodelled >= _NEGLIGIBLE_SHARE:
+        finding.share = max(finding.share, unmodelled)
+        finding.slow = list(dict.fromkeys([*finding.slow, *others]))
+
+
+def _is_unmodelled(note: Note, cost: Cost) -> bool:
+    """Whether it is a refusal that slows its op in a way that the cost does not count."""
+    is_counted = any(c.topic == note.topic and c.phrase in note.text for c in cost.excess)
+    return note.is_refusal and note.topic in _OF_THE_OP and not is_counted
 
 
 def _notes_of(finding: Finding, cause: Cause) -> list[Note]:

@@ -14,7 +14,9 @@ from tilery.compiler.lowering.emitter import Emitter, register_type
 from tilery.compiler.lowering.instructions import pure
 from tilery.dialect.contract.errors import CompileError, Diagnostic
 from tilery.dialect.custom_ops import OPERAND_NAMES, PTX_OPERAND, Definition
+from tilery.dialect.elements import BOOL
 
+_RESULT = "custom_result"
 _FROM_LLVM = {"float": "f32", "double": "f64"}
 
 
@@ -27,18 +29,23 @@ def lower_custom(
     if definition.libdevice:
         _check_against_libdevice(definition)
         return call_library(emit, definition.libdevice, result, lanes)
-    instruction = pure(_template(definition.ptx))
+    instruction = pure(_template(definition))
     return [
         emit.ptx(instruction, [result], (), less="<", **dict(zip(OPERAND_NAMES, lane)))[0]
         for lane in lanes
     ]
 
 
-def _template(ptx: str) -> str:
-    """In the form of `instructions`. The braces give each copy its own registers and labels."""
-    fields = ["out", *OPERAND_NAMES]
-    escaped = ptx.strip().replace("<", "<less>")
-    return "{ " + PTX_OPERAND.sub(lambda found: f"<{fields[int(found[1])]}>", escaped) + "\n\t}"
+def _template(definition: Definition) -> str:
+    """In the form of `instructions`. The braces give each copy its own registers and labels.
+
+    LLVM may put the result where an operand is, so the code writes it to a register of its own.
+    """
+    kind = "pred" if definition.result is BOOL else f"b{definition.result.bits}"
+    names = [_RESULT, *(f"<{name}>" for name in OPERAND_NAMES)]
+    escaped = definition.ptx.strip().replace("<", "<less>")
+    code = PTX_OPERAND.sub(lambda found: names[int(found[1])], escaped)
+    return f"{{ .reg .{kind} {_RESULT};\n\t{code}\n\tmov.{kind} <out>, {_RESULT}; }}"
 
 
 def _check_against_libdevice(definition: Definition) -> None:

@@ -89,7 +89,7 @@ class Signature:
     """Preconditions, and checks that moved to launch. The compiler assumes that they hold."""
 
     def inputs(self) -> list[tuple[Input, Element]]:
-        """What each argument of the kernel's function in tile IR stands for."""
+        """What each argument of the kernel's function in IR stands for."""
         return [item for parameter in self.parameters for item in parameter.inputs()]
 
     def parameter(self, name: str) -> Parameter:

@@ -1,1 +1,1 @@
-"""Emission of tile IR from checked functions, with every call inlined."""
+"""Emission of the `tile` dialect from checked functions, with every call inlined."""

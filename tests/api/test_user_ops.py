@@ -49,6 +49,16 @@ def test_ptx_may_have_registers_and_guards_of_its_own(backend):
     assert kernel.compile(arch="sm_80").cubin
 
 
+def test_a_truth_value_from_16_bit_operands(backend):
+    ptx = "setp.lt.f16 $0, $1, $2;"
+    tilery.define_op("is_less", ["f16", "f16"], "bool", ptx=ptx, numpy=np.less)
+    x, z = np.linspace(-2, 2, 64, dtype=np.float16), np.zeros(64, bool)
+    kernel = kernel_for("is_less(x, x * x)", "bool", "f16")
+    backend.run(kernel, z, x)
+    assert z.tolist() == (x < x * x).tolist()
+    assert kernel.compile(arch="sm_80").cubin
+
+
 def test_a_function_of_libdevice(backend):
     tilery.define_op("cube_root", ["f32"], "f32", libdevice="__nv_cbrtf", numpy=np.cbrt)
     x, z = np.arange(-32, 32, dtype=np.float32) ** 3, np.zeros(64, np.float32)

@@ -43,7 +43,7 @@ def _compile(kernel, args, keywords, arch):
 
 
 class Interpreter(Backend):
-    """The CPU device. It runs tile IR, so `arch` means nothing to it."""
+    """The CPU device. It runs the `tile` stage, so `arch` means nothing to it."""
 
     name = "interpreter"
 

@@ -1,4 +1,4 @@
-"""Takes source as far as verified tile IR, with nothing but the front end."""
+"""Takes source as far as verified IR, with nothing but the front end."""
 
 from mlir import ir
 
