@@ -240,6 +240,8 @@ class _Printer:
 
     def _fresh_name(self, wish: str) -> str:
         """`%acc`, then `%acc_1` and so on; with no wish, `%0`, `%1` and so on."""
+        if f"%{wish}" in self._taken:
+            wish = re.sub(r"(?<=.)_\d+$", "", wish)
         while True:
             count = self._counts[wish]
             self._counts[wish] += 1

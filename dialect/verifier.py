@@ -103,7 +103,8 @@ def _verify_layouts(op: ir.Operation, row: OpDef) -> None:
             rules.require(_covers(kind.layout, kind.size), f"the layout does not fit {kind}")
     # Every other op may move elements between threads, or involves a buffer.
     if row.elementwise or row in (tile.RESHAPE, tile.SCAN) or "pointers" in row.operands:
-        rules.require(len({kind.layout for kind in tiles}) <= 1, "its tiles differ in layout")
+        tied = tiles[1:] if row.operands[0] == "ring" else tiles
+        rules.require(len({kind.layout for kind in tied}) <= 1, "its tiles differ in layout")
 
 
 def _covers(layout: Layout | SharedLayout, size: int) -> bool:
