@@ -9,7 +9,7 @@ rotated and the depth chosen last.
 
 from tilery.dialect import rules, tile
 from tilery.dialect.definition import FLAG, Attr, Attributes, Effect, OpDef, Rule, choice
-from tilery.dialect.elements import BOOL, ELEMENTS, I8, I32, I64, POINTER, VIEW
+from tilery.dialect.elements import BOOL, ELEMENTS, F32, F64, I8, I32, I64, POINTER, VIEW
 from tilery.dialect.rules import Result, Types
 from tilery.dialect.types import SharedLayout, TileType, is_power_of_two
 
@@ -78,6 +78,7 @@ def _step(name: str, operands: tuple[str, ...], rule: Rule, summary: str, **more
 # The launch
 
 CTA_ID = OpDef("cta_id", (), rules.yields(I32), "This thread block's place in the linear grid.")
+CTA_COUNT = OpDef("cta_count", (), rules.yields(I32), "How many thread blocks were launched.")
 LAUNCH_VALUE = OpDef(
     "launch_value",
     (),
@@ -133,6 +134,7 @@ ALLOCATE = OpDef(
         "most_slots": Attr(int, 0),
         "offset": Attr(int, None),
         "barriers": Attr(int, None),
+        "paired": FLAG,
     },
     Effect.SCHEDULE,
 )
@@ -287,6 +289,49 @@ PASS_TURN = _step(
     _nothing,
     "Lets the next warpgroup go. If `opening`, only the last one does so, to start the round.",
     opening=FLAG,
+)
+
+# Clusters
+
+
+def _switch(types: Types, _: Attributes, __: Result) -> None:
+    for buffer in types[:-1]:
+        _buffer(buffer)
+    rules.expect(types[-1], (), BOOL)
+
+
+def _cluster_sum(types: Types, attributes: Attributes, result: Result) -> Result:
+    _buffer(types[0])
+    return rules.uniform(lambda element: element in (I32, F32, F64))(types[1:], attributes, result)
+
+
+CLUSTER_SIZE = OpDef(
+    "cluster_size", (), rules.yields(I32), "The thread blocks of a cluster; 1 with no clusters."
+)
+CLUSTER_SUM = OpDef(
+    "cluster_sum",
+    ("buffer", "source"),
+    _cluster_sum,
+    "In the first thread block of a cluster of two or more, the sum of each one's tile, in the"
+    " order of their ranks. It overwrites the buffer, a ring that must never be filled again.",
+    effect=Effect.SCHEDULE,
+)
+PAIR_UP = _step(
+    "pair_up",
+    ("condition",),
+    _switch,
+    "Says whether the slots of `paired` rings are from now on released in the neighbouring thread"
+    " block too. Both must agree, and once false it stays false.",
+)
+MULTICAST = _step(
+    "multicast",
+    ("buffer", "condition"),
+    _switch,
+    "Says whether the neighbour's fills of this `paired` ring are from now on the same as ours."
+    " If so, the two take turns to load for both.",
+)
+LEAVE_CLUSTER = _step(
+    "leave_cluster", (), _nothing, "Waits until no neighbour can release a slot here any more."
 )
 
 # Multiplies

@@ -3,12 +3,14 @@
 import ctypes
 import struct
 from collections.abc import Callable
+from functools import cache
 
 from tilery.dialect.contract.errors import DeviceError
 from tilery.dialect.contract.manifest import TENSOR_MAP_ALIGNMENT, Manifest
+from tilery.runtime.binding import Reader
 from tilery.runtime.devices import Device
 from tilery.runtime.modules import Statics, load_module
-from tilery.runtime.parameters import Binding
+from tilery.runtime.parameters import count_clustered_ctas
 
 LAUNCH_CONFIG = struct.Struct("<3I3II4xQQI4x")
 """`CUlaunchConfig`: grid, block, shared bytes, stream, attributes and their count."""
@@ -16,8 +18,17 @@ CONFIG_STREAM_OFFSET = 32
 PARAMETERS_OFFSET = TENSOR_MAP_ALIGNMENT
 """A packet is a `CUlaunchConfig`, and at this offset the kernel's parameters."""
 
-_DEPENDENT_LAUNCH = (ctypes.c_uint64 * 9)(6, 1)
-"""A `CUlaunchAttribute` that sets `PROGRAMMATIC_STREAM_SERIALIZATION`."""
+_ATTRIBUTE = struct.Struct("<I4x3I52x")
+"""`CUlaunchAttribute`: its id, and up to three numbers."""
+_CLUSTER_DIMENSION, _PROGRAMMATIC_STREAM_SERIALIZATION = 4, 6
+
+
+@cache
+def _attributes(is_dependent: bool, cluster_size: int) -> ctypes.Array[ctypes.c_char]:
+    """Never freed, so a packet may point at them."""
+    dependent = _ATTRIBUTE.pack(_PROGRAMMATIC_STREAM_SERIALIZATION, 1, 0, 0)
+    clustered = _ATTRIBUTE.pack(_CLUSTER_DIMENSION, cluster_size, 1, 1)
+    return ctypes.create_string_buffer(dependent * is_dependent + clustered * (cluster_size > 1))
 
 
 class Function:
@@ -41,16 +52,22 @@ class Function:
             attributes = cuda.api.CUfunction_attribute
             shared_limit = attributes.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
             cuda.cuFuncSetAttribute(function, shared_limit, manifest.shared_bytes)
+            if manifest.clusters:
+                any_size = attributes.CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED
+                cuda.cuFuncSetAttribute(function, any_size, 1)
         self.handle = int(function)
         self.fault_tag = module.fault_tag(manifest)
         gpu.prints |= "vprintf" in ptx
 
-    def packet_bytes(self, binding: Binding) -> bytes:
-        """All that `cuLaunchKernelEx` reads, but for the stream."""
-        sizes = (*binding.grid, binding.threads, 1, 1, binding.shared_bytes)
-        attributes = (ctypes.addressof(_DEPENDENT_LAUNCH), self.manifest.dependent_launch)
-        config = LAUNCH_CONFIG.pack(*sizes, 0, *attributes)
-        return config.ljust(PARAMETERS_OFFSET, b"\0") + binding.parameters
+    def config(self, read: Reader) -> bytes:
+        """The part of a packet before the parameters, with no stream."""
+        manifest = self.manifest
+        ctas, cluster_size = count_clustered_ctas(manifest, read)
+        sizes = (ctas, 1, 1, manifest.threads, 1, 1, manifest.shared_bytes)
+        attributes = _attributes(manifest.dependent_launch, cluster_size)
+        count = len(attributes) // _ATTRIBUTE.size
+        config = LAUNCH_CONFIG.pack(*sizes, 0, ctypes.addressof(attributes), count)
+        return config.ljust(PARAMETERS_OFFSET, b"\0")
 
 
 def _check_target(gpu: Device, manifest: Manifest) -> None:

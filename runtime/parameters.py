@@ -5,7 +5,13 @@ from typing import NamedTuple
 
 from tilery.dialect.contract.conditions import cta_limit
 from tilery.dialect.contract.expressions import evaluate
-from tilery.dialect.contract.manifest import TENSOR_MAP_BYTES, Argument, Manifest, TensorMap
+from tilery.dialect.contract.manifest import (
+    CLUSTER_SIZE,
+    TENSOR_MAP_BYTES,
+    Argument,
+    Manifest,
+    TensorMap,
+)
 from tilery.runtime.binding import Reader, require
 from tilery.runtime.driver import Driver
 from tilery.runtime.dtypes import encode
@@ -51,6 +57,15 @@ def count_ctas(manifest: Manifest, read: Reader) -> int:
     require(manifest.signature.name, [cta_limit(manifest)], read)
     ctas: int = evaluate(manifest.ctas, read)
     return ctas
+
+
+def count_clustered_ctas(manifest: Manifest, read: Reader) -> tuple[int, int]:
+    """As `count_ctas` for a host that launches clusters, and their size."""
+    ctas = count_ctas(manifest, read)
+    if manifest.clusters is None:
+        return ctas, 1
+    size = evaluate(manifest.clusters.size, read)
+    return evaluate(manifest.clusters.ctas, lambda x: size if x == CLUSTER_SIZE else read(x)), size
 
 
 def bind_parameters(manifest: Manifest, read: Reader, cuda: Driver | None) -> Binding:

@@ -13,14 +13,13 @@ from tilery.dialect.contract.manifest import Argument, TensorMap
 from tilery.runtime import binding
 from tilery.runtime.arguments import Strided
 from tilery.runtime.binding import Bound
-from tilery.runtime.dtypes import encode
 from tilery.runtime.functions import (
     CONFIG_STREAM_OFFSET,
     PARAMETERS_OFFSET,
     Function,
     Packet,
 )
-from tilery.runtime.parameters import bind_parameters, count_ctas, encode_argument
+from tilery.runtime.parameters import bind_parameters, encode_argument
 
 _INTEGER_CODES = {"i8": "b", "i16": "h", "i32": "i", "i64": "q"}
 _INTEGER_CODES |= {f"u{name[1:]}": code.upper() for name, code in _INTEGER_CODES.items()}
@@ -51,7 +50,8 @@ class Plan:
         self.aliasing = dict(bound.request.aliasing)
         """Whether pairs of arguments lie apart, as far as the choice of code depended on it."""
         with self.gpu.active() as cuda:
-            self._template = function.packet_bytes(bind_parameters(manifest, self._read, cuda))
+            parameters = bind_parameters(manifest, self._read, cuda).parameters
+        self._template = function.config(self._read) + parameters
         self._idle_packets: list[Packet] = []
         self._positions: dict[Input, int] = {
             ("value" if p.kind == "scalar" else "address", p.name): position
@@ -71,11 +71,13 @@ class Plan:
             for position, offset, kind in self.fields
         ]
         self._checks = [check for check in signature.checks if self._varying(check.condition)]
-        self._ctas_vary = bool(self._varying(manifest.ctas))
+        clusters = manifest.clusters
+        counts = (manifest.ctas, clusters.size, clusters.ctas) if clusters else (manifest.ctas,)
+        self._ctas_vary = any(map(self._varying, counts))
 
         formulas = [a.value for a in self._derived] + [c.condition for c in self._checks]
         written = {position for position, _, _ in self.fields}
-        self.indirect = {p for value in (*formulas, manifest.ctas) for p in self._varying(value)}
+        self.indirect = {p for value in (*formulas, *counts) for p in self._varying(value)}
         """The positions of values that take more than being copied, if only a range check."""
         self.indirect |= {
             i for i, p in enumerate(self.parameters) if p.kind == "scalar" and i not in written
@@ -189,7 +191,7 @@ class Plan:
             start = PARAMETERS_OFFSET + argument.offset
             buffer[start : start + len(bits)] = bits
         if self._ctas_vary:
-            buffer[:4] = encode("u32", count_ctas(manifest, read))
+            buffer[:PARAMETERS_OFFSET] = self.function.config(read)
 
 
 def _same_bits(kind: str, passed_as: str) -> bool:

@@ -9,7 +9,7 @@ from tilery.compiler.ir.views import RELABELS, Allocation, Multiply, operand, so
 from tilery.dialect import block_ops
 from tilery.dialect.definition import OPS
 from tilery.dialect.kernel import Kernel
-from tilery.dialect.traversal import ops_in, producer, users
+from tilery.dialect.traversal import only_user, ops_in, producer, terminator, users
 from tilery.dialect.types import type_of
 
 
@@ -32,6 +32,19 @@ def follows_a_multiply(multiply: Multiply) -> bool:
     """Whether the left operand is computed from another product in the same loops."""
     products = filter(None, map(Multiply.defining, since_multiplies(multiply.lhs)))
     return any(loops_around(product.op) == loops_around(multiply.op) for product in products)
+
+
+def accumulating_multiplies(loop: ForLoop, place: int) -> list[Multiply]:
+    """The multiplies that a carried value goes through, if nothing else uses it on the way."""
+    value, chain = loop.carried[place], []
+    while user := only_user(value):
+        if (start := Multiply.of(user)) and start.acc == value:
+            chain.append(start)
+        elif OPS.get(user.name) is not block_ops.MMA_WAIT:
+            break
+        value = user.result
+    is_carried = users(value) == [terminator(loop.body)] and loop.yielded[place] == value
+    return chain if is_carried else []
 
 
 def before_relabels(value: ir.Value) -> tuple[ir.Value, list[ir.Operation]]:

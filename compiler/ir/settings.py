@@ -66,6 +66,9 @@ class Options(_Settings):
     chunk = Setting[int | None](
         None, "Elements in each strip of a tile that is too large for the registers."
     )
+    cluster = Setting[int | None](
+        None, "Thread blocks in a cluster of a matrix kernel; 1 never splits a sum along K."
+    )
 
     @property
     def deny_in_kernel_checks(self) -> bool:
@@ -109,6 +112,8 @@ class Decisions(_Settings):
     residency = Setting(0, "Thread blocks that must fit on a multiprocessor; 0 for no promise.")
     persistent = Setting(False, "Whether each thread block loops over logical blocks.")
     ctas = Setting[Expr | None](None, "Thread blocks to launch.", from_json, json.dumps)
+    cluster_size = Setting[Expr | None](None, "If it gains from clusters.", from_json, json.dumps)
+    cluster_ctas = Setting[Expr | None](None, "`ctas`, with clusters.", from_json, json.dumps)
     producer_warps = Setting(0, "Warps that only fill rings.")
     shared_bytes = Setting(0, "The shared memory of one thread block.")
 

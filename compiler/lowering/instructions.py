@@ -99,7 +99,7 @@ MBARRIER_EXPECT = Instruction("mbarrier.arrive.expect_tx.shared::cta.b64 _, [<ad
 MBARRIER_ARRIVE = Instruction("@<mask> mbarrier.arrive.shared::cta.b64 _, [<address>];")
 PREFETCH_TENSOR_MAP = Instruction("@<mask> prefetch.tensormap [<map>];")
 TMA_LOAD = Instruction(
-    "cp.async.bulk.tensor.<rank>d.shared::cluster.global.mbarrier::complete_tx::bytes"
+    "@<mask> cp.async.bulk.tensor.<rank>d.shared::cluster.global.mbarrier::complete_tx::bytes"
     " [<to>], [<map>, <{coordinates}>], [<barrier>];"
 )
 TMA_STORE = Instruction(
@@ -108,6 +108,21 @@ TMA_STORE = Instruction(
 )
 TMA_WAIT = Instruction("cp.async.bulk.wait_group 0;")
 TMA_WAIT_READ = Instruction("cp.async.bulk.wait_group.read <pending>;")
+
+# Clusters
+
+MAP_TO_RANK = pure("mapa.shared::cluster.u32 <out>, <address>, <rank>;")
+LOAD_IN_CLUSTER = Instruction("@<mask> ld.shared::cluster<form> <out>, [<address>+<offset>];")
+STORE_IN_CLUSTER = Instruction("@<mask> st.shared::cluster<form> [<address>+<offset>], <data>;")
+CLUSTER_BARRIER = Instruction("barrier.cluster.arrive; barrier.cluster.wait;")
+CLUSTER_BARRIER_RELAXED = Instruction("barrier.cluster.arrive.relaxed; barrier.cluster.wait;")
+MBARRIER_ARRIVE_IN_CLUSTER = Instruction(
+    "@<mask> mbarrier.arrive.shared::cluster.b64 _, [<address>];"
+)
+TMA_MULTICAST = Instruction(
+    "@<mask> cp.async.bulk.tensor.<rank>d.shared::cluster.global.mbarrier::complete_tx::bytes"
+    ".multicast::cluster [<to>], [<map>, <{coordinates}>], [<barrier>], <ranks>;"
+)
 
 # Tensor cores
 

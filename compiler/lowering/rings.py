@@ -15,6 +15,7 @@ from tilery.compiler.analysis import boxes as tma
 from tilery.compiler.analysis.accesses import decided
 from tilery.compiler.ir.views import FILLS, Allocation, MemoryOp, operand
 from tilery.compiler.layouts.algebra import span
+from tilery.compiler.lowering import clusters
 from tilery.compiler.lowering import instructions as ptx
 from tilery.compiler.lowering.addresses import ViewAddresses
 from tilery.compiler.lowering.integers import Int, conjunction
@@ -36,6 +37,8 @@ class _Slot:
     buffer: Buffer
     full: Int
     phase: Int
+    turn: Int
+    """Odd and even by turns, from one use of the ring to the next."""
 
 
 def _ring_of(op: ir.Operation) -> Allocation:
@@ -55,7 +58,8 @@ def _advance(low: Lowering, ring: Allocation, cursor: str) -> _Slot:
         emit.create("llvm.store", [], [value.value, variable])
     first = Buffer.of(low, ring.result)
     buffer = replace(first, address=first.address + index * ring.slot_bytes)
-    return _Slot(buffer, low.shared_address(ring.barriers or 0) + index * SLOT_BARRIER_BYTES, phase)
+    full = low.shared_address(ring.barriers or 0) + index * SLOT_BARRIER_BYTES
+    return _Slot(buffer, full, phase, index + phase * ring.slots)
 
 
 def _load_boxes(fill: MemoryOp) -> tma.Boxes:
@@ -71,7 +75,8 @@ def lower_ring_init(low: Lowering, op: ir.Operation) -> None:
     mask = lane.compare("ult", ring.slots)
     full = (low.shared_address(ring.barriers or 0) + lane * SLOT_BARRIER_BYTES).value
     fillers = 1 if ring.ring == "tma" else WARP_THREADS * low.decided.producer_warps
-    for offset, count in ((0, fillers), (_EMPTY, low.warps)):
+    releases = (clusters.releases_per_warp(low) * low.warps).value if ring.paired else low.warps
+    for offset, count in ((0, fillers), (_EMPTY, releases)):
         low.emit.ptx(ptx.MBARRIER_INIT, mask=mask, address=full, offset=offset, count=count)
     fills = (MemoryOp(user) for user in users(ring.result) if OPS.get(user.name) in FILLS)
     for fill in fills if ring.ring == "tma" else ():
@@ -104,20 +109,28 @@ def lower_fill(low: Lowering, op: ir.Operation) -> None:
 def _fill_by_tma(low: Lowering, fill: MemoryOp, slot: _Slot) -> None:
     boxes = _load_boxes(fill)
     low.emit.ptx(ptx.MBARRIER_EXPECT, address=slot.full.value, size=fill.type.bytes * fill.parts)
+    ways: list[tuple[ptx.Instruction, ir.Value | None]] = [(ptx.TMA_LOAD, None)]
+    ranks = None
+    if (ring := _ring_of(fill.op)).paired:
+        is_alone, for_both, ranks = clusters.multicast_roles(low, ring, slot.turn)
+        ways = [(ptx.TMA_LOAD, is_alone), (ptx.TMA_MULTICAST, for_both)]
     for part, indices in enumerate(fill.indices_by_part):
         corner = Corner(low, fill, boxes, indices)
         for first in span(boxes.outer_bits):
             # The copy engine takes the box's start before the swizzle, which it applies itself.
             offset = slot.buffer.offset(part * fill.type.size + first) & -boxes.size
             coordinates = corner.coordinates(first)
-            low.emit.ptx(
-                ptx.TMA_LOAD,
-                rank=len(coordinates),
-                to=(slot.buffer.address + offset).value,
-                map=map_argument(low, fill, boxes),
-                coordinates=coordinates,
-                barrier=slot.full.value,
-            )
+            for instruction, mask in ways:
+                low.emit.ptx(
+                    instruction,
+                    mask=mask,
+                    rank=len(coordinates),
+                    to=(slot.buffer.address + offset).value,
+                    map=map_argument(low, fill, boxes),
+                    coordinates=coordinates,
+                    barrier=slot.full.value,
+                    ranks=ranks,
+                )
 
 
 def _fill_by_threads(low: Lowering, fill: MemoryOp, slot: _Slot) -> None:
@@ -188,6 +201,9 @@ def lower_ring_release(low: Lowering, op: ir.Operation) -> None:
     if attributes_of(op)["fence"]:
         low.emit.ptx(ptx.PROXY_FENCE)
     warp_barrier(low)
+    if _ring_of(op).paired:
+        clusters.release_in_pair(low, slot.full + _EMPTY)
+        return
     first_lane = (low.thread & WARP_THREADS - 1).compare("eq", 0)
     low.emit.ptx(ptx.MBARRIER_ARRIVE, mask=first_lane, address=(slot.full + _EMPTY).value)
 

@@ -2,7 +2,9 @@
 
 from mlir import ir
 
+from tilery.compiler.ir.views import Allocation
 from tilery.compiler.lowering import instructions as ptx
+from tilery.compiler.lowering.clusters import meet_cluster
 from tilery.compiler.lowering.integers import Int
 from tilery.compiler.lowering.shared import barrier
 from tilery.compiler.lowering.state import Lowering, Registers, rule
@@ -26,10 +28,13 @@ def await_previous_kernel(low: Lowering) -> None:
 
 
 @rule(block_ops.IS_PRODUCER)
-def lower_is_producer(low: Lowering, _: ir.Operation) -> Registers:
+def lower_is_producer(low: Lowering, op: ir.Operation) -> Registers:
     low.emit.ptx(ptx.MBARRIER_FENCE)
     threads = 32 * (low.warps + low.decided.producer_warps)
     barrier(low, low.number(_START_BARRIER), threads)
+    if any(ring.paired for ring in Allocation.all_in(low.kernel.body)):
+        # A neighbour's barriers must be set up before anything arrives at them.
+        meet_cluster(low, op)
     await_previous_kernel(low)
     return [low.warp.compare("uge", low.warps)]
 

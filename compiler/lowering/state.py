@@ -59,7 +59,7 @@ class Lowering:
         self.values: dict[ir.Value, Registers] = {}
         self.arguments: dict[Expr | TensorMap, tuple[str, ir.Value]] = {}
         self.faults: dict[Fault, int] = {}
-        self.cursors: dict[tuple[ir.Value, str], Registers] = {}
+        self.cursors: dict[tuple[ir.Value | None, str], Registers] = {}
         self.thread = Int(emit, emit.thread_id)
         """Counted from the first of the role."""
         self.role_barrier = 0

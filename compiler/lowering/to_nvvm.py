@@ -7,6 +7,7 @@ from mlir import ir
 from tilery.compiler.analysis import Memory
 from tilery.compiler.ir.settings import Decisions
 from tilery.compiler.lowering import (  # noqa: F401  (importing them registers their rules)
+    clusters,
     control,
     counters,
     matrix,
@@ -28,6 +29,7 @@ from tilery.dialect.contract.manifest import (
     TENSOR_MAP_ALIGNMENT,
     TENSOR_MAP_BYTES,
     Argument,
+    Clusters,
     Manifest,
 )
 from tilery.dialect.contract.signature import LaunchCheck
@@ -94,8 +96,14 @@ def _lower_kernel(kernel: Kernel, container: ir.Block, target: Target) -> Manife
         dependent_launch=target.has_dependent_launch,
         writes=Memory(kernel).written_parameters(),
         statics=() if target.is_bare else values.statics_of(kernel),
+        clusters=_clusters(decided),
     )
     return _for_a_bare_host(kernel, manifest) if target.is_bare else manifest
+
+
+def _clusters(decided: Decisions) -> Clusters | None:
+    size, ctas = decided.cluster_size, decided.cluster_ctas
+    return None if size is None or ctas is None else Clusters(size, ctas)
 
 
 def _for_a_bare_host(kernel: Kernel, manifest: Manifest) -> Manifest:

@@ -30,6 +30,8 @@ PORTABLE_STATIC_BYTES = 48 * 1024
 """The most static shared memory that `ptxas` grants code that is not for one exact architecture."""
 SLOT_BARRIER_BYTES = 16
 """The two mbarriers that guard a slot of a ring: `full`, and then `empty`."""
+LARGEST_CLUSTER = 16
+"""In thread blocks. Only 8 are portable to every GPU that has clusters."""
 MAX_BOX_EXTENT = 256
 MAX_MAP_RANK = 5
 """Limits of a tensor map."""
@@ -70,6 +72,11 @@ class Target:
     def has_tma(self) -> bool:
         """The copy engine, and the mbarriers that count its bytes."""
         return self.capability >= 90
+
+    @property
+    def largest_cluster(self) -> int:
+        """Of those that we launch. How many fit on the GPU at once is known only for Hopper."""
+        return LARGEST_CLUSTER if self.has_wgmma and not self.is_bare else 1
 
     @property
     def has_stmatrix(self) -> bool:

@@ -222,6 +222,10 @@ class _Run:
                 return int(I32.fit(evaluate(expression, launch.read)))
             case block_ops.CTA_ID:
                 return launch.below(evaluate(decisions.ctas or 1, launch.read))
+            case block_ops.CTA_COUNT:
+                return int(evaluate(decisions.ctas or 1, launch.read))
+            case block_ops.CLUSTER_SIZE:
+                return 2 if evaluate(decisions.ctas or 1, launch.read) == 2 else 1
             case tile.GET_PART:
                 return launch.below(decisions.split)
             case tile.GET_NUM_TILE_BLOCKS:

@@ -55,6 +55,20 @@ class Fault:
     location: str
 
 
+CLUSTER_SIZE = ("cluster_size",)
+"""The input by which `Clusters.ctas` reads the value of `Clusters.size`."""
+
+
+@dataclass(frozen=True)
+class Clusters:
+    """A faster way to launch a kernel. A host that ignores it still launches rightly."""
+
+    size: Expr
+    """Thread blocks in a cluster, along x. Above 8, the function must allow non-portable sizes."""
+    ctas: Expr
+    """Replaces `Manifest.ctas`, and equals it for a size of 1."""
+
+
 @dataclass(frozen=True)
 class Manifest:
     symbol: str
@@ -77,6 +91,7 @@ class Manifest:
     statics: tuple[str, ...] = field(default=(), metadata=OMITTED_IF_DEFAULT)
     """The module's variables that outlive a launch. The code finds each at its own address plus
     the 64 bits of the variable `<name>$offset`, so a host can have modules share one copy."""
+    clusters: Clusters | None = field(default=None, metadata=OMITTED_IF_DEFAULT)
 
     def __post_init__(self) -> None:
         if self.version == 1 and any(p.is_one or p.disjoint for p in self.signature.parameters):

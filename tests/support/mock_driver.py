@@ -16,7 +16,13 @@ import numpy as np
 from cuda.bindings import driver as real
 
 from support.simulator import Program
-from tilery.dialect.contract.manifest import TENSOR_MAP_BYTES, Argument, Manifest, TensorMap
+from tilery.dialect.contract.manifest import (
+    TENSOR_MAP_BYTES,
+    Argument,
+    Clusters,
+    Manifest,
+    TensorMap,
+)
 from tilery.dialect.contract.signature import Signature
 
 DEVICES = 2
@@ -386,19 +392,23 @@ class MockDriver:
 
     def _LaunchKernelEx(self, config_address, function, pointers, extra):
         config = real.CUlaunchConfig(_ptr=config_address)
-        self.attributes_given = []
-        if config.numAttrs:
-            first = real.CUlaunchAttribute(
-                _ptr=ctypes.c_uint64.from_address(config_address + 40).value
-            )
-            name = real.CUlaunchAttributeID(first.id).name
-            self.attributes_given = [(name, first.value.programmaticStreamSerializationAllowed)]
+        self.attributes_given, cluster = [], 1
+        first = ctypes.c_uint64.from_address(config_address + 40).value
+        for index in range(config.numAttrs):
+            given = real.CUlaunchAttribute(_ptr=first + 72 * index)
+            name, value = real.CUlaunchAttributeID(given.id).name, given.value
+            if name.endswith("CLUSTER_DIMENSION"):
+                assert value.clusterDim.y == value.clusterDim.z == 1
+                number = cluster = value.clusterDim.x
+            else:
+                number = value.programmaticStreamSerializationAllowed
+            self.attributes_given.append((name, number))
         grid = config.gridDimX, config.gridDimY, config.gridDimZ
         block = config.blockDimX, config.blockDimY, config.blockDimZ
         rest = config.sharedMemBytes, int(config.hStream), pointers, extra
-        self._LaunchKernel(function, *grid, *block, *rest)
+        self._LaunchKernel(function, *grid, *block, *rest, cluster=cluster)
 
-    def _LaunchKernel(self, function, ctas, y, z, threads, *rest):
+    def _LaunchKernel(self, function, ctas, y, z, threads, *rest, cluster=1):
         block_y, block_z, shared_bytes, stream, pointers, _ = rest
         context, program, symbol = self.objects[function]
         require(context == self._context(), "INVALID_HANDLE")
@@ -410,7 +420,14 @@ class MockDriver:
             arguments.append(self._argument(ctypes.string_at(place, parameter.size), offset))
             end = offset + parameter.size
         sizes = (end, threads, shared_bytes, ctas)
-        manifest = Manifest(symbol, "", Signature(symbol, ()), tuple(arguments), *sizes)
+        manifest = Manifest(
+            symbol,
+            "",
+            Signature(symbol, ()),
+            tuple(arguments),
+            *sizes,
+            clusters=Clusters(cluster, ctas),
+        )
         regions = [(start, size) for start, (size, _) in self.live.items()] + self._host_regions
         for _, other in self.modules.values():
             regions += [(at, each.size) for each, at in other.addresses.items() if other != program]

@@ -80,6 +80,8 @@ def specialize_warps(kernel: Kernel, target: Target) -> None:
 
 
 def _is_producers(op: ir.Operation) -> bool:
+    if OPS.get(op.name) is block_ops.MULTICAST:
+        return True
     return OPS.get(op.name) in FILLS and Allocation(MemoryOp(op).ring.owner).has_producer
 
 
@@ -94,7 +96,7 @@ def _copy_slice(work: list[ir.Operation], elect_each: bool) -> None:
     fills = list(filter(_is_producers, walk(block)))
     ProgramSlice(fills).erase_rest(block, _is_producers)
     for fill in fills if elect_each else ():
-        if Allocation(MemoryOp(fill).ring.owner).ring == "tma":
+        if MemoryOp.of(fill) and Allocation(MemoryOp(fill).ring.owner).ring == "tma":
             with before(fill):
                 branch = builder.create_structured("scf.if", [], [block_ops.ELECT()], [[], []])
             for arm in (0, 1):

@@ -362,6 +362,6 @@ def test_launchers_follow_every_field_of_the_manifest():
     }
     # Each argument is passed by a pointer of its own, so where they would lie does not matter.
     # Nor does what is written, since a launcher cannot tell what memory is read-only.
-    needless = {"offset", "parameter_bytes", "version", "writes"}
+    needless = {"offset", "parameter_bytes", "version", "writes", "clusters"}
     for kind, fields in followed.items():
         assert {field.name for field in dataclasses.fields(kind)} - needless == set(fields.split())

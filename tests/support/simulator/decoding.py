@@ -5,7 +5,7 @@ A step takes a mask, which is `True` for all of the team's threads or else an ar
 """
 
 import re
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 
@@ -178,6 +178,9 @@ class Decoder:
         cta, space = self.cta, self.space()
         named = {"global": cta.globals, "const": cta.globals, "shared": cta.shared}
         named["local"] = cta.local
+        if self.has("shared::cluster"):
+            owners = partial(cta.cluster.owners, cta)
+            return lambda addresses: [(each.shared, *rest) for each, *rest in owners(addresses)]
         if space in named:
             return lambda addresses: [(named[space], slice(None), addresses)]
         windows = [cta.globals, cta.shared, cta.local, cta.parameters]

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from support.simulator import instructions  # noqa: F401  (they fill the decoder's table)
-from support.simulator.cta import Cta
+from support.simulator.cluster import Cluster
 from support.simulator.errors import require
 from support.simulator.memory import WINDOWS
 from support.simulator.parsing import Function, Module, round_up
@@ -15,6 +15,7 @@ from tilery.dialect.contract.expressions import evaluate
 from tilery.dialect.contract.manifest import TENSOR_MAP_BYTES, TensorMap
 from tilery.dialect.elements import by_name
 from tilery.runtime.dtypes import encode
+from tilery.runtime.parameters import count_clustered_ctas
 
 _FAULT_TAG = 0x51A7
 _SHARED_KIB = {80: 163, 87: 163, 90: 227, 100: 227, 103: 227, 110: 227}
@@ -34,6 +35,8 @@ class Options:
     """Whether to fill in `Report.traffic`."""
     grid: tuple[int, int, int] | None = None
     """As a bare host launches it, in place of the manifest's line of CTAs."""
+    clusters: bool = True
+    """Whether the host follows `Manifest.clusters`, as it need not."""
     step_limit: int = 5_000_000
     """For one CTA. Past it, the kernel is taken to hang."""
 
@@ -46,6 +49,7 @@ class Report:
     """The place in `Manifest.faults` of the first check that failed."""
     printed: str = ""
     traffic: list = field(default_factory=list)
+    cluster_size: int = 1
 
     @property
     def bank_conflicts(self):
@@ -91,17 +95,23 @@ class Program:
         if math.prod(given(("grid", axis)) for axis in range(3)) == 0:
             return Report()
         count = math.prod(options.grid) if options.grid else value_of(manifest.ctas)
+        size = 1
+        if manifest.clusters and options.clusters:
+            count, size = count_clustered_ctas(manifest, value_of)
+        require(count % size == 0, "launch", f"{count} CTAs are not whole clusters of {size}")
         self._check(manifest, count)
         parameters, tensor_maps = _pack(manifest, value_of)
         variables = [(address, variable.size) for variable, address in self.addresses.items()]
         regions = [*regions, *variables, (record.ctypes.data, 8)]
-        cta = Cta(self, manifest, count, parameters, tensor_maps, regions, options)
+        cluster = Cluster(self, manifest, count, size, parameters, tensor_maps, regions, options)
         with np.errstate(all="ignore"):
-            for cta_id in range(count):
-                cta.run(cta_id)
-        printed = b"".join(cta.printed).decode()
-        traffic = [entry for _, entry in sorted(cta.traffic.items())]
-        return Report(count, cta.executed, _fault(manifest, int(record[0])), printed, traffic)
+            for cta_id in range(0, count, size):
+                cluster.run(cta_id)
+        printed = b"".join(cluster.printed).decode()
+        traffic = [entry for _, entry in sorted(cluster.traffic.items())]
+        return Report(
+            count, cluster.executed, _fault(manifest, int(record[0])), printed, traffic, size
+        )
 
     def _check(self, manifest, count):
         entry = self.module.scope.find(manifest.symbol)

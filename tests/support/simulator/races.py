@@ -13,7 +13,7 @@ import numpy as np
 
 from support.simulator.errors import SimulationError, require
 
-_AGENT_BITS = 11
+_AGENT_BITS = 13
 _AGENT = (1 << _AGENT_BITS) - 1
 _SPARE_AGENTS = 96
 _IN_FLIGHT = (1 << 31) - 1
@@ -29,9 +29,9 @@ def _site(stamps):
 class Clocks:
     """With `proxies`, a second half of each row says what a proxy fence has ordered too."""
 
-    def __init__(self, module, threads, proxies, independent_ctas):
+    def __init__(self, module, threads, proxies, independent_ctas, ctas):
         self.module, self.threads, self.independent_ctas = module, threads, independent_ctas
-        self.agents = threads + _SPARE_AGENTS
+        self.agents = threads + _SPARE_AGENTS * ctas
         self.known = np.zeros((threads, self.agents * (1 + proxies)), np.int32)
         self.now = self.cta_start = 0
         self.engines = {}

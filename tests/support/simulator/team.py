@@ -27,7 +27,7 @@ class Team:
 
     def start(self, site, cta_id):
         self.cta_id[:] = cta_id
-        self.cta_ids.T[:] = np.unravel_index(cta_id, self.cta.grid, order="F")
+        self.cta_ids.T[:] = np.unravel_index(cta_id, self.cta.cluster.grid, order="F")
         self.alive = np.ones(self.width, bool)
         self.groups = {site: True}
         self.parked = {}
@@ -141,11 +141,13 @@ class Team:
         values = {
             **{f"%tid.{axis}": 0 for axis in "yz"},
             **{f"%ntid.{axis}": 1 for axis in "yz"},
-            **{f"%nctaid.{axis}": size for axis, size in zip("xyz", self.cta.grid)},
-            "%tid.x": self.threads,
+            **{f"%nctaid.{axis}": size for axis, size in zip("xyz", self.cta.cluster.grid)},
+            "%tid.x": self.threads % self.cta.threads,
+            "%cluster_ctarank": self.cta.rank,
+            "%cluster_nctaid.x": self.cta.cluster.size,
             "%ntid.x": self.cta.threads,
             "%laneid": self.lane,
-            "%warpid": self.threads // 32,
+            "%warpid": self.threads % self.cta.threads // 32,
             "%lanemask_eq": below + 1,
             "%lanemask_lt": below,
             "%lanemask_le": 2 * below + 1,

@@ -5,6 +5,7 @@ one's loads overlap this one's epilogue. Where work grows along the sweep, round
 and back, as `0 1 2 2 1 0`, which evens it out.
 """
 
+from collections.abc import Callable
 from functools import reduce
 
 from mlir import ir
@@ -13,12 +14,19 @@ from tilery.compiler import notes
 from tilery.compiler.analysis import Facts
 from tilery.compiler.analysis.memory import communication
 from tilery.compiler.analysis.multiplies import producer_rings
-from tilery.compiler.ir.addressing import at_launch, less
+from tilery.compiler.ir.addressing import at_launch
 from tilery.compiler.ir.editing import replace
 from tilery.compiler.ir.settings import Decisions
 from tilery.compiler.ir.slicing import backward_slice
-from tilery.compiler.passes.schedule.map_blocks.order import choose_order, divide, is_odd
-from tilery.dialect import block_ops, builder, tile
+from tilery.compiler.passes.schedule.map_blocks import rounds
+from tilery.compiler.passes.schedule.map_blocks.clusters import check_cluster_option, plan_clusters
+from tilery.compiler.passes.schedule.map_blocks.order import (
+    PART,
+    Order,
+    choose_order,
+    divide,
+)
+from tilery.dialect import block_ops, tile
 from tilery.dialect.builder import i32
 from tilery.dialect.contract.expressions import Expr
 from tilery.dialect.definition import attributes_of
@@ -27,71 +35,75 @@ from tilery.dialect.traversal import find_all, ops_in, producer, terminator
 
 
 def map_blocks(kernel: Kernel) -> None:
-    decided = Decisions(kernel)
+    """Replaces every query of the logical grid."""
+    check_cluster_option(kernel)
+    decided, facts = Decisions(kernel), Facts(kernel)
     pack, split = decided.packed, decided.split
     counts: list[Expr] = [
         ("grid", axis) if n == 1 else ("ceil_div", ("grid", axis), n) for axis, n in enumerate(pack)
     ]
     width = ("mul", ("processors",), decided.resident_ctas)
     order = choose_order(kernel, counts, width)
-    total = ctas = _product([counts[axis] for axis in order.axes] + [split] * (split > 1))
-    facts = Facts(kernel)
+    blocks = _product([counts[axis] for axis in order.axes] + [split] * (split > 1))
     queries = find_all(kernel.body, tile.GET_TILE_BLOCK_ID, tile.GET_NUM_TILE_BLOCKS, tile.GET_PART)
-    ranges = {op: facts.range(op.result) for op in queries}
+    ranges = [facts.range(op.result) for op in queries]
+
+    def ids_at(place: ir.Value) -> dict[int, ir.Value]:
+        block, part = divide(place, split)
+        return order.decode(block, counts) | {PART: part}
+
+    with kernel.op.location:
+        work = _work_of_one_block(kernel)
+        with ir.InsertionPoint(work[0] if work else terminator(kernel.body)):
+            place = _find_place(kernel, facts, work, order, blocks, width, ids_at)
+        with ir.InsertionPoint.after(place.owner):
+            ids = ids_at(place)
+            answers = [
+                tile.ASSUME(_answer(op, ids), lower=lowest, upper=highest)
+                for op, (lowest, highest) in zip(queries, ranges)
+            ]
+    for op, answer in zip(queries, answers):
+        replace(op, answer)
+    text = f"blocks run in the order {order}" + "; persistent" * decided.persistent
+    notes.record(kernel.op, "grid", text)
+
+
+def _work_of_one_block(kernel: Kernel) -> list[ir.Operation]:
+    """All but what a thread block does only once."""
     rings = [ring.op for ring in producer_rings(kernel)]
     counters = find_all(kernel.body, block_ops.CLEAR_COUNTERS, block_ops.FLUSH_COUNTERS)
     set_up = backward_slice(operand for op in counters for operand in op.operands)
     once = {*rings, *counters, *map(producer, set_up)}
-    work = [op for op in ops_in(kernel.body) if op not in once]
-    persistent = bool(counters) or (bool(rings) and not communication(kernel))
-    with ir.InsertionPoint(work[0]), kernel.op.location:
-        if persistent:
-            ctas = ("min", total, width)
-            linear = _loop_over_blocks(total, ctas, work[:-1], order.out_and_back)
-            decided.persistent = True
-        else:
-            linear = block_ops.CTA_ID()
-    with ir.InsertionPoint.after(linear.owner), kernel.op.location:
-        linear, part = divide(linear, split)
-        ids = order.decode(linear, counts)
-        answers = {}
-        for op, (lowest, highest) in ranges.items():
-            axis = attributes_of(op).get("axis")
-            if axis is None:
-                found = part
-            elif tile.GET_NUM_TILE_BLOCKS.defines(op.result):
-                found = at_launch(("grid", axis))
-            else:
-                found = ids[axis] if axis in ids else i32(0)
-            answers[op] = tile.ASSUME(found, lower=lowest, upper=highest)
-    for op, answer in answers.items():
-        replace(op, answer)
-    decided.ctas = ctas
-    notes.record(
-        kernel.op, "grid", f"blocks run in the order {order}" + "; persistent" * persistent
-    )
+    return [op for op in ops_in(kernel.body)[:-1] if op not in once]
+
+
+def _find_place(
+    kernel: Kernel,
+    facts: Facts,
+    work: list[ir.Operation],
+    order: Order,
+    blocks: Expr,
+    width: Expr,
+    ids_at: Callable[[ir.Value], dict[int, ir.Value]],
+) -> ir.Value:
+    """Where in the order the block lies that the work is done for."""
+    decided, has_counters = Decisions(kernel), bool(find_all(kernel.body, block_ops.CLEAR_COUNTERS))
+    if not has_counters and (not producer_rings(kernel) or communication(kernel)):
+        decided.ctas = blocks
+        return block_ops.CTA_ID()
+    decided.ctas = ctas = ("min", blocks, width)
+    decided.persistent = True
+    if not has_counters and (plan := plan_clusters(kernel, facts, order, blocks)):
+        return plan.loop_over_blocks(work, ids_at)
+    return rounds.deal(work, blocks, ctas, order.out_and_back)
+
+
+def _answer(query: ir.Operation, ids: dict[int, ir.Value]) -> ir.Value:
+    axis = attributes_of(query).get("axis", PART)
+    if tile.GET_NUM_TILE_BLOCKS.defines(query.result):
+        return at_launch(("grid", axis))
+    return ids[axis] if axis in ids else i32(0)
 
 
 def _product(factors: list[Expr]) -> Expr:
     return reduce(lambda a, b: ("mul", a, b), factors) if factors else 1
-
-
-def _loop_over_blocks(total: Expr, ctas: Expr, work: list[ir.Operation], uneven: bool) -> ir.Value:
-    """Moves the work into a loop, and returns the linear id of each trip's block."""
-    outward, width = block_ops.CTA_ID(), at_launch(ctas)
-    back = tile.SUBI(tile.SUBI(width, i32(1)), outward) if uneven else outward
-    rounds = at_launch(("div", total, ctas))
-    last_place = tile.SELECT(is_odd(rounds), back, outward)
-    has_extra = less(last_place, at_launch(("rem", total, ctas)))
-    trips = tile.SELECT(has_extra, tile.ADDI(rounds, i32(1)), rounds)
-    linear = []
-
-    def visit(trip: ir.Value, _: list[ir.Value]) -> list[ir.Value]:
-        linear.append(tile.ADDI(tile.MULI(trip, width), tile.SELECT(is_odd(trip), back, outward)))
-        return []
-
-    builder.for_loop(i32(0), trips, i32(1), [], visit)
-    end = terminator(linear[0].owner.operation.block)
-    for op in work:
-        op.move_before(end)
-    return linear[0]

@@ -25,6 +25,9 @@ from tilery.dialect.definition import attributes_of
 from tilery.dialect.kernel import Kernel
 from tilery.dialect.traversal import find_all
 
+PART = 3
+"""Stands beside the grid's axes for the parts of a split block, which vary fastest."""
+
 
 @dataclass(frozen=True)
 class Order:
@@ -61,7 +64,7 @@ def choose_order(kernel: Kernel, counts: list[Expr], width: Expr) -> Order:
         return Order(tuple(sorted(axes)))
     loops = [ForLoop(loop) for loop in matrix_loops(kernel)]
     operands = [load.op.operands for load in _loads_in(kernel, loops)]
-    needs = [need for need in map(grid_axes, operands) if need]
+    needs = [need for need in map(grid_axes, operands) if need - {PART}]
     asked = grid_axes(op.result for op in find_all(kernel.body, tile.GET_TILE_BLOCK_ID))
     # An axis that the kernel never asks about is almost surely one block long.
     real = [axis for axis in axes if axis in asked and not _is_whole(kernel, axis)]
@@ -125,7 +128,8 @@ def grid_axes(values: Iterable[ir.Value], through_loads: bool = True) -> set[int
         carried = (value for value in reached if isinstance(value, ir.BlockArgument))
         pending = {source for value in carried for source in sources(value)} - found
     ids = filter(tile.GET_TILE_BLOCK_ID.defines, found)
-    return {attributes_of(value.owner)["axis"] for value in ids}
+    parts = {PART} if any(map(tile.GET_PART.defines, found)) else set()
+    return {attributes_of(value.owner)["axis"] for value in ids} | parts
 
 
 def divide(value: ir.Value, divisor: Expr) -> tuple[ir.Value, ir.Value]:

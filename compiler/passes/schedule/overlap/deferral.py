@@ -7,14 +7,14 @@ After:   for { acquire; start; drain all but this trip's; release the last trip'
 
 from mlir import ir
 
-from tilery.compiler.analysis.multiplies import slot_of
+from tilery.compiler.analysis.multiplies import accumulating_multiplies, slot_of
 from tilery.compiler.ir.addressing import less
 from tilery.compiler.ir.control_flow import Branch, ForLoop
 from tilery.compiler.ir.editing import after, before, in_registers, replace
 from tilery.compiler.ir.views import Allocation, Multiply, operand
 from tilery.compiler.passes.schedule.overlap.in_flight import releases_of, starts_in, wait_of
 from tilery.dialect import block_ops, builder
-from tilery.dialect.traversal import constant_value, is_inside, only_user, terminator, users
+from tilery.dialect.traversal import constant_value, is_inside, terminator
 
 
 def outlasts_trip(buffer: ir.Value, loop: ForLoop) -> bool:
@@ -31,7 +31,7 @@ def obstacle(loop: ForLoop) -> str | None:
     starts = starts_in(loop.body)
     if len(starts) < len(Multiply.all_in(loop.body)):
         return "the loop has multiplies that are not `wgmma`, or do not run on every trip"
-    chains = (_accumulated(loop, place) for place in range(len(loop.results)))
+    chains = (accumulating_multiplies(loop, place) for place in range(len(loop.results)))
     if sum(map(len, chains)) < len(starts):
         return "the loop uses the product"
     if any(in_registers(start.lhs) for start in starts):
@@ -41,18 +41,8 @@ def obstacle(loop: ForLoop) -> str | None:
     return None
 
 
-def _accumulated(loop: ForLoop, place: int) -> list[Multiply]:
-    """The multiplies that a carried value goes through, if nothing else uses it on the way."""
-    value, chain = loop.carried[place], []
-    while (user := only_user(value)) and (start := Multiply.of(user)) and start.acc == value:
-        chain.append(start)
-        value = wait_of(start).result
-    is_carried = users(value) == [terminator(loop.body)] and loop.yielded[place] == value
-    return chain if is_carried else []
-
-
 def defer(loop: ForLoop) -> None:
-    places = [place for place in range(len(loop.results)) if _accumulated(loop, place)]
+    places = [place for place in range(len(loop.results)) if accumulating_multiplies(loop, place)]
     if any(constant_value(loop.initial[place]) is None for place in places):
         _skip_if_empty(loop)
     starts = starts_in(loop.body)

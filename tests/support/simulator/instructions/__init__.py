@@ -4,6 +4,7 @@ from support.simulator.instructions import (  # noqa: F401
     accesses,
     arithmetic,
     barriers,
+    clusters,
     control,
     conversions,
     copies,

@@ -33,7 +33,7 @@ def release_if_full(cta, barrier):
     if 32 * len(barrier.warps) < (barrier.expected or 32 * alive):
         return
     del cta.barriers[barrier.number]
-    cta.timeouts = 0
+    cta.cluster.timeouts = 0
     for team, site, mask, deliver in barrier.waiting:
         cta.clocks.acquire(team.threads[team.lanes(mask)], barrier.clock)
         if deliver:

@@ -80,6 +80,7 @@ def leave(at):
         for barrier in list(cta.barriers.values()):
             release_if_full(cta, barrier)
         cta.wake()
+        cta.cluster.pass_barrier_if_full()
         return True
 
     def return_to_caller(mask):
@@ -99,7 +100,7 @@ def _print(at, mask, format_variable, buffer_variable):
         (text,) = struct.unpack_from("q", frame, format_variable.offset)
         (buffer,) = struct.unpack_from("q", frame, buffer_variable.offset)
         values = frame[buffer - WINDOWS["local"] :] if buffer else b""
-        at.cta.printed.append(_format(at.cta.globals, text, values))
+        at.cta.cluster.printed.append(_format(at.cta.globals, text, values))
 
 
 def _format(memory, address, values):
@@ -142,7 +143,7 @@ def trap(at):
     return step
 
 
-@instruction("fence membar", f"{ORDERS} gl mbarrier_init proxy alias")
+@instruction("fence membar", f"{ORDERS} gl proxy alias")
 @instruction("prefetch prefetchu", f"{SPACES} L1 L2 L2::evict_last L2::evict_normal tensormap")
 @instruction("cp.async.bulk.prefetch", "tensor 1d 2d 3d 4d 5d L2 global tile L2::cache_hint")
 @instruction("pmevent", "mask")

@@ -12,7 +12,7 @@ import numpy as np
 from support.simulator.decoding import SPACES, instruction, items
 from support.simulator.errors import require
 from support.simulator.instructions.accesses import CACHE_HINTS
-from support.simulator.instructions.mbarriers import Copy, mbarriers_at
+from support.simulator.instructions.mbarriers import Copy, mbarrier_of, mbarriers_at
 from support.simulator.memory import check_alignment
 
 
@@ -161,7 +161,8 @@ def _linear_box(at, operand):
 
 @instruction(
     "cp.async.bulk",
-    f"{SPACES} tensor 1d 2d 3d 4d 5d tile mbarrier::complete_tx::bytes bulk_group L2::cache_hint",
+    f"{SPACES} tensor 1d 2d 3d 4d 5d tile mbarrier::complete_tx::bytes bulk_group L2::cache_hint"
+    " multicast::cluster",
 )
 def copy_in_bulk(at):
     team, cta, site, loads = at.team, at.cta, at.site, at.space() == "shared"
@@ -177,17 +178,17 @@ def copy_in_bulk(at):
         return parts
 
     def load(lane, mbarrier):
-        thread = team.threads[lane]
+        thread, memory = team.threads[lane], mbarrier.cta.shared
         chunks, size, inside, addresses = box(lane, int(shared([lane])[0]))
         rows = np.zeros((len(inside), size), np.uint8)
         if in_global(addresses, size, thread, "reads"):
             rows[inside] = cta.globals.load(addresses, size, np.full(len(addresses), thread), site)
-        cta.shared.shadow.check_async(cta.shared.offsets(chunks, 16), 16, [thread], "writes")
+        memory.shadow.check_async(memory.offsets(chunks, 16), 16, [thread], "writes")
         writers = np.full(len(chunks), thread)
-        cta.shared.store(chunks, rows.reshape(-1, 16), writers, site, in_flight=True)
+        memory.store(chunks, rows.reshape(-1, 16), writers, site, in_flight=True)
 
         def land(agent):
-            cta.shared.shadow.finish_write(chunks, 16, agent, site)
+            memory.shadow.finish_write(chunks, 16, agent, site)
 
         mbarrier.attach(Copy(site, land, bytes=16 * len(chunks)))
 
@@ -211,12 +212,21 @@ def copy_in_bulk(at):
         team.bulk_copies.add(site, lanes, finish_writing)
 
     named = loads and mbarriers_at(at, 2 if at.has("tensor") else 3)
+    ranks = at.source(-1, "u16") if at.has("multicast::cluster") else None
+
+    def recipients(lane, mbarrier):
+        """A multicast goes to the same place, and the same mbarrier, in each CTA."""
+        if ranks is None:
+            return [mbarrier]
+        peers = [cta.cluster.peer(rank) for rank in range(16) if ranks[lane] >> rank & 1]
+        return [mbarrier_of(peer, mbarrier.address, team.threads[[lane]], site) for peer in peers]
 
     def step(mask):
         if loads:
             for mbarrier, lanes in named(mask):
                 for lane in lanes:
-                    load(lane, mbarrier)
+                    for each in recipients(lane, mbarrier):
+                        load(lane, each)
         else:
             for lane in np.flatnonzero(team.spread(mask)):
                 store(lane)

@@ -60,7 +60,7 @@ class Mbarrier:
 
     def has_completed(self, parity):
         clocks = self.cta.clocks
-        agent = clocks.engine(self.address)
+        agent = clocks.engine((self.cta.rank, self.address))
         while self.phase % 2 == parity and self.copies:
             if self.pending > sum(copy.arrivals for copy in self.copies):
                 break
@@ -78,15 +78,22 @@ def mbarriers_at(at, operand):
 
     def named(mask):
         lanes = np.flatnonzero(team.spread(mask))
-        addresses = address(lanes)
-        # As a read, so that a use which may precede the initialisation is a race.
-        contents = cta.shared.load(addresses, 8, team.threads[lanes], at.site)
-        for place in sorted(set(addresses.tolist())):
-            require(place in cta.mbarriers, "barrier", f"there is no mbarrier at {place:#x}")
-            require((contents == _MARK).all(), "barrier", "the mbarrier has been overwritten")
-            yield cta.mbarriers[place], lanes[addresses == place]
+        for owner, part, addresses in cta.cluster.owners(cta, address(lanes)):
+            is_allowed = owner is cta or at.has("shared::cluster")
+            require(is_allowed, "illegal", "the mbarrier is another CTA's")
+            for place in sorted(set(addresses.tolist())):
+                asking = lanes[part][addresses == place]
+                yield mbarrier_of(owner, place, team.threads[asking], at.site), asking
 
     return named
+
+
+def mbarrier_of(cta, place, threads, site):
+    # As a read, so that a use which may precede the initialisation is a race.
+    contents = cta.shared.load(np.full(len(threads), place), 8, threads, site)
+    require(place in cta.mbarriers, "barrier", f"there is no mbarrier at {place:#x}")
+    require((contents == _MARK).all(), "barrier", "the mbarrier has been overwritten")
+    return cta.mbarriers[place]
 
 
 _MARK = np.frombuffer(b"mbarrier", np.uint8)

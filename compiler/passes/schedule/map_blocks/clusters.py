@@ -1,0 +1,121 @@
+"""A persistent kernel's loop over blocks, when its thread blocks may come in clusters.
+
+The code serves every size of cluster, 1 included, and reads the size from the hardware. Whole
+rounds give each thread block a logical block, and neighbours multicast. If few enough blocks are
+left for the last round, each goes to a whole cluster, which shares its sum.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from mlir import ir
+
+from tilery.compiler import notes
+from tilery.compiler.analysis import Facts
+from tilery.compiler.ir.addressing import at_launch, both, less
+from tilery.compiler.ir.editing import before
+from tilery.compiler.ir.settings import Decisions, Options, target_of
+from tilery.compiler.passes.schedule.map_blocks import costs, multicast, rounds
+from tilery.compiler.passes.schedule.map_blocks.multicast import Ids, Multicast
+from tilery.compiler.passes.schedule.map_blocks.order import Order
+from tilery.compiler.passes.schedule.map_blocks.shared_sums import SharedSum, find_shared_sum
+from tilery.compiler.target import LARGEST_CLUSTER
+from tilery.dialect import block_ops, tile
+from tilery.dialect.builder import i32
+from tilery.dialect.contract.expressions import Expr
+from tilery.dialect.contract.manifest import CLUSTER_SIZE
+from tilery.dialect.kernel import Kernel
+from tilery.dialect.traversal import terminator
+from tilery.dialect.types import is_power_of_two
+from tilery.dialect.verifier import error_at
+
+
+@dataclass(frozen=True)
+class ClusterPlan:
+    """What a kernel does with clusters, and how a launch picks their size."""
+
+    kernel: Kernel
+    blocks: Expr
+    size: Expr
+    multicasts: list[Multicast]
+    shared_sum: SharedSum | None
+    is_worth_sharing: Expr
+
+    def loop_over_blocks(
+        self, work: list[ir.Operation], ids_at: Callable[[ir.Value], Ids]
+    ) -> ir.Value:
+        """Moves the work into a loop, and returns the place of each trip's block in the order."""
+        decided = Decisions(self.kernel)
+        decided.cluster_size = self.size
+        decided.cluster_ctas = costs.ctas_in_clusters(
+            self.blocks, decided.resident_ctas, CLUSTER_SIZE
+        )
+        own, width, size = block_ops.CTA_ID(), block_ops.CTA_COUNT(), block_ops.CLUSTER_SIZE()
+        blocks, is_clustered = at_launch(self.blocks), less(i32(1), size)
+        whole_rounds = tile.DIVI(blocks, width, unsigned=True)
+        left = tile.SUBI(blocks, tile.MULI(whole_rounds, width))
+        sharers = self._sharers(left, width, size)
+        last_place = tile.DIVI(own, sharers, unsigned=True)
+        loop = rounds.loop_around(work, whole_rounds, less(last_place, left))
+        with before(work[0]):
+            is_last = tile.CMPI(loop.index, whole_rounds, predicate="equal")
+            parts = tile.SELECT(is_last, sharers, i32(1))
+            place = tile.ADDI(tile.MULI(loop.index, width), tile.SELECT(is_last, last_place, own))
+            if self.multicasts:
+                has_partner = both(less(parts, i32(2)), less(tile.ORI(place, i32(1)), blocks))
+                multicast.pair_up(self.multicasts, both(is_clustered, has_partner), place, ids_at)
+            part = tile.ANDI(own, tile.SUBI(parts, i32(1)))
+        if self.shared_sum:
+            self.shared_sum.share(part, parts)
+        if self.multicasts:
+            with before(terminator(self.kernel.body)):
+                block_ops.LEAVE_CLUSTER()
+        return place
+
+    def _sharers(self, left: ir.Value, width: ir.Value, size: ir.Value) -> ir.Value:
+        """How many thread blocks share each of the blocks that are left for the last round."""
+        if self.shared_sum is None:
+            return i32(1)
+        if Decisions(self.kernel).resident_ctas > 1:
+            # Two thread blocks of one multiprocessor would be no faster than one.
+            width = tile.MINI(width, at_launch(("processors",)))
+        fits = less(tile.MULI(left, size), tile.ADDI(width, i32(1)))
+        is_worthwhile = less(i32(0), at_launch(self.is_worth_sharing))
+        return tile.SELECT(both(fits, is_worthwhile), size, i32(1))
+
+
+def plan_clusters(kernel: Kernel, facts: Facts, order: Order, blocks: Expr) -> ClusterPlan | None:
+    """None if the kernel would gain nothing from clusters."""
+    asked, largest = Options(kernel).cluster, target_of(kernel).largest_cluster
+    if asked == 1 or largest == 1 or order.out_and_back:
+        return None
+    found = find_shared_sum(kernel, facts)
+    if isinstance(found, str):
+        notes.refuse(kernel.op, "cluster", "no cluster shares a sum along K", found)
+    shared_sum = found if isinstance(found, SharedSum) else None
+    multicasts = multicast.find_multicasts(kernel, order)
+    if asked and (shared_sum or multicasts):
+        plan = ClusterPlan(kernel, blocks, min(asked, largest), multicasts, shared_sum, 1)
+    elif shared_sum and asked == 0:
+        resident = Decisions(kernel).resident_ctas
+        load = costs.Workload(
+            blocks, resident, shared_sum.trips, shared_sum.trip_time, shared_sum.sum_bytes
+        )
+        size = load.best_size(largest)
+        plan = ClusterPlan(kernel, blocks, size, multicasts, shared_sum, load.is_worth_sharing)
+    else:
+        return None
+    if shared_sum:
+        text = "a cluster may share this loop, for the blocks of a last wave that is short"
+        notes.record(shared_sum.loop.op, "cluster", text)
+    for each in multicasts:
+        notes.record(each.ring.op, "cluster", "multicast to a neighbour that needs the same tile")
+    return plan
+
+
+def check_cluster_option(kernel: Kernel) -> None:
+    """Raises `CompileError` for a size that no cluster can have."""
+    asked = Options(kernel).cluster
+    if asked and not (is_power_of_two(asked) and asked <= LARGEST_CLUSTER):
+        message = f"`cluster` is {asked!r}, not a power of two up to {LARGEST_CLUSTER}"
+        raise error_at(kernel.op, "E0811", message, "`cluster=1` turns clusters off")

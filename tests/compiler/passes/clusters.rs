@@ -1,0 +1,35 @@
+#[cutile::module]
+mod clusters {
+    use cutile::core::*;
+
+    /// `c += a @ b.T` if ADD, else `c = a @ b.T`, in steps of STEP tiles along K.
+    #[cutile::entry()]
+    fn gemm<E: ElementType, S: ElementType, const BM: i32, const BN: i32, const BK: i32, const ADD: bool, const STEP: i32>(
+        c: &mut Tensor<S, { [BM, BN] }>, a: &Tensor<E, { [-1, -1] }>, b: &Tensor<E, { [-1, -1] }>,
+    ) {
+        let (i, j, _) = get_tile_block_id();
+        let mut acc = if ADD { c.load() } else { constant(S::ZERO, const_shape![BM, BN]) };
+        for k in (0..ceil_div(a.shape()[1], BK)).step_by(STEP as usize) {
+            let right = b.load_tile(const_shape![BN, BK], [j, k]);
+            acc = mma(a.load_tile(const_shape![BM, BK], [i, k]), right.transpose(), acc);
+        }
+        c.store(acc);
+    }
+
+    /// Two sums, and a reduction of their product.
+    #[cutile::entry()]
+    fn gated(
+        c: &mut Tensor<f32, { [64, 1] }>, a: &Tensor<f16, { [-1, -1] }>, b: &Tensor<f16, { [-1, -1] }>,
+    ) {
+        let (i, j, _) = get_tile_block_id();
+        let mut gate: Tile<f32, { [64, 32] }> = constant(0.0, const_shape![64, 32]);
+        let mut up = gate;
+        for k in 0..ceil_div(a.shape()[1], 64) {
+            let left = a.load_tile(const_shape![64, 64], [i, k]);
+            gate = mma(left, b.load_tile(const_shape![32, 64], [2 * j, k]).transpose(), gate);
+            up = mma(left, b.load_tile(const_shape![32, 64], [2 * j + 1, k]).transpose(), up);
+        }
+        let sums: Tile<f32, { [64] }> = reduce_sum(gate * up, 1);
+        c.store(sums.reshape(const_shape![64, 1]));
+    }
+}

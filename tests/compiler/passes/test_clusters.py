@@ -1,0 +1,103 @@
+"""Clusters change who loads and who sums, and never the answer. Small integers keep sums exact."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import tilery
+from support.backends import Simulator
+from tilery.compiler.passes.schedule.map_blocks.costs import Workload, ctas_in_clusters
+from tilery.dialect.contract.expressions import evaluate
+
+kernels = tilery.load(Path(__file__).with_name("clusters.rs"))
+
+
+def whole_numbers(*shape, dtype=np.float16):
+    return np.random.default_rng(shape).integers(-3, 4, shape).astype(dtype)
+
+
+def check_gemm(
+    backend, kernel, shape, tile=(64, 32, 64), add=False, step=1, types=(np.float16, np.float32)
+):
+    (m, n, k), (given, summed) = shape, types
+    a, b = whole_numbers(m, k, dtype=given), whole_numbers(n, k, dtype=given)
+    c = whole_numbers(m, n, dtype=summed)
+    taken = np.arange(k) // tile[2] % step == 0
+    expected = c * add + a[:, taken].astype(summed) @ b[:, taken].astype(summed).T
+    sizes = dict(zip(("BM", "BN", "BK"), tile))
+    report = backend.run(kernel, c, a, b, **sizes, ADD=add, STEP=step)
+    np.testing.assert_array_equal(c, expected)
+    return report
+
+
+@pytest.mark.parametrize(
+    ("size", "shape"),
+    [
+        (2, (128, 64, 384)),  # One round of pairs.
+        (2, (64, 224, 200)),  # Pairs along a row, and a last block with no partner.
+        (2, (192, 96, 328)),  # Pairs that share nothing, and a last block that is shared.
+        (4, (64, 160, 448)),
+        (4, (60, 30, 128)),  # Fewer trips than thread blocks.
+    ],
+)
+def test_every_size_of_cluster_gives_the_product(size, shape):
+    report = check_gemm(Simulator(processors=4), kernels.gemm.with_options(cluster=size), shape)
+    assert report.cluster_size == size
+
+
+@pytest.mark.parametrize(
+    "how",
+    [
+        {"add": True, "step": 3},
+        {"tile": (128, 256, 16)},  # The accumulator is larger than any ring.
+        {"tile": (16, 16, 128)},
+        {"types": (np.int8, np.int32)},
+        {"types": (np.float64, np.float64), "tile": (32, 32, 16)},
+    ],
+    ids=str,
+)
+def test_a_cluster_shares_any_plain_sum(backend, how):
+    check_gemm(backend, kernels.gemm.with_options(cluster=2), (16, 16, 448), **how)
+
+
+def test_two_sums_and_a_reduction_after_them(backend):
+    a, b, c = whole_numbers(64, 320), whole_numbers(64, 320), np.zeros((64, 1), np.float32)
+    backend.run(kernels.gated.with_options(cluster=2), c, a, b)
+    gate, up = np.split(a.astype(np.float32) @ b.astype(np.float32).T, 2, axis=1)
+    np.testing.assert_array_equal(c[:, 0], (gate * up).sum(axis=1))
+
+
+@pytest.mark.parametrize("follows", [True, False])
+def test_a_host_may_ignore_the_clusters_of_a_long_sum(follows):
+    report = check_gemm(
+        Simulator(clusters=follows), kernels.gemm.with_options(cluster=0), (64, 32, 4096)
+    )
+    assert report.cluster_size == report.ctas == 1 + follows
+
+
+def test_a_cluster_of_one_leaves_no_trace():
+    generics = {"E": "f16", "S": "f32", "BM": 64, "BN": 64, "BK": 64, "ADD": False, "STEP": 1}
+    compiled = kernels.gemm.with_options(cluster=1).compile(arch="sm_90a", **generics)
+    assert compiled.launch_manifest.clusters is None
+    assert "barrier.cluster" not in compiled.ptx
+
+
+def test_a_size_that_no_cluster_has_is_refused():
+    with pytest.raises(tilery.CompileError, match="`cluster` is 3"):
+        kernels.gated.with_options(cluster=3).compile(arch="sm_90a")
+
+
+@pytest.mark.parametrize(
+    ("blocks", "trips", "processors", "launch"),
+    [
+        (144, 224, 132, (4, 120)),
+        (4, 512, 132, (16, 64)),
+        (64, 224, 132, (2, 128)),
+        (4, 512, 114, (2, 8)),
+        (4, 4, 132, (1, 4)),
+    ],
+)
+def test_the_launch_picks_the_size(blocks, trips, processors, launch):
+    size = evaluate(Workload(blocks, 1, trips, 600, 65536).best_size(16), lambda _: processors)
+    assert (size, evaluate(ctas_in_clusters(blocks, 1, size), lambda _: processors)) == launch
