@@ -211,7 +211,14 @@ class Job:
         """From the disk cache, if it is there."""
         if self.passes:  # No key can cover all that a function may depend on.
             return self._compile()
-        return cache.cached_record(Code, ("code", self, self.custom_ops()), self._compile)
+        return cache.cached_record(Code, self._key(), self._compile)
+
+    def is_cached(self) -> bool:
+        """Whether `code` would find it on disk."""
+        return not self.passes and cache.read(self._key()) is not None
+
+    def _key(self) -> tuple[Any, ...]:
+        return "code", self, self.custom_ops()
 
     def source_texts(self) -> dict[str, str]:
         """What the locations in the job's IR refer to, by path."""

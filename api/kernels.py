@@ -22,7 +22,7 @@ from tilery.introspection import OfInstances, call_signature, documentation
 from tilery.launcher import Launcher
 from tilery.runtime import driver
 from tilery.runtime.arguments import as_integers
-from tilery.runtime.assumptions import assume_aligned, specialize
+from tilery.runtime.assumptions import assume_aligned
 from tilery.runtime.binding import check_types
 from tilery.runtime.devices import Device, get_device
 from tilery.runtime.dispatch import Dispatcher, HostLaunch, remember
@@ -30,11 +30,9 @@ from tilery.runtime.functions import Function
 from tilery.runtime.generics import complete_generics, infer_generics
 from tilery.runtime.modules import Statics
 from tilery.runtime.request import Request, read_generics, suggestion
+from tilery.variants import MAX_VARIANTS, Variants, without_examples
 
 T = TypeVar("T")
-
-MAX_VARIANTS = 256
-"""How much compiled code one kernel keeps in memory."""
 
 
 class Kernel(Launcher):
@@ -53,7 +51,8 @@ class Kernel(Launcher):
         self.statics = statics or Statics()
         self.sources, self.declaration = sources, declaration
         self.options = dict(options or {})
-        self._variants: dict[str, Any] = {}
+        self.variants = Variants()
+        self._code: dict[str, Any] = {}
         self._with_options: dict[str, Kernel] = {}
         generics = [generic.name for generic in declaration.generics]
         super().__init__(Dispatcher(declaration.name, declaration.parameters, generics, self))
@@ -103,30 +102,38 @@ class Kernel(Launcher):
         arch = arch and full_arch(arch)
         names = [parameter.name for parameter in self.declaration.parameters]
         strided = "strided" not in names and bool(keywords.pop("strided", False))
+        disjoint = None if "disjoint" in names else keywords.pop("disjoint", None)
+        if not isinstance(disjoint, bool | None):
+            raise ArgumentError.expected("true or false for `disjoint`", disjoint)
         if args or any(name in keywords for name in names):
             request = self.dispatcher.parse(args, keywords)
             if arch is None and (ordinal := request.gpu_ordinal()) is not None:
                 arch = get_device(ordinal).arch
             if not strided:
-                return self.job_for(request, str(arch or driver.local_arch()))
+                bare = self.bare_job(request, str(arch or driver.local_arch()))
+                return self.variants.for_examples(bare, request, disjoint)
             generics = infer_generics(self.declaration, request)
         else:
             keywords.pop("grid", None)
             generics = read_generics(self.name, self.dispatcher.generics, keywords)
         instance = self.instance(generics, strided)
-        return Job(self.sources, (instance,), str(arch or driver.local_arch()))
+        job = Job(self.sources, (instance,), str(arch or driver.local_arch()))
+        return without_examples(job, disjoint)
 
     def compile(self, /, *args: Any, arch: str | None = None, **keywords: Any) -> CompiledKernel:
         """Compiles for arguments like these, which may be `spec`s.
 
         With none, it assumes aligned row-major tensors. With `strided=True`, it assumes nothing.
+        `disjoint` says whether what it writes lies apart from the other arguments, pointers too.
         `passes` is as for `with_options`.
         """
         if "passes" in keywords and all(p.name != "passes" for p in self.declaration.parameters):
             return self.with_options(passes=keywords.pop("passes")).compile(
                 *args, arch=arch, **keywords
             )
-        return self._compiled(self.job(*args, arch=arch, **keywords))
+        compiled = self._compiled(job := self.job(*args, arch=arch, **keywords))
+        self.variants.offer(job)
+        return compiled
 
     def for_gpu(self, request: Request, gpu: Device) -> Function:
         with cubin_will_follow():
@@ -139,10 +146,14 @@ class Kernel(Launcher):
         return self._variant(HostFunction, job, ("tile",)).prepare(request)
 
     def job_for(self, request: Request, arch: str) -> Job:
+        """What a launch of the request would run."""
+        return self.variants.for_launch(self.bare_job(request, arch), request)
+
+    def bare_job(self, request: Request, arch: str) -> Job:
+        """For the request's generics, with nothing assumed."""
         signature = self.declaration.instantiate(infer_generics(self.declaration, request))
         check_types(signature, request)
-        instance = Instance(self.declaration.path, specialize(signature, request), self.options)
-        return Job(self.sources, (instance,), arch)
+        return Job(self.sources, (Instance(self.declaration.path, signature, self.options),), arch)
 
     def _compiled(self, job: Job) -> CompiledKernel:
         return self._variant(CompiledKernel, job)
@@ -151,10 +162,10 @@ class Kernel(Launcher):
         self, make: Callable[[Job, Statics], T], job: Job, stages: tuple[str, ...] = ()
     ) -> T:
         key = f"{stages} {job.arch} {job.instances[0].signature}"
-        variant: T | None = self._variants.get(key)
+        variant: T | None = self._code.get(key)
         if variant is None:
             show_requested_ir(self.declaration, job, stages)
-            variant = remember(self._variants, key, make(job, self.statics), MAX_VARIANTS)
+            variant = remember(self._code, key, make(job, self.statics), MAX_VARIANTS)
         return variant
 
 

@@ -24,7 +24,7 @@ def strides_seen(array: Strided, unit_axes: tuple[int, ...]) -> tuple[int, ...]:
 
 
 def specialize(signature: Signature, request: Request) -> Signature:
-    """Assumes all that is true of these arguments."""
+    """Assumes all that is true of each argument by itself."""
     return replace(signature, parameters=tuple(_facts(p, request) for p in signature.parameters))
 
 
@@ -52,7 +52,8 @@ def _facts(parameter: Parameter, request: Request) -> Parameter:
     if parameter.kind == "scalar":
         number = request.scalars[parameter.name].number
         if parameter.element_type.is_integer and isinstance(number, int):
-            return replace(parameter, divisor=divisor_of(number))
+            divisor = divisor_of(number)
+            return replace(parameter, divisor=divisor, is_one=number == 1, regular=number > 0)
         return parameter
     array = request.arrays[parameter.name].array
     divisor = divisor_of(array.address)

@@ -2,7 +2,7 @@
 
 Two calls take the same plan if their arrays agree in type, shape, strides and device, their
 keywords are equal, and their addresses and integers agree in the facts below. The native launcher
-runs these same functions on symbolic words, so they may use only `+ & | << >> == !=`.
+runs these same functions on symbolic words, so they may use only `+ & | << >> == != >`.
 """
 
 from typing import Any
@@ -26,9 +26,10 @@ def address_facts(address: Any) -> Any:
 
 
 def integer_facts(number: Any) -> Any:
-    """What divides it, whether it is 1, and whether it needs more than `i32`, as one number."""
+    """What divides it, and whether it is 1, positive, or too wide for `i32`, as one number."""
     is_wide = (number + 2**31) >> 32 != 0
-    return number & _LOW_BITS | (number == 1) << _FIRST_FLAG | is_wide << _FIRST_FLAG + 1
+    flags = (number == 1) | (number > 0) << 1 | is_wide << 2
+    return number & _LOW_BITS | flags << _FIRST_FLAG
 
 
 def divisor_of(number: int) -> int:

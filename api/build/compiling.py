@@ -19,6 +19,7 @@ from tilery.dialect.contract.expressions import Expr
 from tilery.dialect.contract.manifest import Manifest
 from tilery.dialect.contract.signature import Signature
 from tilery.runtime.assumptions import assume_aligned
+from tilery.variants import without_examples
 from tilery.workers import Progress, usable_cores
 
 _JOBS_TO_REPAY_A_FORK = 4
@@ -42,9 +43,12 @@ class Recipe:
     """The variant that stands alone, as in a bundle."""
     variants: tuple[Signature, ...] = ()
     """Those that a launcher chooses among, in order; empty if there is to be no launcher."""
+    is_disjoint: bool = False
+    """Whether the user has promised that pointers lie apart."""
 
     def job(self, signature: Signature, arch: str) -> Job:
-        return Job(self.sources, (replace(self.instance, signature=signature),), arch)
+        job = Job(self.sources, (replace(self.instance, signature=signature),), arch)
+        return without_examples(job, self.is_disjoint or None)
 
 
 @dataclass

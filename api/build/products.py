@@ -95,7 +95,8 @@ def _recipe(table: KernelTable) -> Recipe:
     kernel = _entry(table).with_options(**table.options)
     bare = kernel.instance(table.generics, strided=True)
     named = replace(bare, signature=replace(bare.signature, name=table.name or kernel.name))
-    return recipe_for(table.sources, named, table.like, table.strided)
+    recipe = recipe_for(table.sources, named, table.like, table.strided)
+    return replace(recipe, is_disjoint=table.disjoint)
 
 
 def _entry(table: KernelTable) -> Kernel:

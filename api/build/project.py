@@ -34,6 +34,7 @@ class KernelTable:
     options: dict[str, Any]
     like: list[dict[str, str]]
     strided: bool
+    disjoint: bool
 
 
 @dataclass(frozen=True)
@@ -92,7 +93,7 @@ def read_project(path: str) -> Project:
     files = _Files(Path(path).parent)
     kernels = []
     for number, values in enumerate(top.needs("kernel", top.many("kernel", dict), "`[[kernel]]`")):
-        keys = "file entry name generics options like strided with"
+        keys = "file entry name generics options like strided disjoint with"
         table = _Table(values, f"{path}, kernel {number + 1}", keys)
         kernels.append(_kernel(table, files, top.many("with", str)))
     targets = list(dict.fromkeys(map(full_arch, archs)))
@@ -116,6 +117,7 @@ def _kernel(table: _Table, files: "_Files", shared: list[str]) -> KernelTable:
         table.one("options", dict, {}),
         like,
         strided,
+        table.one("disjoint", bool, False),
     )
 
 

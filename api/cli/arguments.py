@@ -141,6 +141,11 @@ def _selection(command: argparse.ArgumentParser) -> None:
 def _specialisation(command: argparse.ArgumentParser) -> None:
     _arch(command)
     command.add_argument("--name", help="the kernel's symbol (default: the entry's name)")
+    command.add_argument(
+        "--disjoint",
+        action="store_true",
+        help="promise that no pointer reaches memory that is written through another argument",
+    )
     assumptions = command.add_mutually_exclusive_group()
     assumptions.add_argument(
         "--strided", action="store_true", help="assume no unit stride and no alignment"

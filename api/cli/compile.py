@@ -31,7 +31,7 @@ def run(options: Namespace) -> int:
         _watch(job, stage, options)
     if stage in LANGUAGES:
         bare = selection.job_for(
-            kernels, Namespace(**vars(options) | {"strided": True, "like": []})
+            kernels, Namespace(**vars(options) | {"strided": True, "like": [], "disjoint": False})
         )
         write_output(options.output, _launchers(bare, stage, options))
     else:
@@ -62,7 +62,8 @@ def _launchers(bare: Job, language: str, options: Namespace) -> str:
     for instance in bare.instances:
         examples = selection.examples_for(instance.signature, options)
         like = [examples] if examples else []
-        recipes.append(products.recipe_for(bare.sources, instance, like, options.strided))
+        recipe = products.recipe_for(bare.sources, instance, like, options.strided)
+        recipes.append(replace(recipe, is_disjoint=options.disjoint))
     built = compile_recipes(recipes, [bare.arch], options.line_info)
     warn(*products.warnings_of(built))
     is_one = len(recipes) == 1

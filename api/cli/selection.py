@@ -17,6 +17,7 @@ from tilery.dialect.contract.errors import TileryError
 from tilery.dialect.contract.signature import GenericValue, Signature
 from tilery.kernels import Kernel, Kernels
 from tilery.runtime.generics import canonical
+from tilery.variants import without_examples
 
 _PLACEHOLDERS = {"type": "TYPE", "int": "N", "bool": "true|false"}
 
@@ -96,13 +97,13 @@ def job_for(kernels: Sequence[Kernel], options: Namespace) -> Job:
     parameters = {each.name: None for kernel in kernels for each in kernel.declaration.parameters}
     for name in by_name(options.like).keys() - parameters:
         raise UsageError(f"there is no parameter `{name}`; the parameters are {listed(parameters)}")
-    if kernels[0].sources[0].is_ir and (options.strided or options.like):
+    if kernels[0].sources[0].is_ir and (options.strided or options.like or options.disjoint):
         raise UsageError("a file of IR states its own assumptions, in its `given` lines")
     uses = Counter(kernel.name for kernel in kernels)
     instances = (_instance(kernel, options, uses[kernel.name] > 1) for kernel in kernels)
-    return Job(
-        kernels[0].sources, tuple(instances), options.arch or default_arch(kernels[0].sources)
-    )
+    sources = kernels[0].sources
+    job = Job(sources, tuple(instances), options.arch or default_arch(sources))
+    return without_examples(job, options.disjoint or None)
 
 
 def examples_for(signature: Signature, options: Namespace) -> dict[str, str]:

@@ -9,7 +9,7 @@ from tilery.compiled import CompiledKernel
 from tilery.cutile.arguments import Constant, Group, SortedArguments
 from tilery.cutile.variants import Variant
 from tilery.dialect.contract.errors import ArgumentError
-from tilery.kernels import MAX_VARIANTS, checked_options
+from tilery.kernels import checked_options
 from tilery.runtime.binding import Bound
 from tilery.runtime.devices import get_device
 from tilery.runtime.dispatch import remember
@@ -17,6 +17,7 @@ from tilery.runtime.driver import local_arch
 from tilery.runtime.libraries import is_instance
 from tilery.runtime.request import launch_error
 from tilery.runtime.streams import Launch
+from tilery.variants import MAX_VARIANTS
 
 Picker = Callable[[Sequence[Any]], Sequence[Any]]
 
@@ -73,7 +74,8 @@ class CutileKernel:
         request = variant.dispatcher.parse(values, {"grid": grid})
         if arch is None and (ordinal := request.gpu_ordinal()) is not None:
             arch = get_device(ordinal).arch
-        return _Compiled(variant.job_for(request, str(arch or local_arch())), self, variant)
+        bare = variant.bare_job(request, str(arch or local_arch()))
+        return _Compiled(variant.variants.for_examples(bare, request), self, variant)
 
     def select(
         self, args: Sequence[Any], named: Mapping[str, Any], stream: Any

@@ -16,11 +16,11 @@ from tilery.cutile.arguments import (
 from tilery.cutile.export import export
 from tilery.dialect.contract.declaration import Declaration
 from tilery.dialect.contract.signature import GenericValue, LaunchCheck, Parameter, Signature
-from tilery.kernels import MAX_VARIANTS, Kernel
-from tilery.runtime.assumptions import specialize
+from tilery.kernels import Kernel
 from tilery.runtime.binding import check_types
 from tilery.runtime.dispatch import Dispatcher, remember
 from tilery.runtime.request import Request
+from tilery.variants import MAX_VARIANTS
 
 _MODULE = "cutile"
 
@@ -48,7 +48,7 @@ class Variant(Kernel):
         self._generics = {key: _as_generic(value) for key, value in found.constants.items()}
         self._bytecode: dict[tuple[Layout, ...], Source] = {}
 
-    def job_for(self, request: Request, arch: str) -> Job:
+    def bare_job(self, request: Request, arch: str) -> Job:
         layouts = {array.name: _layout(array, request) for array in _tensors_in(self.form)}
         signature = self._signature(request, layouts)
         check_types(signature, request)
@@ -58,7 +58,7 @@ class Variant(Kernel):
             bytecode = export(self._kernel, self.name, self.form, layouts)
             source = Source.from_bytes(f"{_MODULE}.tileirbc", bytecode)
             remember(self._bytecode, key, source, MAX_VARIANTS)
-        instance = Instance(self.declaration.path, specialize(signature, request), self.options)
+        instance = Instance(self.declaration.path, signature, self.options)
         return Job((source,), (instance,), arch)
 
     def _signature(self, request: Request, layouts: dict[str, Layout]) -> Signature:

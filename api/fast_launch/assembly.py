@@ -40,6 +40,9 @@ class Symbol:
     def __ne__(self, other: Any) -> Any:
         return self._apply(self._writer.compare, "ne", other)
 
+    def __gt__(self, other: int) -> "Symbol":
+        return self._apply(self._writer.compare, "sgt", other)
+
     def __bool__(self) -> bool:
         raise TypeError("a symbol's value is not known until the code runs")
 

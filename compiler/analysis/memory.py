@@ -2,7 +2,8 @@
 
 Every view and pointer is traced to its *roots*, the parameters and globals that it was derived
 from. An output tensor overlaps no other tensor, because the launch refuses that. Two other tensors
-may overlap, and a raw pointer may point anywhere, even into an output.
+may overlap, and a raw pointer may point anywhere, even into an output, unless the launch has shown
+one of the two to be `disjoint`.
 
 Other blocks matter only at ops that *synchronize*. Between those, a block may treat memory as its
 own: what it does not write stays as it is.
@@ -37,6 +38,7 @@ class Root(NamedTuple):
 
 Roots: TypeAlias = frozenset[Root]
 ANYWHERE: Roots = frozenset({Root("unknown")})
+_ARGUMENTS = {"output", "input", "pointer"}
 
 
 def is_weak_load(op: ir.Operation) -> bool:
@@ -91,6 +93,7 @@ class Memory(Solver[Roots]):
         super().__init__()
         self.kernel, self._given_facts = kernel, facts
         self._inputs = kernel.inputs()
+        self._disjoint = {each.name for each in kernel.signature.parameters if each.disjoint}
 
     @cached_property
     def facts(self) -> Facts:
@@ -137,6 +140,8 @@ class Memory(Solver[Roots]):
 
     def _roots_overlap(self, a: Root, b: Root) -> bool:
         kinds = {a.kind, b.kind}
+        if a != b and kinds <= _ARGUMENTS and not self._disjoint.isdisjoint((a.name, b.name)):
+            return False
         return a == b or kinds == {"input"} or not kinds.isdisjoint(("pointer", "unknown"))
 
     def may_alias(self, a: ir.Value, b: ir.Value) -> bool:

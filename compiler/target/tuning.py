@@ -170,3 +170,10 @@ SCAN_STRETCH = 16
 """Elements in a row for each thread, since every stretch costs a scan five shuffles."""
 FEW_ELEMENTS_PER_WARP = 64
 """An access this small is one or two instructions in any layout, so no conversion pays."""
+
+# Variants
+
+MINOR_ACCESS_RATIO = 16
+"""An access so much smaller than the kernel's largest does not earn a variant by getting wider."""
+MINOR_ACCESS_BYTES = 64
+"""In a loop, it must also be this small, or the copy engine might have fetched it ahead."""

@@ -161,6 +161,8 @@ def _assumed(parameter: Parameter) -> Iterator[tuple[Expr, Message]]:
         value = ("value", parameter.name)
         if divisor > 1:
             yield multiple(value, divisor), (f"{name} is a multiple of {divisor}, not ", value)
+        if parameter.regular:
+            yield ("lt", 0, value), (f"{name} is positive, not ", value)
         if parameter.is_one:
             yield ("eq", value, 1), (f"{name} is 1, not ", value)
         return

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from tilery.dialect.contract.expressions import Expr
 from tilery.dialect.contract.records import OMITTED_IF_DEFAULT
-from tilery.dialect.contract.signature import Signature
+from tilery.dialect.contract.signature import Parameter, Signature
 
 FORMAT_VERSION = 2
 """The newest. A manifest gives the oldest version whose hosts would launch it rightly."""
@@ -94,5 +94,10 @@ class Manifest:
     clusters: Clusters | None = field(default=None, metadata=OMITTED_IF_DEFAULT)
 
     def __post_init__(self) -> None:
-        if self.version == 1 and any(p.is_one or p.disjoint for p in self.signature.parameters):
+        if self.version == 1 and any(map(_needs_version_2, self.signature.parameters)):
             object.__setattr__(self, "version", 2)
+
+
+def _needs_version_2(parameter: Parameter) -> bool:
+    is_positive_integer = parameter.kind == "scalar" and parameter.regular
+    return parameter.disjoint or parameter.is_one or is_positive_integer

@@ -35,7 +35,8 @@ class Parameter:
     unit_axes: tuple[int, ...] = ()
     """The axes whose stride is 1."""
     regular: bool = False
-    """Every extent is positive, and every stride is positive and under 2^40 bytes."""
+    """Every extent is positive, and every stride is positive and under 2^40 bytes; or the integer
+    is positive."""
     is_one: bool = field(default=False, metadata=OMITTED_IF_DEFAULT)
     """The integer is 1."""
     disjoint: bool = field(default=False, metadata=OMITTED_IF_DEFAULT)
@@ -51,6 +52,10 @@ class Parameter:
     @property
     def is_output(self) -> bool:
         return self.tile is not None
+
+    def without_assumptions(self) -> "Parameter":
+        """The same parameter, for code that takes any argument."""
+        return Parameter(self.name, self.kind, self.element, self.shape, self.tile, self.map)
 
     def inputs(self) -> list[tuple[Input, Element]]:
         """The run-time values that stand for this parameter, in order."""

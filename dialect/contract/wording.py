@@ -83,8 +83,9 @@ def assumptions(parameter: Parameter) -> list[str]:
     facts = [f"{expression_text(value)} % {n} == 0" for value, n in divisors if n > 1]
     name = name_text(name)
     facts += [f"stride({name}, {axis}) == 1" for axis in parameter.unit_axes]
+    positive = "> 0" if parameter.kind == "scalar" else "has positive extents and strides"
     flags = {
-        f"{name} has positive extents and strides": parameter.regular,
+        f"{name} {positive}": parameter.regular,
         f"{name} == 1": parameter.is_one,
         f"{name} lies apart from the other arguments": parameter.disjoint,
     }

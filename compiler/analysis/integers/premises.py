@@ -68,7 +68,8 @@ class Premises:
         if name[0] == "address":
             return Bounds(0, _HIGHEST_ADDRESS, parameter.divisor)
         if name[0] == "value":
-            return Bounds(*parameter.element_type.limits, parameter.divisor)
+            low, high = (1, 1) if parameter.is_one else parameter.element_type.limits
+            return Bounds(1 if parameter.regular else low, high, parameter.divisor)
         axis, ones = name[2], (1,) * len(parameter.shape)
         least_stride, least_extent = (1, 1) if parameter.regular else (I32.limits[0], 0)
         if name[0] == "stride":

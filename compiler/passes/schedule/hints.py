@@ -53,9 +53,16 @@ def _occupancy(kernel: Kernel, target: Target, resident: int) -> str | None:
     return reason
 
 
+def _divisibility(kernel: Kernel, _: Target, most: int) -> str | None:
+    """Whoever chose the assumptions has followed it already, unless they came with the IR."""
+    parameters = kernel.signature.parameters
+    divisors = (n for p in parameters for n in (p.divisor, *p.extent_divisors, *p.stride_divisors))
+    return "the signature assumes more" if max(divisors, default=1) > most else None
+
+
 _HINTS: dict[str, Callable[[Kernel, Target, int], str | None]] = {
     "num_worker_warps_per_cta": _warps,
     "occupancy": _occupancy,
     "num_cta_in_cga": lambda _, __, size: "Tilery launches no clusters" if size > 1 else None,
-    "max_divisibility": lambda *_: "every launch checks the divisors that the code assumes",
+    "max_divisibility": _divisibility,
 }
