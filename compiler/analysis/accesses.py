@@ -3,11 +3,14 @@
 from dataclasses import dataclass
 
 from tilery.compiler.analysis.integers.facts import Facts
-from tilery.compiler.ir.views import MemoryOp
+from tilery.compiler.ir.control_flow import ancestors
+from tilery.compiler.ir.settings import target_of
+from tilery.compiler.ir.views import ATOMICS, MemoryOp
 from tilery.compiler.layouts.algebra import Bases, axis_bits, vector_length
 from tilery.compiler.layouts.blocked import blocked
 from tilery.compiler.target import VECTOR_BYTES
-from tilery.dialect.elements import Element
+from tilery.dialect.elements import F64, Element
+from tilery.dialect.kernel import Kernel
 from tilery.dialect.traversal import constant_value, view_parts
 from tilery.dialect.types import Layout
 
@@ -52,11 +55,19 @@ def describe(op: MemoryOp, facts: Facts) -> Access:
         return Access(shape, element, 0, 1, False, "it is a scalar")
     axis, contiguous, limits = (_of_pointers if op.view is None else _of_view)(op, facts)
     limits[f"the tile is {shape[axis]} wide"] = shape[axis]
-    if op.is_ordered:
+    if (op.is_ordered or op.row in ATOMICS) and not adds_vectors(op):
         limits["it is atomic"] = 1
     limit, most = min(limits, key=limits.__getitem__), VECTOR_BYTES // element.bytes
     width = max(1, min(most, limits[limit]))
     return Access(shape, element, axis, width, contiguous, limit if width < most else "")
+
+
+def adds_vectors(op: MemoryOp) -> bool:
+    """Whether the op is an atomic update of which one instruction can do several elements."""
+    if not op.is_mere_update or op.mode != "addf" or op.type.element is F64:
+        return False
+    *_, outermost = op.op, *ancestors(op.op)
+    return target_of(Kernel(outermost.parent)).has_wide_atomics
 
 
 def decided(op: MemoryOp) -> Access:

@@ -19,7 +19,7 @@ from mlir import ir
 from tilery.compiler.analysis.integers.facts import Facts
 from tilery.compiler.analysis.integers.terms import number
 from tilery.compiler.analysis.solver import Plan, Solver, given
-from tilery.compiler.ir.control_flow import nearest_loop, sources
+from tilery.compiler.ir.control_flow import ancestors, loops_around, nearest_loop, sources
 from tilery.compiler.ir.settings import Options
 from tilery.compiler.ir.views import ATOMICS, LOADS, MemoryOp
 from tilery.dialect import tile
@@ -27,7 +27,7 @@ from tilery.dialect.contract.expressions import Expr
 from tilery.dialect.definition import OPS, Effect
 from tilery.dialect.elements import POINTER, VIEW
 from tilery.dialect.kernel import Kernel
-from tilery.dialect.traversal import view_parts, walk, walk_op
+from tilery.dialect.traversal import ops_in, view_parts, walk, walk_op
 from tilery.dialect.types import type_of
 
 
@@ -166,6 +166,16 @@ class Memory(Solver[Roots]):
             if writes(op):
                 changed |= self.touched_by(op)
         return frozenset(changed)
+
+    def changed_before(self, op: ir.Operation) -> Roots:
+        """What the block may have changed by the time that the op runs, on any trip."""
+        loops = loops_around(op)
+        changed = self.changed_by(loops[-1:])
+        last = loops[-1] if loops else op
+        for outer in (last, *ancestors(last)):
+            ops = ops_in(outer.block)
+            changed |= self.changed_by(ops[: ops.index(outer)])
+        return changed
 
     def may_move(self, load: ir.Operation, changed: Roots | None = None) -> bool:
         """Whether the load reads the same on either side of ops that have `changed` these roots;

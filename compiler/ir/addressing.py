@@ -76,7 +76,7 @@ def access_by_pointers(
             coordinate = tile.ADDI(*together(tile.MULI(index, splat(size, index)), positions[axis]))
             inside = both(inside, less(coordinate, extent))
         if axis != unit:
-            coordinate = tile.MULI(*together(_widened(coordinate), _widened(stride)))
+            coordinate = tile.MULI(*together(resized(coordinate, I64), resized(stride, I64)))
         pointers = tile.OFFSET(*together(pointers, coordinate), scale=data.element.bytes)
         mask = both(mask, inside)
     attributes = attributes_of(op)
@@ -86,10 +86,6 @@ def access_by_pointers(
     filled = data.with_shape(type_of(mask).shape)
     fill = builder.constant(PADDINGS[attributes.pop("padding")], filled)
     return tile.LOAD_PTR(pointers, mask, fill, **attributes)
-
-
-def _widened(value: ir.Value) -> ir.Value:
-    return tile.EXTI(value, result=type_of(value).with_element(I64))
 
 
 def at_launch(expression: Expr) -> ir.Value:
@@ -103,3 +99,11 @@ def to_float(value: ir.Value, element: Element) -> ir.Value:
     """A tile of floats, as floats of this type."""
     kind = type_of(value)
     return value if kind.element is element else tile.FTOF(value, result=kind.with_element(element))
+
+
+def resized(value: ir.Value, element: Element, unsigned: bool = False) -> ir.Value:
+    """A tile of integers, as integers of this type."""
+    source, result = type_of(value), type_of(value).with_element(element)
+    if result.element.bits > source.element.bits:
+        return tile.EXTI(value, result=result, unsigned=unsigned)
+    return value if result.element is source.element else tile.TRUNCI(value, result=result)

@@ -37,14 +37,14 @@ def backward_slice(
 
 
 class ProgramSlice:
-    """All that must run for some ops to: what they are computed from, round loops too, and the
-    loops and branches around any of that."""
+    """All that must run for some ops to, and some values to exist: what they are computed from,
+    round loops too, and the loops and branches around any of that."""
 
-    def __init__(self, roots: Iterable[ir.Operation]) -> None:
+    def __init__(self, roots: Iterable[ir.Operation], values: Iterable[ir.Value] = ()) -> None:
         self.values: set[ir.Value] = set()
         self._structures: set[ir.Block] = set()
         """By their first blocks, since an op's hash changes with its operands."""
-        self._pending: list[ir.Value] = []
+        self._pending = list(values)
         for root in roots:
             self._need(root)
         while self._pending:
@@ -62,7 +62,7 @@ class ProgramSlice:
         # Last to first, so that users go before what they use.
         for op in reversed(ops_in(block)[:-1]):
             if is_structure(op) and body_of(op) in self._structures:
-                self._trim(op, is_root)
+                self.trim(op, is_root)
             elif self.values.isdisjoint(op.results) and not is_root(op):
                 op.erase()
 
@@ -87,7 +87,10 @@ class ProgramSlice:
             lists = (op.results, loop.before.arguments, loop.after.arguments)
             self._pending += (values[place] for values in lists if place < len(values))
 
-    def _trim(self, op: ir.Operation, is_root: Callable[[ir.Operation], bool]) -> None:
+    def trim(
+        self, op: ir.Operation, is_root: Callable[[ir.Operation], bool] = lambda _: False
+    ) -> None:
+        """As `erase_rest`, within one loop or branch of the slice, which it may replace."""
         blocks, counted = blocks_of(op), ForLoop.of(op)
         carried = counted.carried if counted else blocks[0].arguments
         entering = [argument in self.values for argument in carried]

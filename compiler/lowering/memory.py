@@ -189,8 +189,14 @@ def lower_atomic_rmw(low: Lowering, op: ir.Operation) -> Registers:
         name = f"{ATOMIC_MODES[mode]}{element.bits}"
     in_software = element is BF16 and not emit.target.has_wide_atomics
     can_forget = mode != "xchg" and attributes["ordering"] in ("weak", "relaxed", "release")
-    zero, results = low.constant(0, element), []
-    for index, value in low.by_index(op.operands[2]).items():
+    zero, results, values = low.constant(0, element), [], low.by_index(MemoryOp(op).value)
+    if transfer.length > 1:
+        for group in transfer.groups:
+            vector = name.replace(element.name, f"v{len(group)}.{element.name}")
+            data = [values[index] for index in group]
+            emit.ptx(ptx.REDUCTION, mode=vector, data=data, **transfer.fields(group[0]))
+        return []
+    for index, value in values.items():
         fields = {"mode": name, "data": value, **transfer.fields(index)}
         if in_software:
             fields["mask"] = fields["mask"] or emit.constant(1, "i1")

@@ -1,6 +1,6 @@
 """Lowers rings: tiles that arrive by TMA or `cp.async`, and tiles that leave by TMA.
 
-Each of a ring's three operations keeps a cursor of its own, which goes round the slots. A slot
+Each of a ring's three operations has a cursor, which goes round the slots. A slot
 that a producer fills has two mbarriers: `full` counts the bytes or the threads' copies that
 arrive, and `empty` the warps that release it.
 """
@@ -25,7 +25,6 @@ from tilery.compiler.lowering.tensor_maps import Corner, map_argument
 from tilery.compiler.target import SLOT_BARRIER_BYTES, VECTOR_BYTES, WARP_THREADS
 from tilery.dialect import block_ops
 from tilery.dialect.definition import OPS, attributes_of
-from tilery.dialect.traversal import users
 from tilery.dialect.types import Layout
 
 _EMPTY = SLOT_BARRIER_BYTES // 2
@@ -45,17 +44,29 @@ def _ring_of(op: ir.Operation) -> Allocation:
     return Allocation(operand(op, "ring").owner)
 
 
-def _advance(low: Lowering, ring: Allocation, cursor: str) -> _Slot:
-    """The slot under the cursor, which then moves on."""
-    emit, key = low.emit, (ring.result, cursor)
-    if key not in low.cursors:
-        low.cursors[key] = [emit.variable(), emit.variable()]
-    variables = low.cursors[key]
-    index, phase = (Int(emit, emit.create("llvm.load", ["i32"], [v]).result) for v in variables)
-    wraps = index.compare("eq", ring.slots - 1)
-    following = (index + 1).unless(wraps, 0), phase.unless(wraps, phase ^ 1)
-    for variable, value in zip(variables, following):
-        emit.create("llvm.store", [], [value.value, variable])
+def _advance(low: Lowering, op: ir.Operation) -> _Slot:
+    """The slot under the op's cursor, which then moves on."""
+    emit, ring = low.emit, _ring_of(op)
+    rows = FILLS if OPS[op.name] in FILLS else (OPS[op.name],)
+    alike = [user for user in low.ring_ops[ring.result] if OPS[user.name] in rows]
+    blocks = tuple(user.block for user in alike)
+    # Ops that run in step, once each in the same blocks, can share a cursor and its registers.
+    is_in_step = len(set(blocks)) == len(blocks)
+    cursor = (ring.slots, blocks) if is_in_step else (ring.result, rows)
+
+    def step() -> tuple[Int, Int]:
+        if cursor not in low.cursors:
+            low.cursors[cursor] = [emit.variable(), emit.variable()]
+        variables = low.cursors[cursor]
+        index, phase = (Int(emit, emit.create("llvm.load", ["i32"], [v]).result) for v in variables)
+        wraps = index.compare("eq", ring.slots - 1)
+        following = (index + 1).unless(wraps, 0), phase.unless(wraps, phase ^ 1)
+        for variable, value in zip(variables, following):
+            emit.create("llvm.store", [], [value.value, variable])
+        return index, phase
+
+    index, phase = emit.shared((cursor, op.block), step) if is_in_step else step()
+    index = index if ring.slots > 1 else low.number(0)
     first = Buffer.of(low, ring.result)
     buffer = replace(first, address=first.address + index * ring.slot_bytes)
     full = low.shared_address(ring.barriers or 0) + index * SLOT_BARRIER_BYTES
@@ -78,7 +89,7 @@ def lower_ring_init(low: Lowering, op: ir.Operation) -> None:
     releases = (clusters.releases_per_warp(low) * low.warps).value if ring.paired else low.warps
     for offset, count in ((0, fillers), (_EMPTY, releases)):
         low.emit.ptx(ptx.MBARRIER_INIT, mask=mask, address=full, offset=offset, count=count)
-    fills = (MemoryOp(user) for user in users(ring.result) if OPS.get(user.name) in FILLS)
+    fills = (MemoryOp(user) for user in low.ring_ops[ring.result] if OPS[user.name] in FILLS)
     for fill in fills if ring.ring == "tma" else ():
         tensor_map = map_argument(low, fill, _load_boxes(fill))
         low.emit.ptx(ptx.PREFETCH_TENSOR_MAP, mask=lane.compare("eq", 0), map=tensor_map)
@@ -92,7 +103,7 @@ def lower_ring_depth(low: Lowering, op: ir.Operation) -> Registers:
 @rule(*FILLS)
 def lower_fill(low: Lowering, op: ir.Operation) -> None:
     fill, ring = MemoryOp(op), _ring_of(op)
-    slot = _advance(low, ring, "fill")
+    slot = _advance(low, op)
     if ring.has_producer:
         empty, phase = slot.full + _EMPTY, slot.phase ^ 1
         low.emit.ptx(ptx.MBARRIER_WAIT, address=empty.value, phase=phase.value)
@@ -187,7 +198,7 @@ def lower_finish_fills(low: Lowering, _: ir.Operation) -> None:
 @rule(block_ops.RING_ACQUIRE)
 def lower_ring_acquire(low: Lowering, op: ir.Operation) -> Registers:
     ring = _ring_of(op)
-    slot = _advance(low, ring, "acquire")
+    slot = _advance(low, op)
     if ring.has_producer:
         low.emit.ptx(ptx.MBARRIER_WAIT, address=slot.full.value, phase=slot.phase.value)
     if attributes_of(op)["fence"]:
@@ -197,7 +208,7 @@ def lower_ring_acquire(low: Lowering, op: ir.Operation) -> Registers:
 
 @rule(block_ops.RING_RELEASE)
 def lower_ring_release(low: Lowering, op: ir.Operation) -> None:
-    slot = _advance(low, _ring_of(op), "release")
+    slot = _advance(low, op)
     if attributes_of(op)["fence"]:
         low.emit.ptx(ptx.PROXY_FENCE)
     warp_barrier(low)

@@ -1,7 +1,8 @@
 """What the walk over a kernel knows: each tile's registers, and what the launch must supply."""
 
 import hashlib
-from collections.abc import Callable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from typing import TypeAlias, TypeVar
@@ -10,6 +11,7 @@ from mlir import ir
 
 from tilery.compiler.analysis import Facts
 from tilery.compiler.ir.settings import Decisions
+from tilery.compiler.ir.views import FILLS, operand
 from tilery.compiler.layouts.algebra import Bases, replicated, span
 from tilery.compiler.lowering import words
 from tilery.compiler.lowering.conversions import constant_register
@@ -17,6 +19,7 @@ from tilery.compiler.lowering.emitter import Emitter, mlir_type, register_type
 from tilery.compiler.lowering.integers import Int
 from tilery.compiler.lowering.registers import paired, unpaired
 from tilery.compiler.target import WARP_THREADS
+from tilery.dialect import block_ops
 from tilery.dialect.contract.expressions import Expr
 from tilery.dialect.contract.manifest import Fault, TensorMap
 from tilery.dialect.definition import OPS, OpDef
@@ -59,7 +62,7 @@ class Lowering:
         self.values: dict[ir.Value, Registers] = {}
         self.arguments: dict[Expr | TensorMap, tuple[str, ir.Value]] = {}
         self.faults: dict[Fault, int] = {}
-        self.cursors: dict[tuple[ir.Value | None, str], Registers] = {}
+        self.cursors: dict[Hashable, Registers] = {}
         self.thread = Int(emit, emit.thread_id)
         """Counted from the first of the role."""
         self.role_barrier = 0
@@ -74,6 +77,16 @@ class Lowering:
         self.warps, self.role_barrier = self.decided.producer_warps, _PRODUCER_BARRIER
         yield
         self.warps, self.thread, self.role_barrier = outer
+
+    @cached_property
+    def ring_ops(self) -> dict[ir.Value, list[ir.Operation]]:
+        """The fills, acquires and releases of each ring, in program order."""
+        found = defaultdict(list)
+        for op in find_all(
+            self.kernel.body, *FILLS, block_ops.RING_ACQUIRE, block_ops.RING_RELEASE
+        ):
+            found[operand(op, "ring")].append(op)
+        return found
 
     @cached_property
     def facts(self) -> Facts:

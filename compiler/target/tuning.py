@@ -65,7 +65,8 @@ MOST_SLOTS = 8
 BYTES_AHEAD = 128 * 1024
 """More than this in flight hides no more latency, and was measured to slow a large GEMM."""
 SLOTS_WORTH_KEEPING = 3
-"""A second thread block joins a multiprocessor only if both keep rings this deep."""
+"""One slot in use, one about to be released and one on its way. A second thread block, or a ring
+for an epilogue's load, gets shared memory only while the loop's rings stay this deep."""
 LIGHT_ACCUMULATOR_WORDS = 128 * 128
 """Accumulators that fit in half of the register file, beside a producer."""
 SMALLEST_OPERAND_BYTES = 2048

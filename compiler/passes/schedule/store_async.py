@@ -20,7 +20,7 @@ from tilery.compiler.ir.control_flow import loops_around
 from tilery.compiler.ir.dead_code import remove_dead_code
 from tilery.compiler.ir.editing import before, layout_of
 from tilery.compiler.ir.settings import Decisions
-from tilery.compiler.ir.views import ACCESSES, MemoryOp, source_of
+from tilery.compiler.ir.views import ACCESSES, FILLS, MemoryOp, source_of
 from tilery.compiler.layouts import shared
 from tilery.compiler.target import tuning
 from tilery.dialect import block_ops, tile
@@ -34,7 +34,9 @@ def store_async(kernel: Kernel) -> None:
     # Gathering atomics makes a kernel persistent too, and on targets that have no TMA.
     if not (decided.persistent and decided.producer_warps):
         return
-    memory, accesses = Memory(kernel), find_all(kernel.body, *ACCESSES)
+    # A producer's fills all come before any store to the same memory.
+    memory = Memory(kernel)
+    accesses = find_all(consumer_block(kernel), *ACCESSES, *FILLS)
     chosen = []
     for store in MemoryOp.all_in(kernel.body, tile.STORE_VIEW):
         if store.type.bytes < tuning.SMALLEST_BULK_STORE_BYTES or store.is_ordered:

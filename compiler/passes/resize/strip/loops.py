@@ -5,12 +5,11 @@ from collections.abc import Callable
 from mlir import ir
 
 from tilery.compiler.ir import combining
-from tilery.compiler.ir.addressing import less, to_float
+from tilery.compiler.ir.addressing import less, resized, to_float
 from tilery.compiler.ir.rebuild import like, zeros
 from tilery.compiler.passes.resize.strip.pieces import (
     CannotStrip,
     Cut,
-    as_integers,
     axis_cuts,
     is_interval,
 )
@@ -131,4 +130,4 @@ def _add_repeatedly(total: ir.Value, chunk: ir.Value, repeats: ir.Value) -> ir.V
     repeats = builder.broadcast(repeats, kind.shape)
     if kind.element.is_float:
         return tile.FMA(chunk, tile.ITOF(repeats, result=kind), total)
-    return tile.ADDI(total, tile.MULI(chunk, as_integers(repeats, kind.element)))
+    return tile.ADDI(total, tile.MULI(chunk, resized(repeats, kind.element)))

@@ -16,13 +16,12 @@ from mlir import ir
 from tilery.compiler.analysis import Facts
 from tilery.compiler.analysis.index_bits import domain, index_bits, operand_images
 from tilery.compiler.ir import addressing
-from tilery.compiler.ir.addressing import along, iota, splat, together
+from tilery.compiler.ir.addressing import along, iota, resized, splat, together
 from tilery.compiler.ir.rebuild import Rebuilder, like
 from tilery.compiler.ir.views import VIEW_ACCESSES, indices_of
 from tilery.compiler.layouts.algebra import Shape, by_axis, log2
 from tilery.dialect import builder, tile
 from tilery.dialect.definition import OPS
-from tilery.dialect.elements import Element
 from tilery.dialect.kernel import Kernel
 from tilery.dialect.types import type_of
 
@@ -148,7 +147,7 @@ class PieceBuilder(Rebuilder):
         if row in VIEW_ACCESSES:
             return self._access(op, cut, operands)
         if row is tile.IOTA:
-            return as_integers(builder.reshape(coordinates(cut), shape), type_of(op.result).element)
+            return resized(builder.reshape(coordinates(cut), shape), type_of(op.result).element)
         return like(op, operands, shape)
 
     def first_piece(self, index: ir.Value, cut: Cut) -> ir.Value:
@@ -179,11 +178,3 @@ class PieceBuilder(Rebuilder):
             builder.boolean(True),
             stored[0] if stored else None,
         )
-
-
-def as_integers(indices: ir.Value, element: Element) -> ir.Value:
-    """A tile of `i32`, as integers of this type."""
-    result = type_of(indices).with_element(element)
-    if result.element.bits == 32:
-        return indices
-    return (tile.EXTI if result.element.bits > 32 else tile.TRUNCI)(indices, result=result)

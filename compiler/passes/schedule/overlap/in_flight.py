@@ -6,6 +6,9 @@ After:   %s = start; %d = start; wait %s pending=1; exp; wait %d; use both
 Multiplies finish in the order in which they start, so a wait names only how many may be left.
 """
 
+from functools import partial
+from itertools import accumulate
+
 from mlir import ir
 
 from tilery.compiler.analysis import resources
@@ -129,19 +132,24 @@ class Scheduler:
 
     def _pressure(self, block: ir.Block) -> int:
         # A left operand in registers is read for as long as its multiply is in flight.
-        held = {start.lhs: wait_of(start) for start in starts_in(block)}
+        held = {start.lhs: done for start, done in _completions(block)}
         return resources.peak_registers(block, self._cheap, held)
 
     @staticmethod
     def _hold_slots(block: ir.Block) -> None:
         """Keeps each release behind the first wait that shows the slot's readers to be done."""
-        starts = starts_in(block)
-        for position, start in enumerate(starts):
-            waits = [wait_of(each) for each in starts[position:]]
-            done = next(op for op in ops_in(block) if op in waits)
+        for start, done in _completions(block):
             for release in releases_of(block, start):
                 if release.is_before_in_block(done):
                     release.move_after(done)
+
+
+def _completions(block: ir.Block) -> list[tuple[Multiply, ir.Operation]]:
+    """Each multiply with the first wait that shows it done: its own, or a later multiply's."""
+    starts, position = starts_in(block), {op: place for place, op in enumerate(ops_in(block))}
+    waits = [wait_of(start) for start in reversed(starts)]
+    earliest = accumulate(waits, partial(min, key=position.__getitem__))
+    return list(zip(reversed(starts), earliest))[::-1]
 
 
 def _following(place: ir.Operation, moving: list[ir.Operation]) -> ir.Operation:

@@ -41,12 +41,19 @@ def pipeline_loads(kernel: Kernel, target: Target) -> None:
     if asked == 1 or not any(loops_around(each.op) for each in multiplies):
         return
     candidates = Chooser(kernel, target, multiplies).choose()
-    rings = _share_rings(candidates)
+    rings = _share_rings([each for each in candidates if not each.is_optional])
     has_producer = any(each.has_producer for each in candidates)
     room = operand_room(kernel, target, has_producer) - sum(ring[0].size for ring in rings)
     room -= staged_bytes(multiplies, {each.value for each in candidates}, has_producer)
     stage_bytes = sum(ring[0].size for ring in rings if ring[0].loop)
     is_doubled = stage_bytes <= room
+    for each in (each for each in candidates if each.is_optional):
+        if each.size + (tuning.SLOTS_WORTH_KEEPING - 1) * stage_bytes <= room:
+            rings.append([each])
+            room -= each.size
+        else:
+            why = "it would leave the loop's rings too shallow"
+            notes.refuse(each.op, "pipeline", "not fetched ahead", why)
     own: dict[ir.Block, list[tuple[Candidate, ir.Value]]] = defaultdict(list)
     for ring in rings:
         first = ring[0]

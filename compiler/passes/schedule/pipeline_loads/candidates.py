@@ -31,9 +31,9 @@ class Candidate:
     access: Access
     """Of one part."""
     loop: ir.Operation | None
-    """The loop of multiplies that it is in; None for an operand that is loaded before one."""
+    """The loop of multiplies that it is in; None for a tile that is loaded before or after one."""
     is_operand: bool
-    """Whether a multiply's operand is made from it. Otherwise it holds scales or statistics."""
+    """Whether a multiply's operand is made from it. Otherwise it holds scales, or an addend."""
     ring: str = ""
     """The kind of ring that it gets."""
     anchor: str = ""
@@ -53,6 +53,11 @@ class Candidate:
     @property
     def size(self) -> int:
         return type_of(self.value).bytes
+
+    @property
+    def is_optional(self) -> bool:
+        """Whether it would take no shared memory without a ring, and is loaded only once."""
+        return self.loop is None and not self.is_operand
 
     @property
     def has_producer(self) -> bool:
@@ -78,7 +83,7 @@ class Chooser:
             if each.value in addresses:
                 notes.retract(each.op, "pipeline")
                 notes.record(each.op, "pipeline", "read ahead, with the tiles that it selects")
-            elif (each.loop, each.has_producer) not in fed or not (each.loop or has_producer):
+            elif not ((each.loop, each.has_producer) in fed if each.loop else has_producer):
                 self._refuse(each, "the operands of its loop are not either")
             else:
                 kept.append(each)
@@ -95,7 +100,8 @@ class Chooser:
             loop = loop if loop is not None and loop in loops else None
             is_large = type_of(value).bytes >= tuning.SMALLEST_OPERAND_BYTES
             is_operand = value in direct or (value in feeding and is_large)
-            if loop is not None or value in direct:
+            is_addend = is_large and nearest_loop(value.owner.operation) is None
+            if loop is not None or value in direct or is_addend:
                 access = describe(parts[0], self._memory.facts)
                 found.append(Candidate(value, parts, access, loop, is_operand))
         return found
@@ -108,6 +114,8 @@ class Chooser:
                 return self._refuse(candidate, f"{no_producer}, and {reason}")
             return self._without_tma(replace(candidate, ring="cp_async"), no_producer)
         route = self._tensor_map_route(candidate)
+        if route.obstacle and candidate.is_optional:
+            return self._refuse(candidate, route.obstacle)
         if route.obstacle:
             return self._without_tma(replace(candidate, ring="gather"), route.obstacle)
         return replace(candidate, ring="tma", anchor=route.anchor)
@@ -135,8 +143,10 @@ class Chooser:
     def _producer_obstacle(self, candidate: Candidate) -> str | None:
         if self._no_room_for_producer:
             return self._no_room_for_producer
-        if not all(self._memory.may_move(part.op) for part in candidate.parts):
-            return "the memory may change while the kernel runs"
+        # A write that comes later waits for the tile in any case, by acquiring it first.
+        changed = self._memory.changed_before(candidate.op)
+        if not all(self._memory.may_move(part.op, changed) for part in candidate.parts):
+            return "the block may write the memory first"
         needed = ProgramSlice(part.op for part in candidate.parts)
         if any(OPS[op.name].effect and not self._memory.may_move(op) for op in needed.ops()):
             return "its address, or whether it runs, depends on memory that may change"

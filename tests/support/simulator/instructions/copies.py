@@ -124,8 +124,9 @@ def arrive_after_copies(at):
                 for copy, owners in copies:
                     copy.finish(owners, agent)
 
+            readers = team.threads[lanes], at.cta.clocks.now
             mbarrier.pending += 0 if at.has("noinc") else len(lanes)
-            mbarrier.attach(Copy(at.site, land, arrivals=len(lanes)))
+            mbarrier.attach(Copy(at.site, land, arrivals=len(lanes), readers=readers))
 
     return step
 
@@ -190,7 +191,9 @@ def copy_in_bulk(at):
         def land(agent):
             memory.shadow.finish_write(chunks, 16, agent, site)
 
-        mbarrier.attach(Copy(site, land, bytes=16 * len(chunks)))
+        mbarrier.attach(
+            Copy(site, land, bytes=16 * len(chunks), readers=([thread], cta.clocks.now))
+        )
 
     def store(lane):
         thread = team.threads[lane]

@@ -22,6 +22,8 @@ class Copy(NamedTuple):
     """Marks the data as written by the given agent."""
     bytes: int = 0
     arrivals: int = 0
+    readers: tuple = ([], 0)
+    """The threads that started it, and when. Once it lands, their reads of its source are over."""
 
 
 class Mbarrier:
@@ -67,6 +69,8 @@ class Mbarrier:
             copy = self.copies.pop(0)
             copy.land(agent)
             self.clock[agent] = clocks.now
+            threads, started = copy.readers
+            self.clock[threads] = np.maximum(self.clock[threads], started)
             self.expect(-copy.bytes)
             self.arrive(copy.arrivals)
         return self.phase % 2 != parity
