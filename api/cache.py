@@ -15,6 +15,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
 
+from tilery import dialect
 from tilery.dialect.contract import records
 from tilery.dialect.contract.storage import cache_folder, publish
 
@@ -34,7 +35,7 @@ def compiler_fingerprint() -> str:
     """Changes with Tilery's source, and with the versions of the tools that it runs."""
     digest = hashlib.sha256()
     here = os.path.dirname(__file__)
-    layers = os.path.dirname(os.path.dirname(records.__file__))
+    layers = os.path.dirname(dialect.__path__[0])
     paths = [os.path.join(here, name) for name in ("compilation.py", "ir_files.py", "user_ops.py")]
     for layer in ("dialect", "frontend", "compiler"):
         for parent, _, names in os.walk(os.path.join(layers, layer)):

@@ -154,3 +154,11 @@ if {imported.endswith("*")}:
         importlib.import_module(module.name)
 print([name for name in {forbidden.split()} if name in sys.modules])"""
     assert output_of(script) == "[]"
+
+
+@pytest.mark.parametrize("layer", ["dialect", "frontend", "compiler"])
+def test_the_fingerprint_reads_every_layer(monkeypatch, layer):
+    opened, real_open = [], open
+    monkeypatch.setattr("builtins.open", lambda *how: opened.append(how[0]) or real_open(*how))
+    cache.compiler_fingerprint.__wrapped__()
+    assert any(Path(path).parts[-2:] == (layer, "__init__.py") for path in opened)

@@ -166,7 +166,7 @@ def _needs(op: ir.Operation, wait: ir.Operation) -> bool:
 def _is_obstacle(op: ir.Operation) -> bool:
     """Whether no multiply may be in flight across the op."""
     if not op.regions:
-        return OPS.get(op.name) in _MAY_CALL
+        return OPS.get(op.name) in (*_MAY_CALL, block_ops.KEEP_ORDER, block_ops.MMA_DRAIN)
     inner = list(walk_op(op))
     return any(
         each.name in LOOPS or is_multiply(each) or OPS.get(each.name) in _MAY_CALL for each in inner
