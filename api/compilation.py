@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from tilery.compiler.assembler import Assembler
     from tilery.compiler.pass_manager import Observer, Pass
     from tilery.dialect import Kernel
-    from tilery.frontend import Program
+    from tilery.frontend import Program, SourceFile
     from tilery.frontend.tile_ir import BytecodeProgram
     from tilery.ir_files import IrProgram
 
@@ -85,9 +85,17 @@ def program_of(sources: tuple[Source, ...]) -> "Program | BytecodeProgram | IrPr
         from tilery.frontend.tile_ir import BytecodeProgram
 
         return BytecodeProgram(sources[0].text.encode("latin-1", "replace"), sources[0].path)
-    from tilery.frontend import Program, parse
+    from tilery.frontend import Program
 
-    return Program([parse(source.text, source.path) for source in sources])
+    return Program([_parsed(source) for source in sources])
+
+
+@lru_cache(maxsize=32)
+def _parsed(source: Source) -> "SourceFile":
+    """A function's body is parsed only once a kernel that uses it is compiled."""
+    from tilery.frontend import parse
+
+    return parse(source.text, source.path, lazy=True)
 
 
 def declarations_of(sources: tuple[Source, ...]) -> tuple[Declaration, ...]:

@@ -35,6 +35,16 @@ from tilery.variants import MAX_VARIANTS, Variants, without_examples
 T = TypeVar("T")
 
 
+class _Refusal(Dispatcher):
+    """Stands for the dispatcher of a bad entry, so that every use of it raises its errors."""
+
+    def __init__(self, declaration: Declaration) -> None:
+        self._errors = declaration.errors
+
+    def __getattribute__(self, name: str) -> Any:
+        raise CompileError(object.__getattribute__(self, "_errors"))
+
+
 class Kernel(Launcher):
     """An entry. Calling it compiles it for the arguments, unless that is cached, and launches."""
 
@@ -55,7 +65,8 @@ class Kernel(Launcher):
         self._code: dict[str, Any] = {}
         self._with_options: dict[str, Kernel] = {}
         generics = [generic.name for generic in declaration.generics]
-        super().__init__(Dispatcher(declaration.name, declaration.parameters, generics, self))
+        dispatcher = Dispatcher(declaration.name, declaration.parameters, generics, self)
+        super().__init__(_Refusal(declaration) if declaration.errors else dispatcher)
 
     @staticmethod
     def of(job: Job) -> "Kernel":

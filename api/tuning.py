@@ -49,6 +49,7 @@ class Autotuner(Launcher):
     """Callable like its kernel. A problem is the device, the grid, and the arrays' layouts."""
 
     def __init__(self, kernel: Kernel, choices: dict[str, Iterable[Any]]) -> None:
+        kernel.declaration.raise_errors()
         self.kernel = kernel
         self._generics = {generic.name: generic for generic in kernel.declaration.generics}
         self._choices = {name: self._read_choices(name, choices[name]) for name in choices}

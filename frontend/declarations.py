@@ -2,11 +2,13 @@
 
 import re
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any
 
 from tilery.dialect.contract.declaration import Declaration, DeclaredParameter, Generic, Pattern
-from tilery.dialect.contract.errors import CompileError
+from tilery.dialect.contract.errors import CompileError, Diagnostic
 from tilery.dialect.contract.expressions import Expr
 from tilery.dialect.contract.signature import GenericValue, LaunchCheck
 from tilery.dialect.elements import BOOL, ELEMENTS, I32, Element
@@ -83,11 +85,39 @@ class Entry:
 
     def hints(self, generics: Mapping[str, Term]) -> Iterator[tuple[str, int]]:
         """Kernel settings, by their names."""
-        for arch, hints in _pairs(_listed(self.keys.get("optimization_hints")), None):
-            if not re.fullmatch(r"sm_\d+[af]?|default", arch):
-                raise hints.place.error("E0502", f"`{arch}` is not a target, such as `sm_90`")
-            for key, node in _pairs(_listed(hints), _HINTS):
+        for arch, key, node in self._hints():
+            if arch and key in _HINTS:
                 yield f"hint.{arch}.{key}", self._positive(node, generics)
+
+    def ignored_hints(self) -> list[str]:
+        """Hints are only advice, and each version of cuTile Rust has its own."""
+        warnings = []
+        with suppress(CompileError):  # `errors_in_keys` gives those
+            for arch, key, node in self._hints():
+                if not (arch and key in _HINTS):
+                    advice = (
+                        suggestion(key, _HINTS) if arch else "expected a target, such as `sm_90`"
+                    )
+                    ignored = f"{node.place}: the unknown hint `{key}` is ignored"
+                    warnings.append(f"{ignored}; {advice}" if advice else ignored)
+        return warnings
+
+    def _hints(self) -> Iterator[tuple[str | None, str, ast.Node]]:
+        """Each one's target, if it is under one, its key and its value."""
+        for name, value in _pairs(_listed(self.keys.get("optimization_hints")), None):
+            if re.fullmatch(r"sm_\d+[af]?|default", name):
+                yield from ((name, key, node) for key, node in _pairs(_listed(value), None))
+            else:
+                yield None, name, value
+
+    def errors_in_keys(self) -> list[Diagnostic]:
+        """Those of its hints and preconditions that hold for any generics."""
+        unknown = {generic.name: terms.ERROR for generic in self.declaration.generics}
+        try:
+            list(chain(self.hints(unknown), self.preconditions(unknown)))
+        except CompileError as error:
+            return error.diagnostics
+        return []
 
     def preconditions(self, generics: Mapping[str, Term]) -> Iterator[LaunchCheck]:
         for node in _listed(self.keys.get("preconditions")):
@@ -119,6 +149,8 @@ class Entry:
 
     def _positive(self, node: ast.Node, generics: Mapping[str, Term]) -> int:
         value = self._scope(generics).read(node, "n")
+        if value == terms.ERROR:  # it depends on a generic that has no value
+            return 1
         if type(value) is not int or value <= 0:
             raise node.place.error("E0502", "expected a positive integer")
         return value

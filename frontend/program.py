@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 from tilery.dialect.contract.declaration import Declaration
@@ -11,44 +13,97 @@ from tilery.dialect.contract.signature import Signature
 from tilery.frontend import limits
 from tilery.frontend import syntax as ast
 from tilery.frontend.declarations import Entry
-from tilery.frontend.names import Crate, Definition, defined_twice
+from tilery.frontend.names import Crate, Definition, Namespace, defined_twice
 from tilery.frontend.source import with_source_lines
 
 if TYPE_CHECKING:
     from mlir import ir
 
     from tilery.dialect.kernel import Kernel
+    from tilery.frontend.resolution import Resolver
 
 
 class Program:
-    """The entries are those of the first file; the other files hold modules that it imports."""
+    """The entries are those of the first file; the other files hold modules that it imports.
+
+    A bad entry raises its errors when it is emitted, unless the file has no good one.
+    """
 
     def __init__(self, files: Sequence[ast.SourceFile]) -> None:
+        self._file = files[0]
         self._sources = {file.source.path: file.source for file in reversed(files)}
         self._entries: dict[str, Entry] = {}
-        errors: list[Diagnostic] = []
+        self._names: dict[str, ast.Name] = {}
         with limits.deep_stack():
-            crate = Crate(files)
-            for module in files[0].modules:
-                for item in module.items:
-                    try:
-                        if isinstance(item, ast.Function) and item.entry is not None:
-                            self._add(Entry(item, crate.namespaces[module]))
-                    except CompileError as error:
-                        errors += error.diagnostics
+            self._crate = Crate(files)
+            self.declarations = [
+                self._declare(item, self._crate.namespaces[module])
+                for module in self._file.modules
+                for item in module.items
+                if isinstance(item, ast.Function | ast.Unreadable)
+                if isinstance(item, ast.Unreadable) or item.entry is not None
+            ]
+            self._require_a_good_entry()
+
+    def _declare(self, item: ast.Function | ast.Unreadable, home: Namespace) -> Declaration:
+        name = item.name
+        path = f"{home.name}::{name.text}"
+        if (first := self._names.setdefault(path, name)) is not name:
+            raise defined_twice(path, name, first)
+        try:
+            if isinstance(item, ast.Unreadable):
+                raise CompileError(item.errors)
+            self._entries[path] = Entry(item, home)
+            return self._entries[path].declaration
+        except CompileError as error:
+            known = Declaration(home.name, name.text, (), (), f"fn {name.text}", str(name.place))
+            return replace(known, errors=tuple(error.diagnostics))
+
+    def _require_a_good_entry(self) -> None:
+        errors = [error for declaration in self.declarations for error in declaration.errors]
+        functions = (entry.function for entry in self._entries.values())
+        # The shortest first, since it may be parsed for nothing.
+        for function in sorted(functions, key=lambda each: len(each.place.text)):
+            try:
+                function.body  # noqa: B018
+                return
+            except CompileError as error:
+                errors += error.diagnostics
         if errors:
             raise CompileError(errors[: limits.MAX_ERRORS])
-        self.declarations = [entry.declaration for entry in self._entries.values()]
 
-    def _add(self, entry: Entry) -> None:
-        path = entry.declaration.path
-        if (first := self._entries.setdefault(path, entry)) is not entry:
-            raise defined_twice(path, entry.function.name, first.function.name)
+    def errors_without_generics(self, declaration: Declaration | None = None) -> list[Diagnostic]:
+        """Syntax errors, unknown names and wrong argument counts, in an entry and all that it
+        names; or else in every item of the file."""
+        from tilery.frontend.resolution import definitions_in
+
+        if declaration is None:
+            modules = [] if self._file.is_bare else self._file.modules
+            homes = (self._crate.namespaces[module] for module in modules)
+            with limits.deep_stack():
+                return self._resolver.errors_from(d for h in homes for d in definitions_in(h))
+        if declaration.errors:
+            return list(declaration.errors)
+        entry = self._entries[declaration.path]
+        with limits.deep_stack():
+            found = self._resolver.errors_from([Definition(entry.function, entry.home)])
+            return [*entry.errors_in_keys(), *found]
+
+    @cached_property
+    def _resolver(self) -> Resolver:
+        from tilery.frontend.resolution import Resolver
+
+        return Resolver()
+
+    def ignored_hints(self, declaration: Declaration) -> list[str]:
+        """A warning for each of the entry's hints that Tilery does not know."""
+        return [] if declaration.errors else self._entries[declaration.path].ignored_hints()
 
     def emit(self, module: ir.Module, declaration: Declaration, signature: Signature) -> Kernel:
         """Adds one instantiation of an entry to the module. Call it inside `dialect.session()`."""
         from tilery.frontend.emission.kernels import emit_kernel
 
+        declaration.raise_errors()
         with limits.deep_stack():
             return emit_kernel(module, self._entries[declaration.path], signature)
 

@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Literal as OneOf
 from typing import TypeVar, dataclass_transform
 
+from tilery.dialect.contract.errors import Diagnostic
 from tilery.frontend.source import Place, Source
 
 _Node = TypeVar("_Node")
@@ -334,6 +335,14 @@ class Function(Named):
 
 
 @node
+class Unreadable(Item):
+    """An entry whose attribute or signature does not parse. Only lazy parsing gives one."""
+
+    name: Name
+    errors: list[Diagnostic]
+
+
+@node
 class Constant(Named):
     """A `const` or a `static`."""
 
@@ -396,3 +405,5 @@ class SourceFile:
 
     source: Source
     modules: list[Module]
+    is_bare: bool = False
+    """Its entries lie in no device module, so its other functions may be host code."""

@@ -90,8 +90,13 @@ def _run(command: argparse.ArgumentParser) -> None:
 
 
 def _check(command: argparse.ArgumentParser) -> None:
-    command.add_argument("files", nargs="+", metavar="FILE", help="a .rs file, or - for stdin")
+    command.add_argument(
+        "files", nargs="+", metavar="FILE", help="a .rs file, a folder of them, or - for stdin"
+    )
     _selection(command)
+    command.add_argument(
+        "--portable", action="store_true", help="refuse all that cuTile Rust would refuse"
+    )
     command.add_argument("--format", choices=("text", "json"), default="text")
 
 

@@ -44,6 +44,8 @@ def select(options: Namespace, several: bool = False) -> list[Kernel]:
     if len(chosen) > 1 and not several:
         entries = listed(kernel.name for kernel in chosen)
         raise UsageError(f"{sources[0].path} has several entries; choose with -k from {entries}")
+    for kernel in chosen:
+        kernel.declaration.raise_errors()
     check_generic_names(chosen, options)
     return [kernel.with_options(**{"passes": passes} | settings(options)) for kernel in chosen]
 

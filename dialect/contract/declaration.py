@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
+from tilery.dialect.contract.errors import CompileError, Diagnostic
 from tilery.dialect.contract.expressions import Expr, Input, evaluate
 from tilery.dialect.contract.signature import GenericValue, Parameter, ParameterKind, Signature
 
@@ -42,6 +43,12 @@ class Declaration:
     location: str
     print_ir: bool = False
     dump_mlir_dir: str | None = None
+    errors: tuple[Diagnostic, ...] = ()
+    """Why its signature could not be read. Then only its name and its place are known."""
+
+    def raise_errors(self) -> None:
+        if self.errors:
+            raise CompileError(self.errors)
 
     @property
     def path(self) -> str:

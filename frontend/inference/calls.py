@@ -401,15 +401,19 @@ def _macro(checker: Checker, node: ast.Macro) -> Term:
             help = "give run-time entries as `Shape::<{ [-1] }> { dims: &[n] }`"
             raise node.place.error("E0205", f"`{node.name}!` cannot hold -1", help=help)
         return _known(checker, node, entries, Type(_SHAPE_MACROS[node.name], (shape,)))
-    if node.name not in _REPORT_MACROS:
-        known = [*_SHAPE_MACROS, *_REPORT_MACROS]
-        help = suggestion(node.name, known) or f"the macros are {'!, '.join(known)}!"
-        raise node.place.unsupported(f"`{node.name}!`", help)
+    check_macro(node)
     row = FUNCTIONS[f"{node.name}!"]
     callee = _use_builtin(checker, node, f"{node.name}!", row, ())
     if node.name == "cuda_tile_print":
         callee.parameters += [Var() for _ in values[1:]]
     return _pass(checker, node.place, callee, [], values, callee.parameters, callee.result)
+
+
+def check_macro(node: ast.Macro) -> None:
+    known = [*_SHAPE_MACROS, *_REPORT_MACROS]
+    if node.name not in known:
+        help = suggestion(node.name, known) or f"the macros are {'!, '.join(known)}!"
+        raise node.place.unsupported(f"`{node.name}!`", help)
 
 
 def check_decided(callee: Callee) -> None:

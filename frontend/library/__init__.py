@@ -33,6 +33,12 @@ def find(name: str) -> Definition | None:
     return found if isinstance(found, Definition) else None
 
 
+def members(name: str) -> list[Definition]:
+    """All that `x.name(..)` or `Type::name` may mean. It parses every file."""
+    found = [member for topic in TOPICS for member in _crate(topic).associated.get(name, ())]
+    return found + list(filter(None, [find(name)]))
+
+
 @cache
 def _crate(topic: str) -> Crate:
     from tilery.frontend.parser import parse

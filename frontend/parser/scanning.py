@@ -12,7 +12,8 @@ _MODULE = r"\#\s*\[\s*(?:::)?\s*cutile(?:_macro)?\s*::\s*module\b"
 _CLOSERS = {"(": ")", "[": "]", "{": "}"}
 
 
-def _finder(first: str, wanted: str) -> re.Pattern[str]:
+def finder(first: str, wanted: str) -> re.Pattern[str]:
+    """A pattern for `find`. What is `wanted` must begin with one of the characters in `first`."""
     # The lookahead lets the search pass quickly over characters that begin nothing.
     return re.compile(
         rf"""(?=[/"'r{first}])(?://.*|(?P<comment>/\*)|{CHARACTER}|{STRING}"""
@@ -20,8 +21,8 @@ def _finder(first: str, wanted: str) -> re.Pattern[str]:
     )
 
 
-_LANDMARKS = _finder("#m", rf"{_MODULE}|{ENTRY}|macro_rules!\s*\w+\s*[({{\[]")
-_BRACKETS = _finder(r"(){}\[\]", r"[(){}\[\]]")
+_LANDMARKS = finder("#m", rf"{_MODULE}|{ENTRY}|macro_rules!\s*\w+\s*[({{\[]")
+_BRACKETS = finder(r"(){}\[\]", r"[(){}\[\]]")
 _COMMENT_MARKS = re.compile(r"/\*|\*/")
 
 
@@ -35,7 +36,8 @@ def comment_end(source: Source, start: int) -> int:
     raise Place(source, start, start + 2).error("E0002", "this comment is never closed")
 
 
-def _find(pattern: re.Pattern[str], source: Source, offset: int) -> Iterator[re.Match[str]]:
+def find(pattern: re.Pattern[str], source: Source, offset: int) -> Iterator[re.Match[str]]:
+    """The matches that lie outside comments and strings."""
     while match := pattern.search(source.text, offset):
         offset = match.end()
         if match.lastgroup == "wanted":
@@ -49,7 +51,7 @@ def _find(pattern: re.Pattern[str], source: Source, offset: int) -> Iterator[re.
 def bracket_end(source: Source, start: int) -> int:
     """The end of the first bracketed group at or after `start`."""
     opened: list[re.Match[str]] = []
-    for bracket in _find(_BRACKETS, source, start):
+    for bracket in find(_BRACKETS, source, start):
         if bracket[0] in _CLOSERS:
             opened.append(bracket)
             continue
@@ -68,7 +70,7 @@ def bracket_end(source: Source, start: int) -> int:
 def find_device_code(source: Source) -> tuple[list[Place], bool]:
     """Each `mod` that follows `#[cutile::module]`, and whether an entry lies outside them all."""
     modules, has_bare_entry, offset = [], False, 0
-    while landmark := next(_find(_LANDMARKS, source, offset), None):
+    while landmark := next(find(_LANDMARKS, source, offset), None):
         if landmark[0].startswith("macro_rules"):
             offset = bracket_end(source, landmark.end() - 1)
             continue

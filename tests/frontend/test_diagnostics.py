@@ -39,7 +39,7 @@ def codes_in(paths, pattern):
 
 def test_every_code_of_the_front_end_has_a_case():
     rust = [path for path in (ROOT / "frontend").rglob("*.py") if "tile_ir" not in path.parts]
-    elsewhere = {"E0006", "E0007"}  # They need `--portable`, and a file that is not text.
+    elsewhere = {"E0006", "E0007", "E0105"}  # They need `--portable`, or files of their own.
     assert codes_in(rust, r'"(E\d{4})"') - elsewhere == codes_in(CASES, MARK)
 
 

@@ -1,4 +1,4 @@
-#[cutile::entry(optimization_hints = (sm_90 = (ocupancy = 2,),))] //~ ERROR E0502
+#[cutile::entry(optimization_hints = (sm_90 = (occupancy = 0,),))] //~ ERROR E0502
 fn hint() {}
 
 #[cutile::entry(optimization_hints = (sm_90 = (occupancy = 2, occupancy = 4),))] //~ ERROR E0103
