@@ -1,8 +1,9 @@
 """From a project to the contents of its files."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 from tilery.build import c, rust, variants
 from tilery.build.compiling import Built, Recipe, compile_recipes
@@ -10,19 +11,25 @@ from tilery.build.launchers import Library, library_of
 from tilery.build.names import check_function_names, check_identifier
 from tilery.build.project import SUFFIXES, KernelTable, Project
 from tilery.cli.arguments import LANGUAGES
-from tilery.compilation import Instance, Source
 from tilery.compiled import CompiledKernel
 from tilery.dialect.contract.errors import CompileError, TileryError
 from tilery.kernels import Kernel, Kernels
 
 
 def recipe_for(
-    sources: tuple[Source, ...], bare: Instance, like: Sequence[dict[str, str]], strided: bool
+    kernel: Kernel,
+    generics: Mapping[str, Any],
+    name: str,
+    like: Sequence[dict[str, str]] = (),
+    strided: bool = False,
 ) -> Recipe:
-    """`bare` assumes nothing. `like` holds sets of example arguments."""
-    signature = bare.signature
-    if strided:
-        return Recipe(sources, bare, (signature,))
+    """`like` holds sets of example arguments."""
+    sources, bare = kernel.sources, kernel.instance(generics, strided=True)
+    signature = replace(bare.signature, name=name)
+    if sources[0].is_ir and (like or strided):
+        raise TileryError("a file of IR states its own assumptions, in its `given` lines")
+    if strided or sources[0].is_ir:
+        return Recipe(sources, replace(bare, signature=signature), (signature,))
     alone = variants.like(signature, like[0]) if like else variants.for_dense_tensors(signature)
     choices = variants.variants_of(signature, like)
     return Recipe(sources, replace(bare, signature=alone), tuple(choices))
@@ -93,9 +100,8 @@ def recipes_of(project: Project) -> list[Recipe]:
 
 def _recipe(table: KernelTable) -> Recipe:
     kernel = _entry(table).with_options(**table.options)
-    bare = kernel.instance(table.generics, strided=True)
-    named = replace(bare, signature=replace(bare.signature, name=table.name or kernel.name))
-    recipe = recipe_for(table.sources, named, table.like, table.strided)
+    name = table.name or kernel.name
+    recipe = recipe_for(kernel, table.generics, name, table.like, table.strided)
     return replace(recipe, is_disjoint=table.disjoint)
 
 

@@ -17,6 +17,7 @@ from tilery.compilation import (
     without_line_info,
 )
 from tilery.compiled import CompiledKernel
+from tilery.kernels import Kernel
 
 
 def run(options: Namespace) -> int:
@@ -30,10 +31,7 @@ def run(options: Namespace) -> int:
     if options.timing or options.print_after_all:
         _watch(job, stage, options)
     if stage in LANGUAGES:
-        bare = selection.job_for(
-            kernels, Namespace(**vars(options) | {"strided": True, "like": [], "disjoint": False})
-        )
-        write_output(options.output, _launchers(bare, stage, options))
+        write_output(options.output, _launchers(kernels, job, stage, options))
     else:
         with cubin_will_follow() if stage in ("cubin", "bundle") else nullcontext():
             content = _content(job, stage, options)
@@ -54,20 +52,22 @@ def _content(job: Job, stage: str, options: Namespace) -> str | bytes:
     return content if stage == "bundle" else content.decode()
 
 
-def _launchers(bare: Job, language: str, options: Namespace) -> str:
+def _launchers(kernels: list[Kernel], job: Job, language: str, options: Namespace) -> str:
     from tilery.build import c, products, rust
     from tilery.build.compiling import compile_recipes
 
     recipes = []
-    for instance in bare.instances:
-        examples = selection.examples_for(instance.signature, options)
-        like = [examples] if examples else []
-        recipe = products.recipe_for(bare.sources, instance, like, options.strided)
+    for kernel, instance in zip(kernels, job.instances):
+        signature = instance.signature
+        like = list(filter(None, [selection.examples_for(signature, options)]))
+        recipe = products.recipe_for(
+            kernel, signature.generics, signature.name, like, options.strided
+        )
         recipes.append(replace(recipe, is_disjoint=options.disjoint))
-    built = compile_recipes(recipes, [bare.arch], options.line_info)
+    built = compile_recipes(recipes, [job.arch], options.line_info)
     warn(*products.warnings_of(built))
     is_one = len(recipes) == 1
-    name = bare.instances[0].signature.name if is_one else PurePath(bare.sources[0].path).stem
+    name = job.instances[0].signature.name if is_one else PurePath(job.sources[0].path).stem
     library = products.launchers_for(re.sub(r"^[^A-Za-z]|[^A-Za-z0-9]", "_", name), built)
     return c.whole(library) if language == "c" else rust.source(library)
 

@@ -33,7 +33,7 @@ SUCCESS, BAD_ARGUMENT, UNSUPPORTED_DEVICE, DRIVER_FAILED, KERNEL_FAILED = range(
 
 
 def targets_of(kernel, archs=("sm_90a",), strided=False, **generics):
-    recipe = recipe_for(kernel.sources, kernel.instance(generics, strided=True), [], strided)
+    recipe = recipe_for(kernel, generics, kernel.name, strided=strided)
     return [built.variants for built in compile_recipes([recipe], archs, True, processes=1)[0]]
 
 

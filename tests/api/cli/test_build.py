@@ -222,6 +222,11 @@ def test_compile_writes_launchers_too(cli):
     assert "pub unsafe fn add(stream: Stream, z: " in cli(f"{COMPILE_ADD} --emit rust").out
 
 
+def test_a_file_of_ir_is_its_only_variant(cli):
+    cli(f"{COMPILE_ADD} --emit tile -o add.tile")
+    assert cli("compile add.tile --emit rust --name plus").out.count('symbol: b"plus') == 1
+
+
 @pytest.mark.parametrize(
     ("more", "message"),
     [
