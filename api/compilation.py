@@ -300,12 +300,18 @@ def set_options(kernel: "Kernel", options: dict[str, Any]) -> None:
         if name not in OPTIONS:
             known = f"the options are {', '.join(OPTIONS)}"
             raise CompileError(Diagnostic("E0800", f"there is no option `{name}`", help=known))
-        if name != "pack" and not isinstance(value, int):
-            raise CompileError(Diagnostic("E0811", f"`{name}` is {value}, but takes one number"))
-        if name in _LARGEST_COUNTS and not 1 <= value <= _LARGEST_COUNTS[name]:
-            message = f"`{name}` is {value}, not a number from 1 to {_LARGEST_COUNTS[name]}"
-            raise CompileError(Diagnostic("E0811", message))
+        if fault := option_fault(name, value):
+            raise CompileError(Diagnostic("E0811", fault))
         kernel.set(name, value)
+
+
+def option_fault(name: str, value: Any) -> str | None:
+    """What is wrong with the value of an option, as far as no one pass checks it."""
+    if not isinstance(value, int | tuple if name == "pack" else int):
+        return f"`{name}` is {value}, but takes one number"
+    if name in _LARGEST_COUNTS and not 1 <= value <= _LARGEST_COUNTS[name]:
+        return f"`{name}` is {value}, not a number from 1 to {_LARGEST_COUNTS[name]}"
+    return None
 
 
 def set_target(module: "Module", arch: str) -> None:

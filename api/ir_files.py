@@ -3,12 +3,22 @@
 import re
 from collections.abc import Sequence
 from dataclasses import replace
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any, cast
 
 from mlir import ir
 
-from tilery.compilation import IR_PATH, Instance, Job, Source, default_arch, program_of
+from tilery.compilation import (
+    IR_PATH,
+    Instance,
+    Job,
+    Source,
+    default_arch,
+    option_fault,
+    program_of,
+)
+from tilery.compiler.ir.settings import OPTIONS, Decisions
 from tilery.compiler.lowering.results import manifests_of
 from tilery.compiler.pass_manager import STAGES, arch_of, stage_of
 from tilery.compiler.verifier import verify
@@ -21,9 +31,12 @@ from tilery.dialect.contract.signature import Signature
 from tilery.dialect.contract.targets import full_arch
 from tilery.dialect.kernel import Kernel, kernels_in
 from tilery.dialect.parsing import parse_module, quote_source
-from tilery.dialect.printer import print_generic
+from tilery.dialect.printer import decode_or_keep, print_generic
+from tilery.dialect.verifier import error_at
 from tilery.kernels import checked_options
 
+_NEAR_MISS = 0.8
+"""How alike two names are if one of five letters is wrong, or two are swapped."""
 _STATED_LOCATION = re.compile(r"(?<!=) loc\(#\w+\)")
 
 
@@ -47,9 +60,25 @@ def _read(text: str, path: str, shown: str | None = None) -> ir.Module:
             raise CompileError(Diagnostic("E0900", message))
         if _has_tile_ops(module):
             verify(module)
+            for kernel in kernels_in(module):
+                _check_settings(kernel)
     except CompileError as error:
         raise quote_source(error, shown or text, path) from None
     return module
+
+
+def _check_settings(kernel: Kernel) -> None:
+    """A user's pass may keep settings of its own, so only a near miss is taken for a slip."""
+    known = [*OPTIONS, *(name for name in vars(Decisions) if not name.startswith("_"))]
+    for key in filter(lambda key: key.startswith("tile."), kernel.op.attributes):
+        name = key.removeprefix("tile.")
+        if name in OPTIONS and (
+            fault := option_fault(name, decode_or_keep(kernel.op.attributes[key]))
+        ):
+            raise error_at(kernel.op, "E0811", fault)
+        if name not in known and (close := get_close_matches(name, known, 1, _NEAR_MISS)):
+            advice = f"did you mean `{close[0]}`?"
+            raise error_at(kernel.op, "E0800", f"there is no setting `{name}`", advice)
 
 
 def _has_tile_ops(module: ir.Module) -> bool:

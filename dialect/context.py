@@ -24,7 +24,7 @@ def session() -> Iterator[ir.Context]:
 
 @cache
 def _context() -> ir.Context:
-    from tilery.dialect import tile  # noqa: F401  (they fill the op table)
+    from tilery.dialect import block_ops, tile  # noqa: F401  (they fill the op table)
 
     # Unless the bindings find a module named after the dialect, they retry the import on every
     # access to one of its ops, at 12 microseconds a time.

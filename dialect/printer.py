@@ -25,7 +25,7 @@ from mlir import ir
 from tilery.dialect import builder
 from tilery.dialect.contract import wording
 from tilery.dialect.contract.errors import Span
-from tilery.dialect.contract.expressions import OPERATORS, Input, from_json
+from tilery.dialect.contract.expressions import INPUTS, OPERATORS, Input, from_json
 from tilery.dialect.contract.signature import Parameter
 from tilery.dialect.definition import OpDef, decode, definition
 from tilery.dialect.kernel import Kernel
@@ -301,7 +301,7 @@ def _wishes(function: ir.Operation) -> dict[ir.Value, str]:
 
 def _settings(op: ir.Operation) -> list[tuple[str, Any]]:
     names = [name for name in op.attributes if name.startswith("tile.")]
-    return [(name.removeprefix("tile."), _decode(op.attributes[name])) for name in names]
+    return [(name.removeprefix("tile."), decode_or_keep(op.attributes[name])) for name in names]
 
 
 def _defaults(record: Any) -> dict[str, Any]:
@@ -328,10 +328,11 @@ def _symbol_text(symbol: str) -> str:
 
 
 def _other_attributes(op: ir.Operation) -> list[str]:
-    return [_attribute_text(name, _decode(op.attributes[name])) for name in op.attributes]
+    return [_attribute_text(name, decode_or_keep(op.attributes[name])) for name in op.attributes]
 
 
-def _decode(attribute: ir.Attribute) -> Any:
+def decode_or_keep(attribute: ir.Attribute) -> Any:
+    """As a Python value, if it has one."""
     try:
         return decode(attribute)
     except RuleError:
@@ -339,7 +340,7 @@ def _decode(attribute: ir.Attribute) -> Any:
 
 
 def _table_attributes(op: ir.Operation, row: OpDef) -> list[str]:
-    stored = {name: _decode(op.attributes[name]) for name in op.attributes}
+    stored = {name: decode_or_keep(op.attributes[name]) for name in op.attributes}
     words = []
     # MLIR sorts attributes by name; the table's order reads better.
     for name in filter(stored.__contains__, {**row.attributes, **stored}):
@@ -382,11 +383,11 @@ def _expression_text(text: str) -> str | None:
 
 
 def _is_expression(data: Any) -> bool:
-    if not isinstance(data, tuple) or not data or not str(data[0]).isidentifier():
+    if not isinstance(data, tuple) or not data or not isinstance(data[0], str):
         return type(data) is int
     if data[0] in OPERATORS:
         return all(map(_is_expression, data[1:]))
-    return all(type(part) in (int, str) for part in data[1:])
+    return tuple(map(type, data[1:])) == INPUTS.get(data[0])
 
 
 def _layout_kind(layout: Layout | SharedLayout) -> str:

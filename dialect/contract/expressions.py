@@ -27,6 +27,15 @@ Expr: TypeAlias = int | tuple[Any, ...]
 Input: TypeAlias = tuple[Any, ...]
 
 
+INPUTS: dict[str, tuple[type, ...]] = {
+    **dict.fromkeys(("address", "value", "blocks"), (str,)),
+    **dict.fromkeys(("extent", "stride"), (str, int)),
+    **dict.fromkeys(("processors", "fault_record", "fault_tag"), ()),
+    "grid": (int,),
+}
+"""What follows the head of each input of a manifest: a parameter's name, an axis, or both."""
+
+
 def _truncating_div(a: int, b: int) -> int:
     if b == 0:
         return 0

@@ -110,21 +110,16 @@ class Header:
                 self._update(name, is_one=True)
             case ("eq", ("rem", ("address" | "value", str(name)), int(divisor)), 0) if divisor > 0:
                 self._update(name, divisor=divisor)
-            case ("eq", ("rem", ("extent" | "stride" as kind, name, axis), int(divisor)), 0) if (
-                self._has_axis(name, axis) and divisor > 0
-            ):
+            case ("eq", ("rem", ("extent" | "stride" as kind, name, axis), int(by)), 0) if by > 0:
                 parameter, field = self._parameters[name], f"{kind}_divisors"
                 divisors = list(getattr(parameter, field) or [1] * len(parameter.shape))
-                divisors[axis] = divisor
+                divisors[axis] = by
                 self._update(name, **{field: tuple(divisors)})
-            case ("eq", ("stride", name, axis), 1) if self._has_axis(name, axis):
+            case ("eq", ("stride", name, axis), 1):
                 axes = {*self._parameters[name].unit_axes, axis}
                 self._update(name, unit_axes=tuple(sorted(axes)))
             case _:
                 raise cursor.error(first, "this cannot be assumed of an argument", _FACTS)
-
-    def _has_axis(self, name: str, axis: int) -> bool:
-        return name in self._parameters and axis in range(len(self._parameters[name].shape))
 
     def _update(self, name: str, /, **changes: Any) -> None:
         self._parameters[name] = replace(self._parameters[name], **changes)

@@ -4,14 +4,15 @@ import json
 import math
 import re
 import struct
-from collections.abc import Collection
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
 from mlir import ir
 
 from tilery.dialect.contract.errors import CompileError
-from tilery.dialect.contract.expressions import OPERATORS, Expr
+from tilery.dialect.contract.expressions import INPUTS, OPERATORS, Expr, Input
+from tilery.dialect.contract.signature import Parameter
 from tilery.dialect.contract.wording import INFIX
 from tilery.dialect.definition import encode
 from tilery.dialect.elements import BOOL, BY_MLIR, Element
@@ -32,16 +33,17 @@ _PRECEDENCE = {sign: level for level, signs in enumerate(_LEVELS) for sign in si
 """As in Rust."""
 _BY_SIGN = {sign: name for name, sign in INFIX.items()}
 _MIRRORED = {">": "lt", ">=": "le"}
+_GRID_AXES = 3
 _DEEPEST_EXPRESSION = 64
 """Hosts evaluate expressions by recursion. The compiler's own are under 20 deep."""
 
 
 class Literals:
-    """`parameters` holds the names that an expression may use, and `layouts` the aliases."""
+    """`parameters` holds those that an expression may name, and `layouts` the aliases."""
 
     def __init__(self, cursor: Cursor) -> None:
         self._cursor = cursor
-        self.parameters: Collection[str] = ()
+        self.parameters: Mapping[str, Parameter] = {}
         self.layouts: dict[str, Layout | SharedLayout] = {}
 
     def tile_type(self) -> TileType:
@@ -173,7 +175,7 @@ class Literals:
     def _call(self, head: Token, depth: int) -> tuple[Expr, int]:
         cursor = self._cursor
         if head.text not in OPERATORS:
-            return (head.text, *cursor.bracketed("()", self._input_argument)), 0
+            return self._input(head), 0
         operands = cursor.bracketed("()", lambda: self._infix(0, depth + 2))
         try:
             OPERATORS[head.text](*[1] * len(operands))
@@ -183,6 +185,22 @@ class Literals:
             ) from None
         height = max((height for _, height in operands), default=0) + 1
         return (head.text, *(operand for operand, _ in operands)), height
+
+    def _input(self, head: Token) -> Input:
+        cursor = self._cursor
+        if head.text not in INPUTS:
+            raise cursor.unknown(head, "function", [*INPUTS, *OPERATORS])
+        arguments = cursor.bracketed("()", self._input_argument)
+        is_valid = tuple(map(type, arguments)) == INPUTS[head.text]
+        match arguments:
+            case [str(name), int(axis)]:
+                is_valid &= axis < len(self.parameters[name].shape)
+            case [int(axis)]:
+                is_valid &= axis < _GRID_AXES
+        if not is_valid:
+            wanted = ", ".join("parameter" if kind is str else "axis" for kind in INPUTS[head.text])
+            raise cursor.error(head, f"a launch has no such `{head.text}({wanted})`")
+        return (head.text, *arguments)
 
     def _input_argument(self) -> int | str:
         token = self._cursor.next
