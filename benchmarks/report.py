@@ -26,6 +26,7 @@ HEADINGS = {
     "small": "Small tiles",
     "matrix": "GEMM and attention",
     "fused": "Other matrix kernels",
+    "sampling": "Sorting, searching and indexing",
     "wide": "Wide sweep",
     "compile": "Compile time",
     "launch": "Launch cost",

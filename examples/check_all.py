@@ -12,7 +12,10 @@ from checking import Run, checks_in, run_on_default_device
 
 import tilery
 
-DRIVERS = "add_pointers elementwise indexing reductions layer_norm yardstick matmul attention"
+DRIVERS = (
+    "add_pointers elementwise indexing reductions sampling layer_norm yardstick matmul attention"
+    " serving"
+)
 
 
 def all_checks() -> dict[str, Callable[[Run], None]]:
