@@ -23,7 +23,7 @@ from tilery.launcher import Launcher
 from tilery.runtime import driver
 from tilery.runtime.arguments import as_integers
 from tilery.runtime.assumptions import assume_aligned
-from tilery.runtime.binding import check_types
+from tilery.runtime.binding import check_types, with_axes_for
 from tilery.runtime.devices import Device, get_device
 from tilery.runtime.dispatch import Dispatcher, HostLaunch, remember
 from tilery.runtime.functions import Function
@@ -164,6 +164,7 @@ class Kernel(Launcher):
         """For the request's generics, with nothing assumed."""
         signature = self.declaration.instantiate(infer_generics(self.declaration, request))
         check_types(signature, request)
+        signature = with_axes_for(signature, request)
         return Job(self.sources, (Instance(self.declaration.path, signature, self.options),), arch)
 
     def _compiled(self, job: Job) -> CompiledKernel:

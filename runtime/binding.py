@@ -1,6 +1,8 @@
 """Checks a request against a signature, and finds the grid. Every way to run goes through here."""
 
+import math
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from typing import Any
 
 from tilery.dialect.contract import conditions
@@ -85,9 +87,22 @@ def _output_problem(parameter: Parameter, array: Strided) -> str | None:
     return None
 
 
+def with_axes_for(signature: Signature, request: Request) -> Signature:
+    """Sets `extra_axes` if the request needs it. Code without it knows more of its grid."""
+    outputs = [p for p in signature.parameters if p.is_output and p.map is None]
+    counts = [_tile_counts(output, request.arrays[output.name]) for output in outputs]
+    rank = min([3, *(len(output.shape) for output in outputs if output.is_shared)])
+    is_needed = any(size > 1 for sizes in (*counts, request.grid or ()) for size in sizes[rank:])
+    return replace(signature, extra_axes=True) if is_needed else signature
+
+
 def find_grid(signature: Signature, request: Request) -> tuple[int, int, int]:
     """The grid that the caller and all the outputs agree on."""
-    outputs = {p.name: _output_grid(p, request) for p in signature.parameters if p.is_output}
+    outputs = {
+        p.name: _output_grid(p, request, signature.extra_axes)
+        for p in signature.parameters
+        if p.is_output
+    }
     grid = request.grid
     if grid is None and not outputs:
         raise request.error("has no output to infer the grid from; pass `grid=`")
@@ -112,15 +127,26 @@ def find_grid(signature: Signature, request: Request) -> tuple[int, int, int]:
     return grid
 
 
-def _output_grid(parameter: Parameter, request: Request) -> tuple[int, ...]:
+def _tile_counts(parameter: Parameter, argument: ArrayArgument) -> list[int]:
     """With -1 on each axis where neither the type nor a partition gives the tile's size."""
-    name, argument = parameter.name, request.arrays[parameter.name]
     tile = argument.tile or parameter.tile or ()
-    counts = [-(-n // size) if size > 0 else -1 for n, size in zip(argument.array.shape, tile)]
+    return [-(-n // size) if size > 0 else -1 for n, size in zip(argument.array.shape, tile)]
+
+
+def _output_grid(parameter: Parameter, request: Request, extra_axes: bool) -> tuple[int, ...]:
+    """With -1 on each axis that this output leaves free."""
+    name, argument = parameter.name, request.arrays[parameter.name]
+    tile, counts = argument.tile or parameter.tile or (), _tile_counts(parameter, argument)
+    if extra_axes and parameter.can_fold:
+        return *counts[:2], math.prod(counts[2:])
     if argument.map is None:
         if any(count > 1 for count in counts[3:]):
-            raise request.error(f"`{name}` has {counts} tiles, but a grid has only three axes")
-        return (*counts, 1, 1, 1)[:3]
+            problem = f"`{name}` has {counts} tiles, but this code's grid has only three axes"
+            if parameter.can_fold:
+                raise request.error(f"{problem}; compile it for arguments like these")
+            raise request.error(f"{problem}; give the tile's size in the type")
+        beyond = -1 if extra_axes and parameter.is_shared and argument.tile is None else 1
+        return (*counts, beyond, beyond, beyond)[:3]
     if 0 in counts:
         return 0, 1, 1
     limits = conditions.mapping_limits(name, tile, argument.map)

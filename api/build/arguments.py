@@ -169,35 +169,38 @@ def _reachable(target: Expr, terms: list[Term]) -> Expr:
 def takes_grid(signature: Signature) -> bool:
     """Whether the outputs leave any of the grid to the caller."""
     outputs = [parameter for parameter in signature.parameters if parameter.is_output]
-    return not outputs or any(None in axis for axis in zip(*map(_grid_of, outputs)))
+    grids = (_grid_of(output, signature) for output in outputs)
+    return not outputs or any(None in axis for axis in zip(*grids))
 
 
-def _grid_of(output: Parameter) -> list[Expr | None]:
+def _grid_of(output: Parameter, signature: Signature) -> list[Expr | None]:
     """With None where the tile's size is not known."""
     if output.map is not None:
         return [("select", is_empty(output), 0, ("blocks", output.name)), 1, 1]
-    return [*_tile_counts(output), 1, 1, 1][:3]
-
-
-def _tile_counts(output: Parameter) -> list[Expr | None]:
-    extents, tile = axes_of(output, "extent"), output.tile or ()
-    return [("ceil_div", n, size) if size > 0 else None for n, size in zip(extents, tile)]
+    counts = conditions.tile_counts(output)
+    if signature.extra_axes and output.can_fold:
+        return [*counts[:2], conditions.product(count or 1 for count in counts[2:])]
+    beyond = None if signature.extra_axes and output.is_shared else 1
+    return [*counts, beyond, beyond, beyond][:3]
 
 
 def define_grid(writer: Writer, signature: Signature, given: list[Expr]) -> None:
     """Finds the grid that the outputs agree on, and the caller too if `given` is not empty."""
     outputs = [parameter for parameter in signature.parameters if parameter.is_output]
     for output in outputs:
-        _check_tile_counts(writer, output)
+        if not (signature.extra_axes and output.can_fold):
+            _check_tile_counts(writer, output)
     if given:
         grid, chooser = given, "the grid is "
         message = ("`grid` must be integers from 0 to ", MAX_INDEX, ", not ", *listed(given, "()"))
         writer.require(Condition(all_of(between(0, size, MAX_INDEX) for size in given), message))
     else:
-        grid = [size for size in _grid_of(outputs[0]) if size is not None]
+        grids = [_grid_of(output, signature) for output in outputs]
+        grid = [next(size for size in axis if size is not None) for axis in zip(*grids)]
         chooser = f"`{outputs[0].name}` needs "
     for output in outputs:
-        needed = [size if own is None else own for own, size in zip(_grid_of(output), grid)]
+        own_grid = _grid_of(output, signature)
+        needed = [size if own is None else own for own, size in zip(own_grid, grid)]
         opening = (f"`{output.name}` needs grid ", *listed(needed, "()"), f", but {chooser}")
         agrees = all_of(("eq", *pair) for pair in zip(needed, grid))
         writer.require(Condition(agrees, (*opening, *listed(grid, "()"))))
@@ -210,7 +213,7 @@ def _check_tile_counts(writer: Writer, output: Parameter) -> None:
         with writer.unless(is_empty(output)):
             writer.require(*conditions.mapping_limits(output.name, output.tile, output.map))
         return
-    for axis, count in enumerate(_tile_counts(output)):
+    for axis, count in enumerate(conditions.tile_counts(output)):
         if axis >= len(GRID) and count is not None:
             advice = f" tiles on axis {axis}, but a grid has only three axes"
             writer.require(Condition(("le", count, 1), (f"`{output.name}` has ", count, advice)))

@@ -85,6 +85,12 @@ def axes_of(parameter: Parameter, what: str) -> list[Expr]:
     return [(what, parameter.name, axis) for axis in range(len(parameter.shape))]
 
 
+def tile_counts(output: Parameter) -> list[Expr | None]:
+    """Along each axis, with None where the type does not give the tile's size."""
+    extents, tile = axes_of(output, "extent"), output.tile or ()
+    return [("ceil_div", n, size) if size > 0 else None for n, size in zip(extents, tile)]
+
+
 def is_empty(parameter: Parameter) -> Expr:
     return any_of(("eq", extent, 0) for extent in axes_of(parameter, "extent"))
 

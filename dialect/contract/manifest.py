@@ -94,7 +94,8 @@ class Manifest:
     clusters: Clusters | None = field(default=None, metadata=OMITTED_IF_DEFAULT)
 
     def __post_init__(self) -> None:
-        if self.version == 1 and any(map(_needs_version_2, self.signature.parameters)):
+        is_new = self.signature.extra_axes or any(map(_needs_version_2, self.signature.parameters))
+        if self.version == 1 and is_new:
             object.__setattr__(self, "version", 2)
 
 

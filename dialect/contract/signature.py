@@ -57,6 +57,16 @@ class Parameter:
         """The same parameter, for code that takes any argument."""
         return Parameter(self.name, self.kind, self.element, self.shape, self.tile, self.map)
 
+    @property
+    def is_shared(self) -> bool:
+        """Whether this is an output whose type gives no block a tile of its own."""
+        return set(self.tile or ()) == {-1}
+
+    @property
+    def can_fold(self) -> bool:
+        """Whether the grid's last axis can stand for this output's axes from the third on."""
+        return self.map is None and len(tile := self.tile or ()) > 3 and -1 not in tile[2:]
+
     def inputs(self) -> list[tuple[Input, Element]]:
         """The run-time values that stand for this parameter, in order."""
         if self.kind == "scalar":
@@ -92,6 +102,9 @@ class Signature:
     generics: dict[str, GenericValue] = field(default_factory=dict)
     checks: tuple[LaunchCheck, ...] = ()
     """Preconditions, and checks that moved to launch. The compiler assumes that they hold."""
+    extra_axes: bool = field(default=False, metadata=OMITTED_IF_DEFAULT)
+    """The grid's last axis is the product of the tile counts from the third axis on, and a shared
+    output leaves all three axes free, whatever its rank."""
 
     def inputs(self) -> list[tuple[Input, Element]]:
         """What each argument of the kernel's function in IR stands for."""
@@ -99,6 +112,11 @@ class Signature:
 
     def parameter(self, name: str) -> Parameter:
         return next(parameter for parameter in self.parameters if parameter.name == name)
+
+    def folded_output(self) -> Parameter | None:
+        """The output whose tile counts unfold the grid's last axis, if that is folded."""
+        candidates = (p for p in self.parameters if self.extra_axes and p.can_fold)
+        return max(candidates, key=lambda parameter: len(parameter.shape), default=None)
 
     def disjoint_pairs(self) -> list[tuple[Parameter, Parameter]]:
         """The arguments that a host must find apart for `Parameter.disjoint` to hold.

@@ -7,9 +7,9 @@ from mlir import ir
 
 from tilery.dialect import rules, tile
 from tilery.dialect.elements import I32
-from tilery.frontend.builtins.scalars import block_id
 from tilery.frontend.builtins.table import Call
 from tilery.frontend.emission.arithmetic import binary, check, convert, is_below, select
+from tilery.frontend.emission.grid import block_id
 from tilery.frontend.emission.values import TRUE, Shape, Tensor, Tile, View, constant
 
 Index = Sequence[Tile]
@@ -39,9 +39,7 @@ def make_view(call: Call, tensor: Tensor, shape: Shape, padding: str = "zero") -
 
 def own_tile(call: Call, tensor: Tensor, shape: Shape) -> tuple[View, list[Tile]]:
     """The view by tiles of an output's shape, and this block's index in it."""
-    # Along any axis past the grid's three, the launch makes sure that there is only one tile.
-    index = [block_id(axis) if axis < 3 else constant(0) for axis in range(len(shape))]
-    return make_view(call, tensor, shape), index
+    return make_view(call, tensor, shape), [block_id(axis) for axis in range(len(shape))]
 
 
 def tile_count(view: View, axis: int) -> Tile:
@@ -76,7 +74,7 @@ def in_tensor(call: Call, view: View, index: Index, checked: bool) -> list[Tile]
         if checked:
             limit = view.bounds[axis] if view.bounds else tile_count(view, axis)
             in_range = check_index(call, view, axis, position, limit, view.bounds is not None)
-        if view.per_block is not None and axis < 3:
+        if view.per_block is not None:
             # Another block's tile is inside the tensor too, so a failed check must miss that.
             first = binary("*", block_id(axis), view.per_block[axis])
             position = select(in_range, binary("+", first, position), constant(-1))

@@ -8,9 +8,9 @@ from tilery.dialect import rules, tile
 from tilery.dialect.elements import I32
 from tilery.frontend import terms
 from tilery.frontend.builtins import access
-from tilery.frontend.builtins.scalars import block_count, block_id
 from tilery.frontend.builtins.table import Call, Site, builtin
 from tilery.frontend.emission.arithmetic import binary, check, is_below, select
+from tilery.frontend.emission.grid import block_count, block_id
 from tilery.frontend.emission.values import Origin, Shape, Span, Tile, View, apply, constant
 
 Tiles = tuple[Tile, ...]

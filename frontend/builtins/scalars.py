@@ -5,22 +5,15 @@ from typing import Any
 
 from tilery.dialect import composites, tile
 from tilery.dialect.definition import OPS
-from tilery.dialect.elements import I32, U64, by_name
+from tilery.dialect.elements import U64, by_name
 from tilery.frontend.builtins.table import Call, builtin, lanewise
 from tilery.frontend.emission.arithmetic import binary, check, convert, select, unary
+from tilery.frontend.emission.grid import block_count, block_id, grid_rank
 from tilery.frontend.emission.values import Span, Tile, apply, constant
 
 _OPERATORS = {"div_ceil": "ceil_div", "wrapping_add": "+", "wrapping_sub": "-", "wrapping_mul": "*"}
 _OP_NAMES = {"ln": "log", "ln_1p": "log1p", "powf": "pow", "mul_add": "fma"}
 _ROUNDINGS = {"round": "nearest_away", "round_ties_even": "nearest_even", "trunc": "zero"}
-
-
-def block_id(axis: int) -> Tile:
-    return apply(tile.GET_TILE_BLOCK_ID, element=I32, shape=(), axis=axis)
-
-
-def block_count(axis: int) -> Tile:
-    return apply(tile.GET_NUM_TILE_BLOCKS, element=I32, shape=(), axis=axis)
 
 
 @builtin("get_tile_block_id", "() -> (i32, i32, i32)", "This block's place in the grid.")
@@ -33,14 +26,14 @@ def _block_counts(_: Call) -> Any:
     return tuple(map(block_count, range(3)))
 
 
-@builtin("program_id", "(axis: i32) -> i32", "This block's place along one axis.")
+@builtin("program_id", "(axis: i32) -> i32", "This block's place along one axis of the outputs.")
 def _program_id(call: Call, axis: Tile) -> Tile:
-    return block_id(call.axis(axis, 0, 3))
+    return block_id(call.axis(axis, 0, grid_rank()))
 
 
 @builtin("num_programs", "(axis: i32) -> i32", "The size of the grid along one axis.")
 def _num_programs(call: Call, axis: Tile) -> Tile:
-    return block_count(call.axis(axis, 0, 3))
+    return block_count(call.axis(axis, 0, grid_rank()))
 
 
 @lanewise("min +.min", "<E: Ordered>(a: E, b: E) -> E", "The smaller; a number beats NaN.")

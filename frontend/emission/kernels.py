@@ -19,6 +19,7 @@ from tilery.frontend import syntax as ast
 from tilery.frontend.declarations import Entry
 from tilery.frontend.emission import expressions  # noqa: F401  (it fills the table of emitters)
 from tilery.frontend.emission.frames import Emission, Frame
+from tilery.frontend.emission.grid import agreement_checks
 from tilery.frontend.emission.values import Tensor, Tile, Title, View, constant
 from tilery.frontend.inference.instances import infer
 from tilery.frontend.names import Definition
@@ -28,7 +29,8 @@ def emit_kernel(module: ir.Module, entry: Entry, signature: Signature) -> Kernel
     """Adds the kernel to the module. After an error, the module is as it was."""
     function = entry.function
     generics = entry.bind(signature.generics)
-    checks = (*signature.checks, *entry.preconditions(generics))
+    agreements = agreement_checks(signature, str(function.name.place))
+    checks = (*signature.checks, *agreements, *entry.preconditions(generics))
     signature = replace(signature, checks=tuple(dict.fromkeys(checks)))
     hints = list(entry.hints(generics))
     for node, parameter in zip(function.parameters, signature.parameters):

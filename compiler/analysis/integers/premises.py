@@ -57,6 +57,7 @@ class Premises:
             for parameter in self.signature.parameters
             if parameter.tile and parameter.map is None
             if axis < len(parameter.tile) and parameter.tile[axis] > 0
+            if not (axis == 2 and self.signature.extra_axes and parameter.can_fold)
         ]
 
     def _declared(self, name: Input) -> Bounds:
@@ -82,6 +83,8 @@ class Premises:
 
     def _largest_grid(self, axis: int) -> int:
         outputs = [parameter for parameter in self.signature.parameters if parameter.is_output]
+        if self.signature.extra_axes:
+            outputs = [parameter for parameter in outputs if not parameter.is_shared]
         if outputs and all(axis >= (1 if p.map else len(p.shape)) for p in outputs):
             return 1
         counts = (-(-self.bounds(name).high // tile) for name, tile in self.covered_axes(axis))

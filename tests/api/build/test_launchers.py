@@ -354,7 +354,7 @@ def test_launchers_follow_every_field_of_the_manifest():
         manifest.Argument: "type value",
         manifest.TensorMap: "element_bytes address extents strides box swizzle_bytes",
         manifest.Fault: "message location",
-        signature.Signature: "name parameters generics checks",
+        signature.Signature: "name parameters generics checks extra_axes",
         signature.LaunchCheck: "condition message location",
         signature.Parameter: "name kind element shape tile map divisor extent_divisors"
         " stride_divisors unit_axes regular is_one disjoint trusted",

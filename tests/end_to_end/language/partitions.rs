@@ -104,3 +104,17 @@ fn add_into(z: &mut Tensor<i32, { [-1] }>) {
         atomic_red_view_tko(&mut tiles, iota(shape![4]), [k], atomic::Add, ordering::Relaxed, scope::Device);
     }
 }
+
+#[cutile::entry]
+fn five_axes(z: &mut Tensor<i32, { [1, 2, 2, 2, 4] }>, ids: &mut Tensor<i32, { [1, 1, 1, 1, 1] }>, x: &Tensor<i32, { [-1, -1, -1, -1, -1] }>) {
+    z.store(x.load_like(z) + 1);
+    let number = (program_id(0) * num_programs(1) + program_id(1)) * num_programs(2) + program_id(2);
+    let number = (number * num_programs(3) + program_id(3)) * num_programs(4) + program_id(4);
+    ids.store(number.broadcast(ids.shape()));
+}
+
+#[cutile::entry]
+fn count_blocks(z: &mut Tensor<i32, { [1, 1, 1] }>, counts: &mut Tensor<i32, { [-1] }>) {
+    z.store(program_id(2).broadcast(z.shape()));
+    counts.atomic_add(program_id(2), 1);
+}

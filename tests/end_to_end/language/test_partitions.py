@@ -112,3 +112,36 @@ def test_atomic_view(backend):
     z = np.zeros(6, np.int32)
     backend.run(kernels.add_into, tilery.partition(z, [2]))
     assert z.tolist() == [0, 3, 6, 9, 0, 3]
+
+
+@pytest.mark.parametrize("shape", [(2, 3, 3, 5, 7), (1, 2, 4, 2, 4), (1, 1, 1, 1, 9)])
+def test_an_output_is_tiled_on_any_axis(backend, shape):
+    x, counts = counting(*shape), -(-np.array(shape) // (1, 2, 2, 2, 4))
+    z, ids = np.zeros_like(x), np.full(counts, -1, np.int32)
+    backend.run(kernels.five_axes, z, ids, x)
+    assert_array_equal(z, x + 1)
+    assert_array_equal(ids.ravel(), np.arange(ids.size))
+
+
+def test_outputs_agree_on_each_axis_past_the_third(backend):
+    x, ids = counting(1, 2, 2, 4, 12), np.zeros((1, 1, 1, 3, 2), np.int32)
+    with pytest.raises(LaunchError, match="`ids` and `z` need as many tiles on axis 3"):
+        backend.run(kernels.five_axes, np.zeros_like(x), ids, x)
+
+
+def test_extra_axes_are_in_the_manifest_only_where_needed():
+    def compiled(last):
+        x, ids = counting(1, 2, 2, 2, 4 * last), counting(1, 1, 1, 1, last)
+        return kernels.five_axes.compile(x.copy(), ids, x, arch="sm_90a"), (x.copy(), ids, x)
+
+    (narrow, _), (wide, arguments) = compiled(1), compiled(2)
+    assert wide.manifest["version"] == 2 and wide.manifest["signature"]["extra_axes"]
+    assert "extra_axes" not in narrow.manifest["signature"]
+    with pytest.raises(LaunchError, match="only three axes; compile it for arguments like these"):
+        narrow(*arguments)
+
+
+def test_a_shared_output_leaves_every_axis_free(backend):
+    z, counts = np.zeros((2, 3, 4), np.int32), np.zeros(4, np.int32)
+    backend.run(kernels.count_blocks, z, counts)
+    assert (z == np.arange(4)).all() and counts.tolist() == [6] * 4
