@@ -16,8 +16,8 @@ from typing import Literal, NamedTuple, TypeAlias
 
 from mlir import ir
 
+from tilery.compiler.analysis.integers.affine import number
 from tilery.compiler.analysis.integers.facts import Facts
-from tilery.compiler.analysis.integers.terms import number
 from tilery.compiler.analysis.solver import Plan, Solver, given
 from tilery.compiler.ir.control_flow import ancestors, loops_around, nearest_loop, sources
 from tilery.compiler.ir.settings import Options

@@ -178,3 +178,31 @@ MINOR_ACCESS_RATIO = 16
 """An access so much smaller than the kernel's largest does not earn a variant by getting wider."""
 MINOR_ACCESS_BYTES = 64
 """In a loop, it must also be this small, or the copy engine might have fetched it ahead."""
+
+# Proofs about integers. These bound the time to compile; past them, less is proved.
+
+LARGEST_EXPRESSION = 64
+"""In atoms. A value whose expression would be larger is opaque. The examples reach 25."""
+SEARCH_STEPS = 100
+"""Eliminations tried for one proof. Those that succeed in the examples take at most 6."""
+SEARCH_DEPTH = 24
+"""Eliminations in a row. Each removes an atom, and an index rarely rests on more."""
+MOST_CONSEQUENCES = 24
+"""Derived from one new constraint, and kept for one atom: about one for each atom below it."""
+MOST_DISJUNCTS = 16
+"""Conjunctions that a condition may expand to: four two-sided tests, since each doubles them."""
+LARGEST_FAILURE = 4 * LARGEST_EXPRESSION
+"""Atoms in one way for a check to fail. A host would spend longer on it than the kernel does."""
+MOST_ASSUMED_CHECKS = 32
+"""How many checks that moved to launch a later one is compared with, to see if they imply it."""
+
+# Branches and loops
+
+MOST_SPECULATED = 12
+"""Scalar ops that may leave an `if`, so that it becomes a `select`: about a branch's own cost."""
+MOST_LOOP_PIECES = 3
+"""Enough for a band of a mask, with its two edges. Each piece is a copy of the body to compile."""
+LARGEST_SPLIT_LOOP = 600
+"""In ops. Beside more, one branch costs next to nothing."""
+DEEPEST_CONDITION = 6
+"""Levels of `&&` and `||` searched for a comparison to split a loop on. The work can double."""

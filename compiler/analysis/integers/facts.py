@@ -6,6 +6,7 @@ from functools import cached_property
 from mlir import ir
 
 from tilery.compiler.analysis.integers import launch
+from tilery.compiler.analysis.integers.affine import AffineExpr, negation, number
 from tilery.compiler.analysis.integers.intervals import Interval
 from tilery.compiler.analysis.integers.patterns import (
     Pattern,
@@ -13,17 +14,17 @@ from tilery.compiler.analysis.integers.patterns import (
     power_dividing,
 )
 from tilery.compiler.analysis.integers.premises import Premises
-from tilery.compiler.analysis.integers.prover import Knowledge, alternatives
+from tilery.compiler.analysis.integers.prover import Knowledge, implied_by
 from tilery.compiler.analysis.integers.ranges import Ranges
 from tilery.compiler.analysis.integers.symbols import Symbols
-from tilery.compiler.analysis.integers.terms import Sum, negation, number
+from tilery.compiler.ir.control_flow import Branch, ForLoop
 from tilery.compiler.layouts.algebra import by_axis, log2
-from tilery.dialect.builder import body_of
 from tilery.dialect.contract.expressions import Expr
 from tilery.dialect.kernel import Kernel
 from tilery.dialect.types import type_of
 
 _LARGEST_DIVISOR = 1 << 30
+"""The largest power of two that an `i32` holds."""
 
 
 class Facts:
@@ -96,8 +97,8 @@ class Facts:
         """How the host can compute a scalar, if it can. Integers come out signed."""
         if type_of(value).element.is_float:
             return self._premises.inputs.get(value)
-        term = self.symbols[value]
-        return launch.to_expression(term) if launch.known_at_launch(term) else None
+        expr = self.symbols[value]
+        return launch.to_expression(expr) if launch.known_at_launch(expr) else None
 
     def knowledge(self, at: ir.Operation | None) -> Knowledge:
         """What the launch and the enclosing loops and branches guarantee."""
@@ -105,18 +106,17 @@ class Facts:
             return self._launch_knowledge
         block = at.block
         if block not in self._knowledge:
-            found = _certain(self.entry_condition(block))
+            found = implied_by(self.entry_condition(block))
             self._knowledge[block] = Knowledge(found, self.knowledge(at.parent))
         return self._knowledge[block]
 
-    def entry_condition(self, block: ir.Block) -> Sum:
+    def entry_condition(self, block: ir.Block) -> AffineExpr:
         """When a block of an `scf.if` or `scf.for` runs at all; true for any other block."""
-        op = block.owner
-        if op.name == "scf.if":
-            condition = self.symbols[op.operands[0]]
-            return condition if block == body_of(op) else negation(condition)
-        if op.name == "scf.for":
-            start, stop = self.symbols[op.operands[0]], self.symbols[op.operands[1]]
+        if branch := Branch.of(block.owner):
+            condition = self.symbols[branch.condition]
+            return condition if block == branch.then_block else negation(condition)
+        if loop := ForLoop.of(block.owner):
+            start, stop = self.symbols[loop.start], self.symbols[loop.stop]
             return self.symbols.algebra.not_negative(stop - start - 1)
         return number(1)
 
@@ -126,9 +126,9 @@ class Facts:
 
     @cached_property
     def _launch_knowledge(self) -> Knowledge:
-        return Knowledge(self._launch_inequalities())
+        return Knowledge(self._launch_constraints())
 
-    def _launch_inequalities(self) -> Iterator[Sum]:
+    def _launch_constraints(self) -> Iterator[AffineExpr]:
         symbols = self.symbols
         for axis in range(3):
             for extent, tile in self._premises.covered_axes(axis):
@@ -136,13 +136,7 @@ class Facts:
         for condition in self._premises.conditions:
             truth = launch.from_expression(symbols, condition)
             if truth is not None and truth.within((0, 1)):
-                yield from _certain(truth)
-
-
-def _certain(truth: Sum) -> list[Sum]:
-    """Inequalities that follow from a truth value."""
-    ways = alternatives(truth)
-    return ways[0] if len(ways) == 1 else []
+                yield from implied_by(truth)
 
 
 def _runs(value: ir.Value, pattern: Pattern, step: int) -> tuple[int, ...]:

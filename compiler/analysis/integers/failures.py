@@ -1,9 +1,9 @@
 """Exactly which launches make a check fail, in terms of what the host knows.
 
 A check fails if some block, on some trip of each loop around it, passes every guard and finds the
-condition false. That is a list of inequalities over block ids and loop indices. Each of those
+condition false. That is a conjunction of constraints over block ids and loop indices. Each of those
 variables is eliminated, innermost first, by putting in the end of its range that is most likely to
-satisfy the list. For `for k in 0..n { x[k] }` with `t` tiles:
+satisfy it. For `for k in 0..n { x[k] }` with `t` tiles:
 
     k >= t  for some k in 0..n      becomes      n - 1 >= t  and  n > 0
 
@@ -12,26 +12,32 @@ Where there is no such step, there is no result.
 """
 
 from collections.abc import Iterator
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from mlir import ir
 
+from tilery.compiler.analysis.integers.affine import (
+    AffineExpr,
+    Algebra,
+    Atom,
+    Conjunction,
+    alone,
+    negation,
+    number,
+)
 from tilery.compiler.analysis.integers.facts import Facts
 from tilery.compiler.analysis.integers.launch import known_at_launch
-from tilery.compiler.analysis.integers.prover import Knowledge, alternatives, tightened
-from tilery.compiler.analysis.integers.terms import Algebra, Atom, Sum, alone, negation, number
+from tilery.compiler.analysis.integers.prover import Knowledge, disjuncts, tightened
+from tilery.compiler.ir.control_flow import ForLoop, WhileLoop, owner_of
+from tilery.compiler.ir.views import operand
+from tilery.compiler.target import tuning
 from tilery.dialect import tile
 from tilery.dialect.definition import attributes_of
 from tilery.dialect.elements import I32
 from tilery.dialect.types import type_of
 
-Way: TypeAlias = list[Sum]
-"""Inequalities that together mean failure. The check's own come first, then its guards."""
-
-_MOST_WAYS = 16
-_LARGEST_WAY = 256
 _EITHER = 2
-"""The direction of a term that is monotone, though only the launch decides which way."""
+"""The direction of an expression that is monotone, though only the launch decides which way."""
 
 
 class _Inexact(Exception):
@@ -42,13 +48,16 @@ class _Sweep(NamedTuple):
     """The values that a variable takes."""
 
     variable: Atom
-    start: Sum
-    stop: Sum
-    step: Sum = number(1)
+    start: AffineExpr
+    stop: AffineExpr
+    step: AffineExpr = number(1)
 
 
-def failing_launches(facts: Facts, check: ir.Operation) -> list[Way] | None:
-    """The ways in which a launch fails the `assert`, or None if only running it can tell."""
+def failing_launches(facts: Facts, check: ir.Operation) -> list[Conjunction] | None:
+    """A launch fails the `assert` if any of these holds; None if only running it can tell.
+
+    In each, the check's own constraints come first, and then those of its guards.
+    """
     try:
         return _Elimination(facts, check).run()
     except _Inexact:
@@ -71,8 +80,13 @@ def _enclosing_blocks(op: ir.Operation) -> Iterator[ir.Block]:
         op = op.parent
 
 
-def _variables(ways: list[Way]) -> list[Atom]:
-    found = {variable for way in ways for inequality in way for variable in inequality.variables}
+def _variables(failures: list[Conjunction]) -> list[Atom]:
+    found = {
+        variable
+        for failure in failures
+        for constraint in failure
+        for variable in constraint.variables
+    }
     return sorted(found, key=lambda variable: -variable.rank)
 
 
@@ -83,66 +97,70 @@ class _Elimination:
         self._blocks_are_spent = False
         """Set once a range has been taken over all blocks together."""
 
-    def run(self) -> list[Way]:
-        ways = alternatives(negation(self._truth()))
-        ways = _pruned(ways, self._facts.knowledge(self._check))
-        if any(variable.kind == "opaque" for variable in _variables(ways)):
+    def run(self) -> list[Conjunction]:
+        failures = disjuncts(negation(self._truth()))
+        failures = _pruned(failures, self._facts.knowledge(self._check))
+        if any(variable.kind == "opaque" for variable in _variables(failures)):
             raise _Inexact
         for block in _enclosing_blocks(self._check):
             op = block.owner.operation
-            if op.name == "scf.while":
+            if WhileLoop.of(op):
                 raise _Inexact
             entry = self._facts.entry_condition(block)
-            if op.name == "scf.for":
-                ways = self._leave_loop(ways, op, block)
+            if loop := ForLoop.of(op):
+                failures = self._leave_loop(failures, loop)
             elif self._blocks_are_spent and _mentions_blocks(entry):
                 raise _Inexact
-            ways = [way + guard for way in ways for guard in alternatives(entry)]
-            ways = _pruned(ways, self._facts.knowledge(op))
-        for variable in _variables(ways):
+            failures = [failure + guard for failure in failures for guard in disjuncts(entry)]
+            failures = _pruned(failures, self._facts.knowledge(op))
+        for variable in _variables(failures):
             if variable.kind == "block":
                 sweep = _Sweep(variable, number(0), self._symbols.block_count(variable.data))
-                ways = self._eliminate(ways, sweep)
-        ways = _pruned(ways, self._facts.knowledge(None))
-        if any(variable.kind != "input" for variable in _variables(ways)):
+                failures = self._eliminate(failures, sweep)
+        failures = _pruned(failures, self._facts.knowledge(None))
+        if any(variable.kind != "input" for variable in _variables(failures)):
             raise _Inexact
-        return ways
+        return failures
 
-    def _leave_loop(self, ways: list[Way], loop: ir.Operation, body: ir.Block) -> list[Way]:
-        start, stop, step = (self._symbols[loop.operands[k]] for k in range(3))
+    def _leave_loop(self, failures: list[Conjunction], loop: ForLoop) -> list[Conjunction]:
+        start, stop, step = (self._symbols[bound] for bound in (loop.start, loop.stop, loop.step))
         if self._blocks_are_spent and any(map(_mentions_blocks, (start, stop, step))):
             raise _Inexact
-        variables = _variables(ways)
-        index = self._symbols[body.arguments[0]].atom
+        variables = _variables(failures)
+        index = self._symbols[loop.index].atom
         uses_blocks = any(variable.kind == "block" for variable in variables)
         mapped = [
-            v for v in variables if v.kind == "mapped" and v.data.owner.operation.block == body
+            v for v in variables if v.kind == "mapped" and owner_of(v.data).block == loop.body
         ]
         if mapped and (uses_blocks or index in variables):
             raise _Inexact
         for variable in mapped:
-            first, last = (self._symbols[variable.data.owner.operands[k]] for k in (1, 2))
-            ways = self._eliminate(ways, _Sweep(variable, first, last))
-            ways = [[*way, last - first - 1] for way in ways]
+            first, last = (
+                self._symbols[operand(variable.data.owner, x)] for x in ("start", "stop")
+            )
+            failures = self._eliminate(failures, _Sweep(variable, first, last))
+            failures = [[*failure, last - first - 1] for failure in failures]
             self._blocks_are_spent = True
         if index is None or index not in variables:
-            return ways
+            return failures
         if self._strides_over_grid(start, step) and not uses_blocks and not _mentions_blocks(stop):
             start, step, self._blocks_are_spent = number(0), number(1), True
-        return self._eliminate(ways, _Sweep(index, start, stop, step))
+        return self._eliminate(failures, _Sweep(index, start, stop, step))
 
-    def _strides_over_grid(self, start: Sum, step: Sum) -> bool:
+    def _strides_over_grid(self, start: AffineExpr, step: AffineExpr) -> bool:
         """Whether the blocks, between them, visit every index from zero."""
         block = start.atom
         if block is None or block.kind != "block":
             return False
         return step == self._symbols.block_count(block.data)
 
-    def _eliminate(self, ways: list[Way], sweep: _Sweep) -> list[Way]:
-        return [found for way in ways for found in _eliminated(self._algebra, way, sweep)]
+    def _eliminate(self, failures: list[Conjunction], sweep: _Sweep) -> list[Conjunction]:
+        return [
+            found for failure in failures for found in _eliminated(self._algebra, failure, sweep)
+        ]
 
-    def _truth(self) -> Sum:
-        condition, algebra = self._check.operands[0], self._algebra
+    def _truth(self) -> AffineExpr:
+        condition, algebra = operand(self._check, "condition"), self._algebra
         operands = index_and_count(self._facts, condition)
         wrap = operands and self._symbols[operands[0]].atom
         if operands and wrap and wrap.kind == "wrap" and wrap.data == I32.limits:
@@ -152,7 +170,7 @@ class _Elimination:
                 return algebra.min(algebra.not_negative(index), below)
         return self._symbols[condition]
 
-    def _unwrapped(self, index: Sum) -> Sum | None:
+    def _unwrapped(self, index: AffineExpr) -> AffineExpr | None:
         """An index that does not wrap, and goes out of range in the same launches as `index`.
 
         Valid indices lie in [0, 2^31), so the 2^31 numbers on either side of them are invalid,
@@ -169,8 +187,8 @@ class _Elimination:
             if variable.kind == "block":
                 start, step = number(0), number(1)
             elif variable.kind == "index":
-                loop = variable.data.owner.owner
-                start, step = self._symbols[loop.operands[0]], self._symbols[loop.operands[2]]
+                loop = ForLoop(owner_of(variable.data))
+                start, step = self._symbols[loop.start], self._symbols[loop.step]
             else:
                 continue
             pace = _pace(index, variable)
@@ -181,79 +199,82 @@ class _Elimination:
         return index - first + self._algebra.wrap(first, I32.limits)
 
 
-def _mentions_blocks(term: Sum) -> bool:
-    return any(variable.kind == "block" for variable in term.variables)
+def _mentions_blocks(expr: AffineExpr) -> bool:
+    return any(variable.kind == "block" for variable in expr.variables)
 
 
-def _pace(term: Sum, variable: Atom) -> int | None:
-    """The most that the term moves when the variable moves by one, if it is linear in it."""
+def _pace(expr: AffineExpr, variable: Atom) -> int | None:
+    """The most that the expression moves when the variable moves by one, if it is linear in it."""
     total = 0
-    for atom, factor in term.terms:
+    for atom, factor in expr.terms:
         if atom is variable:
             total += abs(factor)
         elif variable in atom.variables:
-            others = [operand for operand in atom.operands if operand.atom is not variable]
+            others = [each for each in atom.operands if each.atom is not variable]
             if atom.kind != "mul" or len(others) != 1 or not known_at_launch(others[0]):
                 return None
             total += abs(factor) * max(map(abs, others[0].interval))
     return total
 
 
-def _pruned(ways: list[Way], knowledge: Knowledge) -> list[Way]:
-    """Drops the ways that cannot happen, and the inequalities that always hold."""
-    if len(ways) > _MOST_WAYS or any(sum(x.size for x in way) > _LARGEST_WAY for way in ways):
+def _pruned(failures: list[Conjunction], knowledge: Knowledge) -> list[Conjunction]:
+    """Drops the failures that cannot happen, and the constraints that always hold."""
+    largest = max((sum(x.size for x in failure) for failure in failures), default=0)
+    if len(failures) > tuning.MOST_DISJUNCTS or largest > tuning.LARGEST_FAILURE:
         raise _Inexact
-    open_ways = (list(dict.fromkeys(map(tightened, way))) for way in ways)
-    open_ways = ([x for x in way if not knowledge.proves(x)] for way in open_ways)
-    return [way for way in open_ways if not knowledge.excludes(way)]
+    reduced = (list(dict.fromkeys(map(tightened, failure))) for failure in failures)
+    reduced = ([x for x in failure if not knowledge.proves(x)] for failure in reduced)
+    return [failure for failure in reduced if not knowledge.excludes(failure)]
 
 
-def _eliminated(algebra: Algebra, way: Way, sweep: _Sweep) -> list[Way]:
-    """The ways without the variable, given that its range is not empty."""
+def _eliminated(algebra: Algebra, failure: Conjunction, sweep: _Sweep) -> list[Conjunction]:
+    """The failures without the variable, given that its range is not empty."""
     variable, low, high = sweep.variable, sweep.start, sweep.stop - 1
-    directions = [_direction(inequality, variable) for inequality in way]
+    directions = [_direction(constraint, variable) for constraint in failure]
     moving = [direction for direction in directions if direction]
     if not moving:
-        return [way]
+        return [failure]
     if _EITHER in moving and len(moving) > 1:
         raise _Inexact
     direction = moving[0]
     if -direction in moving:
         # Those that pull the other way must be plain bounds, and so narrow the range.
-        if not _are_bounds(way, directions, -direction, variable):
+        if not _are_bounds(failure, directions, -direction, variable):
             direction = -direction
         is_aligned = direction > 0 or sweep.step == number(1)
-        if not is_aligned or not _are_bounds(way, directions, -direction, variable):
+        if not is_aligned or not _are_bounds(failure, directions, -direction, variable):
             raise _Inexact
-        for bound in (x for x, found in zip(way, directions) if found == -direction):
-            factor = dict(bound.terms)[variable]
+        for bound in (x for x, found in zip(failure, directions) if found == -direction):
+            factor = bound.factor(variable)
             limit = algebra.floor(bound - alone(variable) * factor, abs(factor))
             low = algebra.max(low, -limit) if factor > 0 else low
             high = algebra.min(high, limit) if factor < 0 else high
-        way = [x for x, found in zip(way, directions) if found != -direction] + [high - low]
+        failure = [x for x, found in zip(failure, directions) if found != -direction] + [high - low]
     last = low + algebra.mul(algebra.div(high - low, sweep.step), sweep.step)
     ends = {1: [last], -1: [low], _EITHER: [low, last]}[direction]
-    return [[algebra.substitute(x, {variable: end}) for x in way] for end in ends]
+    return [[algebra.substitute(x, {variable: end}) for x in failure] for end in ends]
 
 
-def _are_bounds(way: Way, directions: list[int], direction: int, variable: Atom) -> bool:
-    chosen = (inequality for inequality, found in zip(way, directions) if found == direction)
+def _are_bounds(
+    failure: Conjunction, directions: list[int], direction: int, variable: Atom
+) -> bool:
+    chosen = (constraint for constraint, found in zip(failure, directions) if found == direction)
     return all(a is variable or variable not in a.variables for x in chosen for a, _ in x.terms)
 
 
-def _direction(term: Sum, variable: Atom) -> int:
-    """How the term moves as the variable grows: 1, -1, 0 or `_EITHER`."""
-    parts = (_signed(_atom_direction(atom, variable), factor) for atom, factor in term.terms)
+def _direction(expr: AffineExpr, variable: Atom) -> int:
+    """How the expression moves as the variable grows: 1, -1, 0 or `_EITHER`."""
+    parts = (_signed(_atom_direction(atom, variable), factor) for atom, factor in expr.terms)
     return _agreed(list(parts))
 
 
 def _atom_direction(atom: Atom, variable: Atom) -> int:
     if atom is variable or variable not in atom.variables:
         return int(atom is variable)
-    directions = [_direction(operand, variable) for operand in atom.operands]
+    directions = [_direction(each, variable) for each in atom.operands]
     if atom.kind in ("floor", "assumed", "not_negative", "min", "max"):
         return _agreed(directions)
-    if atom.kind == "mul" and all(operand.low >= 0 for operand in atom.operands):
+    if atom.kind == "mul" and all(each.low >= 0 for each in atom.operands):
         return _agreed(directions)
     if atom.kind in ("mul", "div", "ceil_div") and not directions[1]:
         return _scaled(directions[0], atom.operands[1])
@@ -262,7 +283,7 @@ def _atom_direction(atom: Atom, variable: Atom) -> int:
     raise _Inexact
 
 
-def _scaled(direction: int, factor: Sum) -> int:
+def _scaled(direction: int, factor: AffineExpr) -> int:
     if factor.low < 0 < factor.high:
         return _EITHER
     return _signed(direction, factor.low + factor.high)

@@ -1,37 +1,38 @@
-"""Translates between terms and the expressions that the host evaluates at launch."""
+"""Translates between affine expressions and those that the host evaluates at launch."""
 
 from functools import reduce
 
+from tilery.compiler.analysis.integers.affine import AffineExpr, Atom, negation, number
 from tilery.compiler.analysis.integers.symbols import Symbols
-from tilery.compiler.analysis.integers.terms import Atom, Sum, negation, number
 from tilery.dialect.contract.expressions import OPERATORS, Expr
 
 
-def known_at_launch(term: Sum) -> bool:
-    return all(variable.kind == "input" for variable in term.variables)
+def known_at_launch(expr: AffineExpr) -> bool:
+    """Whether it depends only on the launch's inputs."""
+    return all(variable.kind == "input" for variable in expr.variables)
 
 
-def to_expression(term: Sum) -> Expr:
-    """For a term that is known at launch."""
-    added, taken = _sides(term)
+def to_expression(expr: AffineExpr) -> Expr:
+    """For an expression that is known at launch."""
+    added, taken = _sides(expr)
     return added if taken == 0 else ("sub", added, taken)
 
 
-def to_condition(inequality: Sum) -> Expr:
-    """That the term is not negative."""
-    if inequality.constant == -1 and any(factor < 0 for _, factor in inequality.terms):
-        return ("lt", *_sides(inequality + 1)[::-1])
-    return ("le", *_sides(inequality)[::-1])
+def to_condition(constraint: AffineExpr) -> Expr:
+    """That the expression is not negative."""
+    if constraint.constant == -1 and any(factor < 0 for _, factor in constraint.terms):
+        return ("lt", *_sides(constraint + 1)[::-1])
+    return ("le", *_sides(constraint)[::-1])
 
 
-def _sides(term: Sum) -> tuple[Expr, Expr]:
-    """What the sum adds, and what it takes away."""
+def _sides(expr: AffineExpr) -> tuple[Expr, Expr]:
+    """What the expression adds, and what it takes away."""
     sides: tuple[list[Expr], list[Expr]] = [], []
-    for atom, factor in term.terms:
+    for atom, factor in expr.terms:
         part = _atom_expression(atom)
         sides[factor < 0].append(part if abs(factor) == 1 else ("mul", part, abs(factor)))
-    if term.constant:
-        sides[term.constant < 0].append(abs(term.constant))
+    if expr.constant:
+        sides[expr.constant < 0].append(abs(expr.constant))
     added, taken = (reduce(lambda a, b: ("add", a, b), side) if side else 0 for side in sides)
     return added, taken
 
@@ -57,8 +58,8 @@ def _atom_expression(atom: Atom) -> Expr:
     return (atom.kind, *map(to_expression, atom.operands))
 
 
-def from_expression(symbols: Symbols, expression: Expr) -> Sum | None:
-    """None if it uses an operator that terms lack."""
+def from_expression(symbols: Symbols, expression: Expr) -> AffineExpr | None:
+    """None if it uses an operator that `Algebra` lacks."""
     if isinstance(expression, int):
         return number(expression)
     name, algebra = expression[0], symbols.algebra

@@ -22,7 +22,7 @@ from tilery.compiler.analysis.integers.premises import Premises
 from tilery.compiler.analysis.integers.ranges import Ranges, ordering_of
 from tilery.compiler.analysis.solver import Plan, Solver, given, same_as
 from tilery.compiler.ir.control_flow import ForLoop, sources
-from tilery.compiler.ir.views import source_of
+from tilery.compiler.ir.views import operand, source_of
 from tilery.compiler.layouts.algebra import Bases
 from tilery.dialect import block_ops, tile
 from tilery.dialect.definition import OPS, OpDef, attributes_of
@@ -80,7 +80,7 @@ class Pattern(NamedTuple):
 
 def _constancy(*operands: Pattern) -> Pattern:
     """What holds of any elementwise function."""
-    columns = zip(*(operand.steps for operand in operands))
+    columns = zip(*(each.steps for each in operands))
     return Pattern(1, tuple(0 if all(step == 0 for step in steps) else None for steps in columns))
 
 
@@ -181,8 +181,10 @@ class Patterns(Solver[Pattern]):
         if row is tile.IOTA:
             ramp = Pattern(_ANY_POWER, tuple(1 << bit for bit in range(count)))
             return given(_fitted(result.element.bits, lambda: ramp))
-        if row in (tile.RESHAPE, tile.MAPPED_INDEX, block_ops.CONVERT_LAYOUT):
-            return same_as(op.operands[0])
+        if row in (tile.RESHAPE, block_ops.CONVERT_LAYOUT):
+            return same_as(source_of(op))
+        if row is tile.MAPPED_INDEX:
+            return same_as(operand(op, "index"))
         if row is tile.GET_GLOBAL:
             return given(Pattern(8, ()))
         if row not in (tile.BROADCAST, tile.PERMUTE, tile.EXTRACT, tile.CAT):
@@ -199,6 +201,7 @@ class Patterns(Solver[Pattern]):
             return _constancy
         attributes = attributes_of(op)
         unsigned = attributes.get("unsigned", False)
+        lhs, rhs = operand(op, "lhs"), operand(op, "rhs")
         match row:
             case tile.ADDI:
                 return _add
@@ -213,19 +216,19 @@ class Patterns(Solver[Pattern]):
             case tile.CMPI:
                 return partial(_compare, attributes["predicate"])
             case tile.EXTI:
-                return self._unwrapping(op.operands[0], unsigned)
+                return self._unwrapping(source_of(op), unsigned)
             case tile.OFFSET:
-                widen, scale = self._unwrapping(op.operands[1], unsigned), attributes["scale"]
-                if type_of(op.operands[1]).element.bits == POINTER.bits:
+                widen, scale = self._unwrapping(rhs, unsigned), attributes["scale"]
+                if type_of(rhs).element.bits == POINTER.bits:
                     return lambda a, b: _add(a, b.scaled(scale))
                 return lambda a, b: _add(a, widen(b).scaled(scale))
             case tile.MINI | tile.MAXI | tile.ORI | tile.XORI:
                 return partial(_uniformly, min)
             case tile.MULI | tile.ANDI:
-                return self._commutative(row, *op.operands)
+                return self._commutative(row, lhs, rhs)
             case tile.SHLI | tile.SHRI | tile.DIVI | tile.REMI:
                 rounding = attributes.get("rounding", "zero")
-                return self._by_constant(row, op.operands[0], op.operands[1], unsigned, rounding)
+                return self._by_constant(row, lhs, rhs, unsigned, rounding)
         return _constancy
 
     def _commutative(self, row: OpDef, lhs: ir.Value, rhs: ir.Value) -> Callable[..., Pattern]:
@@ -249,9 +252,8 @@ class Patterns(Solver[Pattern]):
         if row is tile.SHLI:
             return lambda a, _: a.scaled(number)
         never_negative = unsigned or not self._sound or self._ranges[lhs][0] >= 0
-        if number <= 0 or not (
-            rounding == "negative_inf" or (rounding == "zero" and never_negative)
-        ):
+        rounds_down = rounding == "negative_inf" or (rounding == "zero" and never_negative)
+        if number <= 0 or not rounds_down:
             return partial(_uniformly, min) if row is tile.REMI else _constancy
         rule, widen = _remainder if row is tile.REMI else _divide, self._unwrapping(lhs, unsigned)
         return lambda a, _: rule(number, widen(a))

@@ -1,6 +1,6 @@
-"""Proves inequalities between terms, given those that hold at some place in the kernel.
+"""Proves constraints, given those that hold at some place in the kernel.
 
-An inequality is a sum that is not negative. To prove one, take its opposite and eliminate atoms,
+To prove that an expression is not negative, take the opposite constraint and eliminate atoms,
 highest rank first, against what is known (Fourier-Motzkin, rounding at each step) until it is
 plainly false. The search has a budget, so "no" only means "not proved".
 """
@@ -9,20 +9,24 @@ import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from tilery.compiler.analysis.integers.terms import Atom, Sum, alone, negation, weighted
+from tilery.compiler.analysis.integers.affine import (
+    AffineExpr,
+    Atom,
+    Conjunction,
+    alone,
+    negation,
+    weighted,
+)
+from tilery.compiler.target import tuning
 
-_SEARCH_STEPS = 100
-_SEARCH_DEPTH = 24
-_CONSEQUENCES = 24
-_ALTERNATIVES = 16
+
+def opposite(constraint: AffineExpr) -> AffineExpr:
+    """The constraint that holds exactly where this one does not."""
+    return -constraint - 1
 
 
-def opposite(inequality: Sum) -> Sum:
-    return -inequality - 1
-
-
-def alternatives(truth: Sum) -> list[list[Sum]]:
-    """The ways for a truth value to be true, each a list of inequalities that all hold."""
+def disjuncts(truth: AffineExpr) -> list[Conjunction]:
+    """Disjunctive normal form: the truth value is true exactly if one of these holds."""
     if truth.low == truth.high:
         return [[]] if truth.low else []
     holds = truth.atom is not None
@@ -34,32 +38,38 @@ def alternatives(truth: Sum) -> list[list[Sum]]:
         x = atom.operands[0]
         found = [[x, -x]] if holds else [[x - 1], [-x - 1]]
     elif atom is not None and atom.kind in ("min", "max") and _all_truths(atom.operands):
-        first, second = (alternatives(x if holds else negation(x)) for x in atom.operands)
+        first, second = (disjuncts(x if holds else negation(x)) for x in atom.operands)
         both = (atom.kind == "min") == holds
         found = [a + b for a in first for b in second] if both else first + second
-    return found if found is not None and len(found) <= _ALTERNATIVES else [[truth - 1]]
+    return found if found is not None and len(found) <= tuning.MOST_DISJUNCTS else [[truth - 1]]
 
 
-def _all_truths(terms: Iterable[Sum]) -> bool:
-    return all(term.within((0, 1)) for term in terms)
+def implied_by(truth: AffineExpr) -> Conjunction:
+    """Constraints that hold wherever the truth value is true."""
+    first, *others = disjuncts(truth) or [[]]
+    return [constraint for constraint in first if all(constraint in other for other in others)]
 
 
-def tightened(inequality: Sum) -> Sum:
-    """The same inequality with the smallest factors: `2x - 3` becomes `x - 2`."""
-    common = math.gcd(*(factor for _, factor in inequality.terms))
+def _all_truths(operands: Iterable[AffineExpr]) -> bool:
+    return all(expr.within((0, 1)) for expr in operands)
+
+
+def tightened(constraint: AffineExpr) -> AffineExpr:
+    """The same constraint with the smallest factors: `2x - 3` becomes `x - 2`."""
+    common = math.gcd(*(factor for _, factor in constraint.terms))
     if common <= 1:
-        return inequality
-    terms = [(atom, factor // common) for atom, factor in inequality.terms]
-    return Sum(terms, inequality.constant // common)
+        return constraint
+    terms = [(atom, factor // common) for atom, factor in constraint.terms]
+    return AffineExpr(terms, constraint.constant // common)
 
 
-def _combine(first: Sum, second: Sum) -> Sum:
+def _combine(first: AffineExpr, second: AffineExpr) -> AffineExpr:
     """Eliminates the leading atom, which the two have with opposite signs."""
     return tightened(weighted(first, abs(second.terms[-1][1]), second, abs(first.terms[-1][1])))
 
 
-def _opposes(law: Sum, inequality: Sum) -> bool:
-    (atom, factor), (other, other_factor) = law.terms[-1], inequality.terms[-1]
+def _opposes(bound: AffineExpr, constraint: AffineExpr) -> bool:
+    (atom, factor), (other, other_factor) = bound.terms[-1], constraint.terms[-1]
     return atom is other and (factor > 0) != (other_factor > 0)
 
 
@@ -69,78 +79,81 @@ class _Budget:
 
 
 class Knowledge:
-    """The inequalities that hold at one place, on top of those that hold around it."""
+    """The constraints that hold at one place, on top of those that hold around it."""
 
-    def __init__(self, inequalities: Iterable[Sum], outer: "Knowledge | None" = None) -> None:
+    def __init__(self, constraints: Iterable[AffineExpr], outer: "Knowledge | None" = None) -> None:
         self._outer = outer
-        self._by_leading_atom: dict[Atom, list[Sum]] = {}
-        self._answers: dict[Sum, bool] = {}
-        for inequality in inequalities:
-            self._add(inequality)
+        self._by_leading_atom: dict[Atom, list[AffineExpr]] = {}
+        self._answers: dict[AffineExpr, bool] = {}
+        for constraint in constraints:
+            self._add(constraint)
 
-    def proves(self, inequality: Sum) -> bool:
-        return self.refutes(opposite(inequality))
+    def proves(self, constraint: AffineExpr) -> bool:
+        return self.refutes(opposite(constraint))
 
-    def refutes(self, inequality: Sum) -> bool:
-        if inequality not in self._answers:
-            found = self._refutes(tightened(inequality), _Budget(_SEARCH_STEPS), _SEARCH_DEPTH)
-            self._answers[inequality] = found
-        return self._answers[inequality]
+    def refutes(self, constraint: AffineExpr) -> bool:
+        if constraint not in self._answers:
+            found = self._refutes(
+                tightened(constraint), _Budget(tuning.SEARCH_STEPS), tuning.SEARCH_DEPTH
+            )
+            self._answers[constraint] = found
+        return self._answers[constraint]
 
-    def proves_true(self, truth: Sum) -> bool:
-        return all(map(self.excludes, alternatives(negation(truth))))
+    def proves_true(self, truth: AffineExpr) -> bool:
+        """As `proves`, for a truth value in place of a constraint."""
+        return all(map(self.excludes, disjuncts(negation(truth))))
 
-    def excludes(self, inequalities: list[Sum]) -> bool:
+    def excludes(self, constraints: Conjunction) -> bool:
         """Whether they cannot all hold."""
-        if len(inequalities) < 2:
-            return any(map(self.refutes, inequalities))
-        return any(map(Knowledge(inequalities, self).refutes, inequalities))
+        if len(constraints) < 2:
+            return any(map(self.refutes, constraints))
+        return any(map(Knowledge(constraints, self).refutes, constraints))
 
-    def _add(self, inequality: Sum) -> None:
+    def _add(self, constraint: AffineExpr) -> None:
         # The search only moves to lower ranks, so it needs these consequences spelled out.
-        pending = [tightened(inequality)]
-        for _ in range(_CONSEQUENCES):
+        pending = [tightened(constraint)]
+        for _ in range(tuning.MOST_CONSEQUENCES):
             pending = [found for found in pending if found.terms and found.low < 0]
             if not pending:
                 return
-            inequality = pending.pop(0)
-            known = self._by_leading_atom.setdefault(inequality.terms[-1][0], [])
-            if inequality not in known and len(known) < _CONSEQUENCES:
-                pending += (_combine(inequality, bound) for bound in self._bounds(inequality))
-                known.append(inequality)
+            constraint = pending.pop(0)
+            known = self._by_leading_atom.setdefault(constraint.terms[-1][0], [])
+            if constraint not in known and len(known) < tuning.MOST_CONSEQUENCES:
+                pending += (_combine(constraint, bound) for bound in self._bounds(constraint))
+                known.append(constraint)
 
-    def _bounds(self, inequality: Sum) -> Iterator[Sum]:
-        """What limits the inequality's leading atom on the side that would satisfy it."""
-        atom, factor = inequality.terms[-1]
-        yield from (law for law in atom.laws if _opposes(law, inequality))
+    def _bounds(self, constraint: AffineExpr) -> Iterator[AffineExpr]:
+        """What limits the constraint's leading atom on the side that would satisfy it."""
+        atom, factor = constraint.terms[-1]
+        yield from (bound for bound in atom.constraints if _opposes(bound, constraint))
         scope: Knowledge | None = self
         while scope is not None:
             known = scope._by_leading_atom.get(atom, ())
-            yield from (law for law in known if _opposes(law, inequality))
+            yield from (bound for bound in known if _opposes(bound, constraint))
             scope = scope._outer
         low, high = atom.interval
         yield -alone(atom) + high if factor > 0 else alone(atom) - low
 
-    def _refutes(self, inequality: Sum, budget: _Budget, depth: int) -> bool:
-        if inequality.high < 0:
+    def _refutes(self, constraint: AffineExpr, budget: _Budget, depth: int) -> bool:
+        if constraint.high < 0:
             return True
         budget.steps -= 1
-        if inequality.low >= 0 or budget.steps < 0 or not depth:
+        if constraint.low >= 0 or budget.steps < 0 or not depth:
             return False
 
-        def refuted(other: Sum) -> bool:
+        def refuted(other: AffineExpr) -> bool:
             return self._refutes(other, budget, depth - 1)
 
-        atom, factor = inequality.terms[-1]
+        atom, factor = constraint.terms[-1]
 
-        def refuted_by(law: Sum) -> bool:
-            return budget.steps > 0 and refuted(_combine(inequality, law))
+        def refuted_by(bound: AffineExpr) -> bool:
+            return budget.steps > 0 and refuted(_combine(constraint, bound))
 
-        if any(map(refuted_by, self._bounds(inequality))):
+        if any(map(refuted_by, self._bounds(constraint))):
             return True
-        for conditions, law in atom.conditional_laws:
-            applies = _opposes(law, inequality) and refuted_by(law)
+        for conditions, bound in atom.conditional_constraints:
+            applies = _opposes(bound, constraint) and refuted_by(bound)
             if applies and all(refuted(tightened(opposite(c))) for c in conditions):
                 return True
-        rest = Sum(inequality.terms[:-1], inequality.constant)
+        rest = AffineExpr(constraint.terms[:-1], constraint.constant)
         return bool(atom.cases) and all(refuted(tightened(rest + x * factor)) for x in atom.cases)

@@ -21,6 +21,7 @@ from tilery.compiler.analysis.integers.intervals import (
 from tilery.compiler.analysis.integers.premises import Premises
 from tilery.compiler.analysis.solver import Plan, Solver, given, same_as
 from tilery.compiler.ir.control_flow import ForLoop, sources
+from tilery.compiler.ir.views import source_of
 from tilery.dialect import block_ops, tile
 from tilery.dialect.contract.expressions import OPERATORS
 from tilery.dialect.definition import OPS, Attributes, OpDef, attributes_of
@@ -101,6 +102,8 @@ _RULES: dict[OpDef, Callable[..., Interval]] = {
 
 
 class Ranges(Solver[Interval]):
+    """`ranges[value]` is the value's interval."""
+
     def __init__(self, premises: Premises) -> None:
         super().__init__()
         self._premises = premises
@@ -110,6 +113,7 @@ class Ranges(Solver[Interval]):
         return low if low == high else None
 
     def read_as(self, value: ir.Value, unsigned: bool) -> Interval:
+        """The interval of the value's bits, read as signed or as unsigned."""
         return wrapped(self[value], integer_limits(type_of(value).element.bits, unsigned))
 
     def join(self, first: Interval, second: Interval) -> Interval:
@@ -117,9 +121,10 @@ class Ranges(Solver[Interval]):
 
     def widen(self, value: ir.Value, before: Interval, after: Interval) -> Interval:
         low, high = _limits(value)
-        return after[0] if after[0] == before[0] else low, after[1] if after[1] == before[
-            1
-        ] else high
+        return (
+            after[0] if after[0] == before[0] else low,
+            after[1] if after[1] == before[1] else high,
+        )
 
     def plan(self, value: ir.Value) -> Plan[Interval]:
         limits = _limits(value)
@@ -140,7 +145,7 @@ class Ranges(Solver[Interval]):
             number = op.attributes["value"].value
             return given((number, number))
         if row in _KEEP_ELEMENTS:
-            return same_as(op.operands[0])
+            return same_as(source_of(op))
         if rule := _RULES.get(row):
             operands = list(op.operands)
             bits = type_of(operands[0]).element.bits

@@ -1,6 +1,6 @@
-"""The term that each integer, mask or pointer value equals, read as signed.
+"""The affine expression that each integer, mask or pointer value equals, read as signed.
 
-For a tile, the term speaks of any one element. The kinds of variable are:
+For a tile, the expression speaks of any one element. The kinds of variable are:
 
     input     something that the host knows at launch; its data is the `Input`
     block     the block id along the axis that is its data
@@ -13,20 +13,19 @@ from functools import partial
 
 from mlir import ir
 
+from tilery.compiler.analysis.integers.affine import AffineExpr, Algebra, negation, number
 from tilery.compiler.analysis.integers.premises import Premises
 from tilery.compiler.analysis.integers.ranges import Ranges, ordering_of
-from tilery.compiler.analysis.integers.terms import Algebra, Sum, negation, number
 from tilery.compiler.analysis.solver import Plan, Solver, given, same_as
 from tilery.compiler.ir.control_flow import ForLoop
+from tilery.compiler.ir.views import operand, source_of
+from tilery.compiler.target import tuning
 from tilery.dialect import block_ops, tile
 from tilery.dialect.contract.expressions import Input
 from tilery.dialect.definition import OPS, Attributes, OpDef, attributes_of
 from tilery.dialect.elements import POINTER
 from tilery.dialect.rules import is_any_integer
 from tilery.dialect.types import type_of
-
-LARGEST_TERM = 64
-"""A value whose term would have more atoms is opaque, which keeps work and recursion bounded."""
 
 _BITWISE = {tile.ANDI: "and", tile.ORI: "or", tile.XORI: "xor"}
 _SYMBOLIC = {
@@ -37,25 +36,27 @@ _SYMBOLIC = {
 }
 
 
-class Symbols(Solver[Sum]):
+class Symbols(Solver[AffineExpr]):
+    """`symbols[value]` is the value's expression."""
+
     def __init__(self, premises: Premises, ranges: Ranges) -> None:
         super().__init__()
         self.algebra = Algebra()
-        self.premises, self._ranges = premises, ranges
+        self.premises, self.ranges = premises, ranges
 
-    def input(self, name: Input) -> Sum:
+    def input(self, name: Input) -> AffineExpr:
         name = self.premises.representative(name)
         low, high, divisor = self.premises.bounds(name)
         return self.algebra.variable("input", name, (low, high), divisor)
 
-    def block_count(self, axis: int) -> Sum:
+    def block_count(self, axis: int) -> AffineExpr:
         """How many ids the function runs for along the axis."""
         return self.algebra.ceil_div(self.input(("grid", axis)), number(self.premises.pack[axis]))
 
-    def plan(self, value: ir.Value) -> Plan[Sum]:
+    def plan(self, value: ir.Value) -> Plan[AffineExpr]:
         element = type_of(value).element
         if not is_any_integer(element) and element is not POINTER:
-            return given(self._opaque(value))
+            return given(self.opaque(value))
         if name := self.premises.inputs.get(value):
             return given(self.algebra.as_integer(self.input(name), element.bits))
         if loop := ForLoop.of_index(value):
@@ -63,26 +64,29 @@ class Symbols(Solver[Sum]):
             return bounds, partial(self.algebra.counter, "index", value)
         row = OPS.get(value.owner.name) if isinstance(value, ir.OpResult) else None
         if row is None:
-            return given(self._opaque(value))
+            return given(self.opaque(value))
         op = value.owner.operation
         if row in _SYMBOLIC:
             return list(op.operands), partial(self._compute, op, row)
         if row is tile.MAPPED_INDEX:
-            return (op.operands[1], op.operands[2]), partial(self.algebra.counter, "mapped", value)
+            return (operand(op, "start"), operand(op, "stop")), partial(
+                self.algebra.counter, "mapped", value
+            )
         if row is tile.GET_NUM_TILE_BLOCKS:
             return given(self.input(("grid", op.attributes["axis"].value)))
         if row is tile.GET_TILE_BLOCK_ID:
             axis = op.attributes["axis"].value
             return given(self.algebra.counter("block", axis, number(0), self.block_count(axis)))
-        splat = row in (tile.BROADCAST, tile.RESHAPE) and type_of(op.operands[0]).size == 1
+        splat = row in (tile.BROADCAST, tile.RESHAPE) and type_of(source_of(op)).size == 1
         if splat or row is block_ops.CONVERT_LAYOUT:
-            return same_as(op.operands[0])
-        return given(self._opaque(value))
+            return same_as(source_of(op))
+        return given(self.opaque(value))
 
-    def _opaque(self, value: ir.Value) -> Sum:
-        return self.algebra.variable("opaque", value, self._ranges[value])
+    def opaque(self, value: ir.Value) -> AffineExpr:
+        """The value as a variable of its own."""
+        return self.algebra.variable("opaque", value, self.ranges[value])
 
-    def _compute(self, op: ir.Operation, row: OpDef, *operands: Sum) -> Sum:
+    def _compute(self, op: ir.Operation, row: OpDef, *operands: AffineExpr) -> AffineExpr:
         attributes, bits = attributes_of(op), type_of(op.operands[-1]).element.bits
         if row is tile.CMPI:
             exact = self._compare(attributes, bits, *operands)
@@ -92,11 +96,13 @@ class Symbols(Solver[Sum]):
                 widened = (self.algebra.as_integer(x, bits, True) for x in operands[first:])
                 operands = (*operands[:first], *widened)
             exact = self._exact(row, attributes, bits, *operands)
-        if exact is None or exact.size > LARGEST_TERM:
-            return self._opaque(op.result)
+        if exact is None or exact.size > tuning.LARGEST_EXPRESSION:
+            return self.opaque(op.result)
         return self.algebra.as_integer(exact, type_of(op.result).element.bits)
 
-    def _compare(self, attributes: Attributes, bits: int, x: Sum, y: Sum) -> Sum | None:
+    def _compare(
+        self, attributes: Attributes, bits: int, x: AffineExpr, y: AffineExpr
+    ) -> AffineExpr | None:
         algebra, predicate = self.algebra, attributes["predicate"]
         if predicate in ("equal", "not_equal"):
             equal = algebra.is_zero(x - y)
@@ -109,7 +115,9 @@ class Symbols(Solver[Sum]):
             x, y = algebra.as_integer(x, bits, True), algebra.as_integer(y, bits, True)
         return algebra.not_negative(y - x - strict)
 
-    def _exact(self, row: OpDef, attributes: Attributes, bits: int, *operands: Sum) -> Sum | None:
+    def _exact(
+        self, row: OpDef, attributes: Attributes, bits: int, *operands: AffineExpr
+    ) -> AffineExpr | None:
         """The result before it wraps."""
         algebra, x, y = self.algebra, operands[0], operands[-1]
         match row:
@@ -145,10 +153,10 @@ class Symbols(Solver[Sum]):
                 promised = x.low if lower is None else lower, x.high if upper is None else upper
                 return algebra.assumed(x, promised)
             case tile.ANDI | tile.ORI | tile.XORI:
-                return self._bitwise(_BITWISE[row], *sorted((x, y), key=lambda z: not z.terms))
+                return self._bitwise(_BITWISE[row], *((x, y) if x.terms else (y, x)))
         return x
 
-    def _bitwise(self, name: str, x: Sum, y: Sum) -> Sum:
+    def _bitwise(self, name: str, x: AffineExpr, y: AffineExpr) -> AffineExpr:
         """If either operand is a constant, `y` is."""
         algebra = self.algebra
         if x.within((0, 1)) and y.within((0, 1)):

@@ -12,14 +12,16 @@ tell, by a later access to the same memory; the launch closes the window if one 
 """
 
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import reduce
+from itertools import product
 
 from mlir import ir
 
 from tilery.compiler import notes
 from tilery.compiler.analysis import Facts, Memory
+from tilery.compiler.analysis.integers.launch import known_at_launch, to_expression
+from tilery.compiler.analysis.integers.prover import implied_by
 from tilery.compiler.analysis.memory import communication, commute
 from tilery.compiler.ir.addressing import at_launch, both, less, splat
 from tilery.compiler.ir.control_flow import loops_around
@@ -46,7 +48,6 @@ _PACK_BYTES = 16384
 _COUNTERS_PER_SECTOR = 8
 _USEFUL_RANGE = 1 << 20
 _UNBOUNDED = (1 << 31) - 1
-_MIRRORED = {"greater_than": "less_than", "greater_than_or_equal": "less_than_or_equal"}
 
 
 @dataclass(frozen=True)
@@ -157,26 +158,21 @@ class _Finder:
         most = max(0, greatest + 1) if greatest < _USEFUL_RANGE else _UNBOUNDED
         bounds: list[Expr] = [] if most == _UNBOUNDED else [most]
         not_negative: Expr = int(least >= 0)
-        for low, high, is_strict, is_unsigned in _comparisons(mask):
-            # An index that is read as unsigned is bounded only by an unsigned comparison.
-            if low == index and (is_unsigned or not unsigned) and (found := self._limit(high)):
-                # Read as unsigned, a negative limit is huge, and bounds nothing.
-                is_usable = ("le", 0, found)
-                end = ("min", found if is_strict else ("add", found, 1), _UNBOUNDED)
-                bounds.append(("select", is_usable, end, _UNBOUNDED))
-                most = min(most, self.facts.range(high)[1] + 1)
-                not_negative = ("or", not_negative, is_usable) if is_unsigned else not_negative
-            elif high == index and not is_unsigned and self.facts.range(low)[0] + is_strict >= 0:
-                not_negative = 1
+        symbols = self.facts.symbols
+        signed, limits = symbols[index], implied_by(symbols[mask])
+        if any((limit - signed).high <= 0 for limit in limits):
+            not_negative = 1
+        as_unsigned = symbols.algebra.as_integer(signed, type_of(index).element.bits, True)
+        # An index that is read as unsigned is not bounded by its signed value, if that is negative.
+        readings = [as_unsigned, signed] if not unsigned or not_negative == 1 else [as_unsigned]
+        for limit, reading in product(limits, readings):
+            if known_at_launch(end := limit + reading + 1):
+                bounds.append(("max", 0, ("min", to_expression(end), _UNBOUNDED)))
+                most = min(most, max(0, end.high))
+                if reading is as_unsigned and not_negative != 1:
+                    is_low = ("le", to_expression(end), type_of(index).element.limits[1])
+                    not_negative = ("or", not_negative, is_low)
         return bounds, most, not_negative
-
-    def _limit(self, value: ir.Value) -> Expr | None:
-        """How the host computes a tile whose elements are all alike."""
-        least, greatest = self.facts.range(value)
-        if least == greatest:
-            return least
-        scalar = _scalar_behind(value)
-        return None if type_of(scalar).shape else self.facts.launch_expression(scalar)
 
     def _unobserved(self, update: ir.Operation, base: ir.Value, length: Expr) -> Expr | None:
         start, loops = self.kernel.inputs()[base], set(loops_around(update))
@@ -200,21 +196,6 @@ def _scalar_behind(value: ir.Value) -> ir.Value:
     while any(row.defines(value) for row in (tile.BROADCAST, tile.RESHAPE, tile.ASSUME)):
         value = value.owner.operands[0]
     return value
-
-
-def _comparisons(mask: ir.Value) -> Iterator[tuple[ir.Value, ir.Value, bool, bool]]:
-    """What the mask implies: a lesser and a greater value, whether strictly, whether unsigned."""
-    pending = [mask]
-    for value in pending:
-        if tile.ANDI.defines(value):
-            pending += [operand for operand in value.owner.operands if operand not in pending]
-        elif tile.CMPI.defines(value):
-            how, (low, high) = attributes_of(value.owner), value.owner.operands
-            if how["predicate"] in _MIRRORED:
-                low, high = high, low
-            predicate = _MIRRORED.get(how["predicate"], how["predicate"])
-            if predicate in _MIRRORED.values():
-                yield low, high, predicate == "less_than", how["unsigned"]
 
 
 def _pays(kernel: Kernel, update: _Update) -> Expr:

@@ -6,31 +6,36 @@
 4. kept in the kernel, outside as many loops as possible.
 """
 
-from dataclasses import replace
+import dataclasses
 from functools import reduce
 
 from mlir import ir
 
 from tilery.compiler import notes
 from tilery.compiler.analysis import Facts
-from tilery.compiler.analysis.integers.failures import Way, failing_launches, index_and_count
+from tilery.compiler.analysis.integers.affine import Conjunction
+from tilery.compiler.analysis.integers.failures import failing_launches, index_and_count
+from tilery.compiler.analysis.integers.induction import Induction
 from tilery.compiler.analysis.integers.launch import to_condition
 from tilery.compiler.analysis.integers.prover import Knowledge, opposite
+from tilery.compiler.ir.addressing import less
+from tilery.compiler.ir.control_flow import ForLoop
+from tilery.compiler.ir.editing import before, replace
 from tilery.compiler.ir.settings import Options, target_of
+from tilery.compiler.ir.views import operand, set_operand
 from tilery.compiler.passes.simplify.hoist import hoist_invariants
+from tilery.compiler.target import tuning
 from tilery.dialect import builder, tile
 from tilery.dialect.contract.errors import CompileError, Diagnostic
 from tilery.dialect.contract.expressions import Expr
 from tilery.dialect.contract.signature import LaunchCheck
 from tilery.dialect.contract.wording import expression_text
 from tilery.dialect.definition import attributes_of
+from tilery.dialect.elements import I32
 from tilery.dialect.kernel import Kernel
 from tilery.dialect.traversal import constant_value, find_all, is_inside
 from tilery.dialect.types import type_of
 from tilery.dialect.verifier import error_at
-
-_MOST_ASSUMED = 32
-"""How many moved checks a later one is compared with, to see if they imply it."""
 
 
 def place_checks(kernel: Kernel) -> None:
@@ -53,10 +58,8 @@ class _Placement:
             raise CompileError(dict.fromkeys(self._errors))
         kept: dict[tuple[ir.Value, ir.Block], ir.Operation] = {}
         for check, outcome in outcomes:
-            if (
-                outcome is None
-                and kept.setdefault((check.operands[0], check.block), check) == check
-            ):
+            key = operand(check, "condition"), check.block
+            if outcome is None and kept.setdefault(key, check) == check:
                 continue
             _note(check, outcome or "the same as an earlier check")
             check.erase()
@@ -64,22 +67,22 @@ class _Placement:
         if self._moved:
             signature = self._kernel.signature
             moved = (*signature.checks, *self._moved.values())
-            self._kernel.signature = replace(signature, checks=moved)
+            self._kernel.signature = dataclasses.replace(signature, checks=moved)
 
     def _settle(self, check: ir.Operation) -> str | None:
         """Says how the check leaves the kernel, if it does."""
-        if self._facts.proves(check.operands[0], at=check):
+        if self._facts.proves(operand(check, "condition"), at=check):
             return "proved never to fail"
-        attributes, ways = attributes_of(check), failing_launches(self._facts, check)
-        if ways is None or (ways and target_of(self._kernel).is_bare):
+        attributes, failures = attributes_of(check), failing_launches(self._facts, check)
+        if failures is None or (failures and target_of(self._kernel).is_bare):
             self._deny(check)
             return None
-        if not ways:
+        if not failures:
             return "proved never to fail"
-        if attributes["index_check"] and not all(ways):
+        if attributes["index_check"] and not all(failures):
             self._fail(check, "E0701", f"{attributes['message']}, in every launch")
-        for way in ways:
-            self._move(check, way)
+        for failure in failures:
+            self._move(check, failure)
         return "checked at launch"
 
     def _deny(self, check: ir.Operation) -> None:
@@ -99,18 +102,18 @@ class _Placement:
     def _fail(self, check: ir.Operation, code: str, message: str, help: str | None = None) -> None:
         self._errors += error_at(check, code, message, help).diagnostics
 
-    def _move(self, check: ir.Operation, way: Way) -> None:
-        if self._after_launch.excludes(way):
+    def _move(self, check: ir.Operation, failure: Conjunction) -> None:
+        if self._after_launch.excludes(failure):
             return
-        escapes = [to_condition(opposite(inequality)) for inequality in way]
+        escapes = [to_condition(opposite(constraint)) for constraint in failure]
         condition = reduce(lambda a, b: ("or", a, b), escapes) if escapes else 0
         message = attributes_of(check)["message"]
         if escapes:
             message += f" (needs {expression_text(escapes[0])})"
         location = str(builder.span_of(check) or self._kernel.name)
         self._moved.setdefault(condition, LaunchCheck(condition, message, location))
-        if len(way) == 1 and len(self._moved) <= _MOST_ASSUMED:
-            self._after_launch = Knowledge([opposite(way[0])], self._after_launch)
+        if len(failure) == 1 and len(self._moved) <= tuning.MOST_ASSUMED_CHECKS:
+            self._after_launch = Knowledge([opposite(failure[0])], self._after_launch)
 
     def _keep(self, checks: list[ir.Operation]) -> None:
         homes, moving = [check.block for check in checks], checks
@@ -121,40 +124,41 @@ class _Placement:
 
     def _hoist(self, check: ir.Operation) -> bool:
         """Moves a check that runs on every trip of a loop to just before the loop."""
-        loop, condition = check.parent, check.operands[0]
-        if loop.name != "scf.for":
+        loop, condition = ForLoop.of(check.parent), operand(check, "condition")
+        if loop is None:
             return False
-        with ir.InsertionPoint(loop), check.location:
-            if is_inside(condition, loop):
+        with ir.InsertionPoint(loop.op), check.location:
+            if is_inside(condition, loop.op):
                 condition = self._on_every_trip(condition, loop)
             if condition is None:
                 return False
-            start, stop = loop.operands[0], loop.operands[1]
-            if not self._facts.proves_less(start, stop, at=loop):
-                empty = tile.CMPI(stop, start, predicate="less_than_or_equal")
+            if not self._facts.proves_less(loop.start, loop.stop, at=loop.op):
+                empty = tile.CMPI(loop.stop, loop.start, predicate="less_than_or_equal")
                 condition = tile.ORI(condition, builder.broadcast(empty, type_of(condition).shape))
-        check.operands[0] = condition
-        check.move_before(loop)
+        set_operand(check, "condition", condition)
+        check.move_before(loop.op)
         return True
 
-    def _on_every_trip(self, condition: ir.Value, loop: ir.Operation) -> ir.Value | None:
-        """For a range check of the loop's index plus an invariant: the check of both ends."""
-        operands = index_and_count(self._facts, condition)
-        if operands is None or is_inside(operands[1], loop):
+    def _on_every_trip(self, condition: ir.Value, loop: ForLoop) -> ir.Value | None:
+        """For a range check of an index that follows the loop's own: the check of both ends."""
+        index, count = index_and_count(self._facts, condition) or (None, None)
+        if index is None or is_inside(count, loop.op):
             return None
-        index, count = operands
-        parts = list(index.owner.operands) if tile.ADDI.defines(index) else [index]
-        offsets = [part for part in parts if not is_inside(part, loop)]
-        if builder.body_of(loop).arguments[0] not in parts or len(offsets) != len(parts) - 1:
+        induction = Induction(self._facts.symbols, loop)
+        unwrapped = induction.unwrapped(induction[index])
+        found = induction.recurrence(unwrapped)
+        # A larger factor could wrap all the way round between the ends.
+        if found is None or not (abs(found.factor) == 1 or unwrapped.within(I32.limits)):
             return None
-        start, stop, step = (loop.operands[k] for k in range(3))
-        last = tile.SUBI(stop, builder.i32(1))
-        if constant_value(step) != 1:
-            last = tile.SUBI(last, tile.REMI(tile.SUBI(last, start), step, unsigned=True))
-        first, last = (reduce(tile.ADDI, offsets, end) for end in (start, last))
+        last = tile.SUBI(loop.stop, builder.i32(1))
+        if constant_value(loop.step) != 1:
+            overshoot = tile.REMI(tile.SUBI(last, loop.start), loop.step, unsigned=True)
+            last = tile.SUBI(last, overshoot)
+        ends = [found.at(end) for end in (loop.start, last)]
+        least, greatest = ends if found.factor > 0 else reversed(ends)
         # In this order, the ends also show that the indices between them did not wrap.
-        ordered = tile.CMPI(first, last, predicate="less_than_or_equal", unsigned=True)
-        return tile.ANDI(ordered, tile.CMPI(last, count, predicate="less_than", unsigned=True))
+        ordered = tile.CMPI(least, greatest, predicate="less_than_or_equal", unsigned=True)
+        return tile.ANDI(ordered, less(greatest, count, unsigned=True))
 
 
 def _note(check: ir.Operation, outcome: str) -> None:
@@ -163,9 +167,8 @@ def _note(check: ir.Operation, outcome: str) -> None:
 
 def _drop_mapped_index(op: ir.Operation) -> None:
     """Later stages need only its sign, as its promise about the whole grid is now used up."""
-    index = op.operands[0]
-    if constant_value(op.operands[1]) == 0:
-        with ir.InsertionPoint(op), op.location:
+    index = operand(op, "index")
+    if constant_value(operand(op, "start")) == 0:
+        with before(op):
             index = tile.ASSUME(index, lower=0)
-    op.result.replace_all_uses_with(index)
-    op.erase()
+    replace(op, index)

@@ -6,6 +6,7 @@ from mlir import ir
 
 from tilery.compiler.analysis import Memory
 from tilery.compiler.analysis.memory import Roots, is_weak_load
+from tilery.compiler.ir.control_flow import LOOPS
 from tilery.dialect import tile
 from tilery.dialect.definition import OPS, Effect
 from tilery.dialect.kernel import Kernel
@@ -53,7 +54,7 @@ class _Merger:
                 del self._available[key]
 
     def _visit_regions(self, op: ir.Operation) -> None:
-        if op.name in ("scf.for", "scf.while"):
+        if op.name in LOOPS:
             # A write late in the body comes before the start of the next trip.
             self._note_write(op)
         for block in blocks_of(op):

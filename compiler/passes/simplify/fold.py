@@ -10,7 +10,10 @@ from typing import Any
 from mlir import ir
 
 from tilery.compiler.analysis import Facts
+from tilery.compiler.ir.control_flow import Branch, ForLoop, WhileLoop
+from tilery.compiler.ir.editing import before, inline_block
 from tilery.compiler.passes.simplify.fold_values import simpler
+from tilery.compiler.target import tuning
 from tilery.dialect import block_ops, tile
 from tilery.dialect.builder import body_of
 from tilery.dialect.definition import OPS, Effect, OpDef
@@ -18,8 +21,6 @@ from tilery.dialect.kernel import Kernel
 from tilery.dialect.rules import is_any_integer
 from tilery.dialect.traversal import blocks_of, constant_value, is_inside, ops_in, terminator
 from tilery.dialect.types import TileType, type_of
-
-_MOST_SPECULATED = 12
 
 
 def fold_ops(kernel: Kernel) -> None:
@@ -49,19 +50,19 @@ class _Folder:
         for op in ops:
             if row := OPS.get(op.name):
                 self._fold_op(op, row)
-            elif op.name == "scf.if":
-                self._fold_branch(op)
-            elif op.name == "scf.for":
-                self._fold_for(op)
-            elif op.name == "scf.while":
-                self._fold_while(op)
+            elif branch := Branch.of(op):
+                self._fold_branch(branch)
+            elif counted := ForLoop.of(op):
+                self._fold_for(counted)
+            elif loop := WhileLoop.of(op):
+                self._fold_while(loop)
 
     def _fold_op(self, op: ir.Operation, row: OpDef) -> ir.Value | None:
         if row.effect is not Effect.NONE or row in (tile.CONSTANT, block_ops.COMBINE):
             return None
         if any(type_of(value).layout for value in (op.result, *op.operands)):
             return None
-        with ir.InsertionPoint(op), op.location:
+        with before(op):
             found = simpler(self, op, row)
         if found is not None:
             self._replace(op, [found])
@@ -74,88 +75,90 @@ class _Folder:
 
     def _inline(self, op: ir.Operation, block: ir.Block, arguments: Sequence[ir.Value]) -> None:
         """Replaces the op by one run of the block."""
-        for argument, value in zip(block.arguments, arguments):
-            argument.replace_all_uses_with(value)
-        *ops, end = ops_in(block)
-        for inner in ops:
-            inner.move_before(op)
-        self.visit_all([inner for inner in ops if _key(inner) not in self.replaced])
-        self._replace(op, list(end.operands)[end.name == "scf.condition" :])
+        work = self._standing(block)
+        inline_block(block, op, arguments)
+        self.visit_all(work)
+        loop = WhileLoop.of(op)
+        self._replace(op, loop.passed if loop else list(terminator(block).operands))
 
-    def _fold_branch(self, op: ir.Operation) -> None:
-        condition, arms = op.operands[0], blocks_of(op)
-        if (decided := constant_value(condition)) is not None:
-            for arm in arms[:1] if decided else arms[1:]:
+    def _standing(self, block: ir.Block) -> list[ir.Operation]:
+        """The block's work, without what has been replaced."""
+        return [op for op in ops_in(block)[:-1] if _key(op) not in self.replaced]
+
+    def _fold_branch(self, branch: Branch) -> None:
+        op, arms = branch.op, blocks_of(branch.op)
+        if (decided := constant_value(branch.condition)) is not None:
+            if (arm := branch.then_block if decided else branch.else_block) is not None:
                 self._inline(op, arm, ())
             self.replaced[_key(op)] = op
             return
         for arm in arms:
             self.visit_all(ops_in(arm))
-        if not op.results:
+        if not branch.results:
             return
-        inner = [x for arm in arms for x in ops_in(arm)[:-1] if _key(x) not in self.replaced]
-        is_cheap = len(inner) <= _MOST_SPECULATED and all(map(_is_cheap, inner))
-        for speculated in inner if is_cheap else ():
-            speculated.move_before(op)
-        for result, *choices in zip(op.results, *(terminator(arm).operands for arm in arms)):
-            if choices[0] == choices[1]:
-                result.replace_all_uses_with(choices[0])
+        work = [inner for arm in arms for inner in self._standing(arm)]
+        if len(work) <= tuning.MOST_SPECULATED and all(map(_is_cheap, work)):
+            for speculated in work:
+                speculated.move_before(op)
+        for place, result in enumerate(branch.results):
+            if_true, if_false = choices = branch.choices(place)
+            if if_true == if_false:
+                result.replace_all_uses_with(if_true)
             elif not type_of(result).shape:
-                self._choose_outside(op, result, choices)
+                self._choose_outside(branch, result, choices)
 
-    def _choose_outside(self, op: ir.Operation, result: ir.Value, choices: list[ir.Value]) -> None:
+    def _choose_outside(self, branch: Branch, result: ir.Value, choices: list[ir.Value]) -> None:
         """Turns a scalar result into a `select`, which the analyses can see through."""
-        inside = [choice for choice in choices if is_inside(choice, op)]
+        inside = [choice for choice in choices if is_inside(choice, branch.op)]
         if all(tile.CONSTANT.defines(choice) for choice in inside):
             for constant in inside:
-                constant.owner.move_before(op)
-            with ir.InsertionPoint(op), op.location:
-                result.replace_all_uses_with(self.make(tile.SELECT, op.operands[0], *choices))
+                constant.owner.move_before(branch.op)
+            with before(branch.op):
+                result.replace_all_uses_with(self.make(tile.SELECT, branch.condition, *choices))
 
-    def _fold_for(self, op: ir.Operation) -> None:
-        start, stop, step, *initial = op.operands
-        (least, most), (low, high) = self.facts.range(start), self.facts.range(stop)
-        body = body_of(op)
-        if least >= high:
-            self._replace(op, initial)
-        elif most < low and high <= least + self.facts.range(step)[0]:
-            self._inline(op, body, [start, *initial])
+    def _fold_for(self, loop: ForLoop) -> None:
+        least_start, most_start = self.facts.range(loop.start)
+        least_stop, most_stop = self.facts.range(loop.stop)
+        least_step, _ = self.facts.range(loop.step)
+        if least_start >= most_stop:
+            self._replace(loop.op, loop.initial)
+        elif most_start < least_stop and most_stop <= least_start + least_step:
+            self._inline(loop.op, loop.body, [loop.start, *loop.initial])
         else:
-            index, *carried = body.arguments
-            self._drop_invariants(op, initial, carried)
-            if (only := self.facts.range(index))[0] == only[1]:
-                index.replace_all_uses_with(start)
-            self.visit_all(ops_in(body))
-            self._drop_invariants(op, initial, carried)
+            _drop_invariants(loop)
+            if len(set(self.facts.range(loop.index))) == 1:
+                loop.index.replace_all_uses_with(loop.start)
+            self.visit_all(ops_in(loop.body))
+            _drop_invariants(loop)
 
-    def _drop_invariants(
-        self, op: ir.Operation, initial: list[ir.Value], carried: list[ir.Value]
-    ) -> None:
-        yielded = terminator(body_of(op)).operands
-        for first, argument, following, result in zip(initial, carried, yielded, op.results):
-            if _is_same(following, first) or following == argument:
-                argument.replace_all_uses_with(first)
-                result.replace_all_uses_with(first)
-
-    def _fold_while(self, op: ir.Operation) -> None:
-        before, after = blocks_of(op)
-        self.visit_all(ops_in(before))
-        condition, *passed = terminator(before).operands
-        if constant_value(condition) == 0:
-            self._inline(op, before, list(op.operands))
+    def _fold_while(self, loop: WhileLoop) -> None:
+        self.visit_all(ops_in(loop.before))
+        if constant_value(loop.condition) == 0:
+            self._inline(loop.op, loop.before, loop.initial)
             return
-        self.visit_all(ops_in(after))
-        yielded = terminator(after).operands
-        flows = zip(op.operands, before.arguments, passed, after.arguments, yielded, op.results)
-        for first, argument, sent, received, following, result in list(flows):
+        self.visit_all(ops_in(loop.after))
+        entering = zip(loop.initial, loop.before.arguments, loop.yielded)
+        leaving = zip(loop.passed, loop.after.arguments, loop.results)
+        for (first, argument, following), (sent, received, result) in zip(entering, leaving):
             if sent == argument and following == received:
                 for value in (argument, received, result):
                     value.replace_all_uses_with(first)
 
 
+def _drop_invariants(loop: ForLoop) -> None:
+    """Uses the initial value for what the loop carries but never changes."""
+    flows = zip(loop.initial, loop.carried, loop.yielded, loop.results)
+    for first, argument, following, result in flows:
+        if _is_same(following, first) or following == argument:
+            argument.replace_all_uses_with(first)
+            result.replace_all_uses_with(first)
+
+
 def _key(op: ir.Operation) -> ir.Value | ir.Block | None:
     """An op's own hash changes with its operands, so it cannot be a key while they change."""
-    return op.results[0] if op.results else body_of(op) if op.regions else None
+    if op.results:
+        return op.results[0]
+    return body_of(op) if op.regions else None
 
 
 def _is_same(a: ir.Value, b: ir.Value) -> bool:

@@ -6,6 +6,7 @@ from typing import Any, Protocol
 from mlir import ir
 
 from tilery.compiler.analysis import Facts
+from tilery.compiler.ir.views import operand
 from tilery.dialect import builder, tile
 from tilery.dialect.definition import OpDef, attributes_of
 from tilery.dialect.elements import BOOL
@@ -17,6 +18,8 @@ Shape = tuple[int, ...]
 
 
 class Maker(Protocol):
+    """What a rule needs of the pass."""
+
     facts: Facts
 
     def make(
@@ -51,7 +54,7 @@ def _source(value: ir.Value, row: OpDef) -> ir.Value | None:
 def _evaluated(
     op: ir.Operation, row: OpDef, operands: list[ir.Value], result: TileType
 ) -> ir.Value | None:
-    numbers = [number for operand in operands if (number := constant_value(operand)) is not None]
+    numbers = [number for each in operands if (number := constant_value(each)) is not None]
     if len(numbers) < len(operands):
         return None
     from tilery.compiler.interpreter import fold  # Late, as NumPy is slow to import.
@@ -66,14 +69,14 @@ def _before_broadcast(
     """An elementwise op on broadcasts is a broadcast of that op on what they stretch."""
     if not all(tile.BROADCAST.defines(x) or tile.CONSTANT.defines(x) for x in operands):
         return None
-    sources = [_source(operand, tile.BROADCAST) for operand in operands]
+    sources = [_source(each, tile.BROADCAST) for each in operands]
     shapes = [type_of(source).shape for source in sources if source]
     shape = tuple(map(max, zip(*filter(None, shapes))))
     if shape == result.shape:
         return None
     small = [
-        _stretched(maker, source, shape) if source else _constant_like(operand, shape)
-        for operand, source in zip(operands, sources)
+        _stretched(maker, source, shape) if source else _constant_like(each, shape)
+        for each, source in zip(operands, sources)
     ]
     value = maker.make(row, *small, result=result.with_shape(shape), **attributes_of(op))
     return _stretched(maker, value, result.shape)
@@ -179,7 +182,7 @@ def _add(maker: Maker, op: ir.Operation, lhs: ir.Value, rhs: ir.Value) -> ir.Val
     if number == 0:
         return lhs
     inner = _source(lhs, tile.ADDI) or _source(lhs, tile.SUBI)
-    if inner is None or (first := constant_value(lhs.owner.operands[1])) is None:
+    if inner is None or (first := constant_value(operand(lhs.owner, "rhs"))) is None:
         return None
     total = (first if tile.ADDI.defines(lhs) else -first) + (number if adds else -number)
     return maker.make(tile.ADDI, inner, builder.constant(total, type_of(lhs)))
@@ -221,7 +224,7 @@ def _exclusive_or(maker: Maker, op: ir.Operation, lhs: ir.Value, rhs: ir.Value) 
     if lhs == rhs:
         return builder.constant(0, type_of(lhs))
     inner, number = _source(lhs, tile.XORI), constant_value(rhs)
-    if inner and number is not None and constant_value(lhs.owner.operands[1]) == number:
+    if inner and number is not None and constant_value(operand(lhs.owner, "rhs")) == number:
         return inner
     return _without(0, commutes=True)(maker, op, lhs, rhs)
 

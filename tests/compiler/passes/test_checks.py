@@ -81,6 +81,8 @@ IN_KERNEL = {
     "data": (add("data"), [(1, 3, 2)], (1, 3, 3)),
     "data as bound": (f"for i in 0..data {{ {add('i')} }}", [(1, 3, 3), (1, 0, 0)], (1, 3, 4)),
     "data as offset": (f"for i in 0..2 {{ {add('i + data')} }}", [(1, 3, 1)], (1, 3, -1)),
+    "descending data": (f"for i in 0..3 {{ {add('data - i')} }}", [(1, 3, 2)], (1, 3, 1)),
+    "shifted data": (f"for i in 0..2 {{ {add('(i << 1) + (data & 7)')} }}", [(1, 4, 1)], (1, 4, 2)),
     "data as guard": (f"if data > 0 {{ {add('id')} }}", [(5, 1, 0)], (5, 1, 1)),
     "break": (f"for i in 0..9 {{ if i == data {{ break; }} {add('i')} }}", [(1, 3, 3)], (1, 3, 4)),
 }
