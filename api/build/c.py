@@ -65,7 +65,7 @@ def _definitions(library: Library) -> str:
             f"{prefix}_cubin_{number}",
             _string(manifest.symbol),
             f"{manifest.threads}, {manifest.shared_bytes}",
-            str(manifest.dependent_launch).lower(),
+            f"{manifest.dependent_launch}, {manifest.clusters is not None}".lower(),
             _table(lines, "char *const", f"{prefix}_faults_{number}", faults),
             _table(lines, "tilery_static", f"{prefix}_statics_{number}", statics),
         )
@@ -244,7 +244,8 @@ class _FunctionPrinter(Printer):
             yield f"uint64_t tilery_words[] = {{{', '.join(map(self._word, words))}}};"
         yield f"void *tilery_arguments[] = {{{', '.join(places or ['NULL'])}}};"
         code = f"{self._library}, tilery_here, {launch.code}"
-        yield f"return tilery_launch({code}, (unsigned){launch.ctas}, stream, tilery_arguments);"
+        sizes = f"(unsigned){launch.ctas}, (unsigned){launch.cluster_size}"
+        yield f"return tilery_launch({code}, {sizes}, stream, tilery_arguments);"
 
     def _word(self, operand: s.Operand) -> str:
         return f"(uint64_t){operand}" if isinstance(operand, s.Variable) else f"{operand % 2**64}u"

@@ -84,6 +84,8 @@ enum {
     TILERY_CU_COMPUTE_CAPABILITY_MINOR = 76,
     TILERY_CU_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN = 97,
     TILERY_CU_MAX_DYNAMIC_SHARED_SIZE_BYTES = 8,
+    TILERY_CU_NON_PORTABLE_CLUSTER_SIZE_ALLOWED = 14,
+    TILERY_CU_CLUSTER_DIMENSION = 4,
     TILERY_CU_PROGRAMMATIC_STREAM_SERIALIZATION = 6,
     TILERY_CU_STREAM_CAPTURE_MODE_RELAXED = 2,
     TILERY_CU_STREAM_NON_BLOCKING = 1,
@@ -105,7 +107,7 @@ typedef struct {
     const uint64_t *cubin;
     const char *symbol;
     unsigned threads, shared_bytes;
-    bool dependent_launch;
+    bool dependent_launch, has_clusters;
     const char *const *faults;
     unsigned fault_count;
     const tilery_static *statics;
@@ -350,6 +352,9 @@ TILERY_RARE tilery_status tilery_load(const tilery_code *code, uint64_t *homes, 
     TILERY_DRIVER(cuModuleGetFunction, (&function, module, code->symbol));
     TILERY_DRIVER(cuFuncSetAttribute,
         (function, TILERY_CU_MAX_DYNAMIC_SHARED_SIZE_BYTES, (int)code->shared_bytes));
+    if (code->has_clusters)
+        TILERY_DRIVER(cuFuncSetAttribute,
+            (function, TILERY_CU_NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 1));
     for (unsigned k = 0; k < code->static_count; k++)
         TILERY_TRY(tilery_share(module, &code->statics[k], &homes[code->statics[k].slot]));
     __atomic_store_n(loaded, function, __ATOMIC_RELEASE);
@@ -358,7 +363,7 @@ TILERY_RARE tilery_status tilery_load(const tilery_code *code, uint64_t *homes, 
 
 TILERY_HELPER tilery_status tilery_launch(
     tilery_library *library, tilery_context *context, unsigned number, unsigned ctas,
-    tilery_stream stream, void **arguments
+    unsigned cluster_size, tilery_stream stream, void **arguments
 ) {
     const tilery_code *code = &library->codes[number];
     void *function;
@@ -368,10 +373,14 @@ TILERY_HELPER tilery_status tilery_launch(
         tilery_end_setup(library, mode);
         TILERY_TRY(status);
     }
-    tilery_attribute dependent = {TILERY_CU_PROGRAMMATIC_STREAM_SERIALIZATION, 0, {1}};
+    tilery_attribute attributes[] = {
+        {TILERY_CU_PROGRAMMATIC_STREAM_SERIALIZATION, 0, {1}},
+        {TILERY_CU_CLUSTER_DIMENSION, 0, {cluster_size, 1, 1}}
+    };
+    unsigned first = code->dependent_launch ? 0 : 1, end = cluster_size > 1 ? 2 : 1;
     tilery_config config = {
-        {ctas, 1, 1}, {code->threads, 1, 1}, code->shared_bytes, stream, &dependent,
-        code->dependent_launch
+        {ctas, 1, 1}, {code->threads, 1, 1}, code->shared_bytes, stream, attributes + first,
+        end - first
     };
     TILERY_DRIVER(cuLaunchKernelEx, (&config, function, arguments, NULL));
     return tilery_success();

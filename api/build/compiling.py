@@ -13,12 +13,11 @@ from typing import Any, TypeAlias
 
 from tilery.compilation import Code, Instance, Job, Source, cubin_of, program_of, without_line_info
 from tilery.compiled import CompiledKernel
-from tilery.dialect.contract.conditions import assumptions_of
 from tilery.dialect.contract.errors import CompileError, TileryError
-from tilery.dialect.contract.expressions import Expr
 from tilery.dialect.contract.manifest import Manifest
 from tilery.dialect.contract.signature import Signature
 from tilery.runtime.assumptions import assume_aligned
+from tilery.runtime.variants import implies
 from tilery.variants import without_examples
 from tilery.workers import Progress, usable_cores
 
@@ -146,20 +145,11 @@ def _stands_in_for(weaker: CompiledKernel, stronger: CompiledKernel) -> bool:
     def launching(kernel: CompiledKernel) -> Manifest:
         return replace(kernel.launch_manifest, signature=replace(kernel.signature, parameters=()))
 
-    known = [condition.holds for condition in assumptions_of(stronger.signature)]
-    needed = [condition.holds for condition in assumptions_of(weaker.signature)]
     return (
         _body(weaker.ptx) == _body(stronger.ptx)
         and launching(weaker) == launching(stronger)
-        and all(any(_implies(fact, need) for fact in known) for need in needed)
+        and implies(stronger.signature, weaker.signature)
     )
-
-
-def _implies(fact: Expr, need: Expr) -> bool:
-    match fact, need:
-        case ("eq", ("rem", value, int(larger)), 0), ("eq", ("rem", same, int(smaller)), 0):
-            return value == same and larger % smaller == 0
-    return fact == need
 
 
 def _with_progress(

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from tilery.build import arguments
@@ -20,7 +20,14 @@ from tilery.compiled import CompiledKernel
 from tilery.dialect.contract import conditions, wording
 from tilery.dialect.contract.conditions import GRID, MAX_INDEX, all_of, between
 from tilery.dialect.contract.expressions import Expr, Input
-from tilery.dialect.contract.manifest import STATIC_OFFSET_SUFFIX, Argument, Manifest, TensorMap
+from tilery.dialect.contract.manifest import (
+    CLUSTER_SIZE,
+    STATIC_OFFSET_SUFFIX,
+    Argument,
+    Clusters,
+    Manifest,
+    TensorMap,
+)
 from tilery.dialect.contract.signature import Parameter, Signature
 from tilery.dialect.contract.targets import capabilities_for
 from tilery.dialect.elements import by_name
@@ -195,7 +202,10 @@ def _launch(writer: Writer, manifest: Manifest, code: int) -> None:
     writer.require(*map(conditions.from_check, manifest.signature.checks))
     writer.require(conditions.cta_limit(manifest))
     passed = tuple(_argument(writer, argument) for argument in manifest.arguments)
-    writer.add(Launch(code, writer.value(manifest.ctas), passed))
+    clusters = manifest.clusters or Clusters(1, manifest.ctas)
+    writer.define([CLUSTER_SIZE], [clusters.size])
+    writer.require(conditions.cta_limit(replace(manifest, ctas=clusters.ctas)))
+    writer.add(Launch(code, writer.value(clusters.ctas), writer.value(CLUSTER_SIZE), passed))
 
 
 def _argument(writer: Writer, argument: Argument) -> Operand | MapArgument:

@@ -11,9 +11,12 @@ from tilery.build.launchers import Library, library_of
 from tilery.build.names import check_function_names, check_identifier
 from tilery.build.project import SUFFIXES, KernelTable, Project
 from tilery.cli.arguments import LANGUAGES
+from tilery.compilation import Job
 from tilery.compiled import CompiledKernel
 from tilery.dialect.contract.errors import CompileError, TileryError
+from tilery.dialect.contract.targets import DEFAULT_ARCH
 from tilery.kernels import Kernel, Kernels
+from tilery.variants import demands_of
 
 
 def recipe_for(
@@ -31,7 +34,8 @@ def recipe_for(
     if strided or sources[0].is_ir:
         return Recipe(sources, replace(bare, signature=signature), (signature,))
     alone = variants.like(signature, like[0]) if like else variants.for_dense_tensors(signature)
-    choices = variants.variants_of(signature, like)
+    demands = demands_of(Job(sources, (replace(bare, signature=signature),), DEFAULT_ARCH))
+    choices = variants.variants_of(signature, like, demands)
     return Recipe(sources, replace(bare, signature=alone), tuple(choices))
 
 

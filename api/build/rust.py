@@ -94,6 +94,7 @@ def _code(library: Library, code: CompiledKernel) -> list[str]:
         f"threads: {manifest.threads},",
         f"shared_bytes: {manifest.shared_bytes},",
         f"dependent_launch: {str(manifest.dependent_launch).lower()},",
+        f"has_clusters: {str(manifest.clusters is not None).lower()},",
         f"faults: &[{', '.join(map(_string, faults_of(code)))}],",
         'cubin: &Cubin(*b"\\',
     ]
@@ -198,7 +199,8 @@ class _FunctionPrinter(Printer):
         yield f"let tilery_words: [u64; {len(words)}] = [{', '.join(map(_word, words))}];"
         pointers = ", ".join(f"tilery_support::place({place})" for place in places)
         yield f"let tilery_arguments = [{pointers}];"
-        passed = f"{launch.code}, {launch.ctas} as u32, stream, &tilery_arguments"
+        sizes = f"{launch.ctas} as u32, {launch.cluster_size} as u32"
+        passed = f"{launch.code}, {sizes}, stream, &tilery_arguments"
         yield f"return unsafe {{ tilery_here.launch({passed}) }};"
 
 

@@ -92,7 +92,8 @@ pub struct TensorMap([u64; 16]);
 struct Attribute {
     id: u32,
     padding: u32,
-    value: [u32; 16],
+    value: [u32; 3],
+    unused: [u32; 13],
 }
 
 #[repr(C)]
@@ -142,6 +143,8 @@ const CU_COMPUTE_CAPABILITY_MAJOR: i32 = 75;
 const CU_COMPUTE_CAPABILITY_MINOR: i32 = 76;
 const CU_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN: i32 = 97;
 const CU_MAX_DYNAMIC_SHARED_SIZE_BYTES: i32 = 8;
+const CU_NON_PORTABLE_CLUSTER_SIZE_ALLOWED: i32 = 14;
+const CU_CLUSTER_DIMENSION: u32 = 4;
 const CU_PROGRAMMATIC_STREAM_SERIALIZATION: u32 = 6;
 const CU_STREAM_CAPTURE_MODE_RELAXED: i32 = 2;
 const CU_STREAM_NON_BLOCKING: u32 = 1;
@@ -267,6 +270,7 @@ pub struct Code {
     pub threads: u32,
     pub shared_bytes: u32,
     pub dependent_launch: bool,
+    pub has_clusters: bool,
     pub faults: &'static [&'static str],
     pub statics: &'static [Static],
 }
@@ -400,6 +404,9 @@ impl Context {
             driver!(cuModuleGetFunction(&mut function, module, code.symbol.as_ptr().cast()));
             let shared_bytes = code.shared_bytes as i32;
             driver!(cuFuncSetAttribute(function, CU_MAX_DYNAMIC_SHARED_SIZE_BYTES, shared_bytes));
+            if code.has_clusters {
+                driver!(cuFuncSetAttribute(function, CU_NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 1));
+            }
             code.statics.iter().try_for_each(|each| self.share(module, each))?;
             loaded.store(function, Ordering::Release);
         }
@@ -407,23 +414,27 @@ impl Context {
     }
 
     pub unsafe fn launch(
-        &self, number: usize, ctas: u32, stream: Stream, arguments: &[*const c_void],
+        &self, number: usize, ctas: u32, cluster_size: u32, stream: Stream,
+        arguments: &[*const c_void],
     ) -> Result<(), Error> {
         let code = &CODES[number];
         let mut function = self.functions[number].load(Ordering::Acquire);
         if function.is_null() {
             function = set_up(|| self.load(number))?;
         }
-        let mut dependent =
-            Attribute { id: CU_PROGRAMMATIC_STREAM_SERIALIZATION, padding: 0, value: [0; 16] };
-        dependent.value[0] = 1;
+        let attribute = |id, value| Attribute { id, padding: 0, value, unused: [0; 13] };
+        let all = [
+            attribute(CU_PROGRAMMATIC_STREAM_SERIALIZATION, [1, 0, 0]),
+            attribute(CU_CLUSTER_DIMENSION, [cluster_size, 1, 1]),
+        ];
+        let wanted = &all[usize::from(!code.dependent_launch)..1 + usize::from(cluster_size > 1)];
         let config = Config {
             grid: [ctas, 1, 1],
             block: [code.threads, 1, 1],
             shared_bytes: code.shared_bytes,
             stream,
-            attributes: &dependent,
-            attribute_count: code.dependent_launch.into(),
+            attributes: wanted.as_ptr(),
+            attribute_count: wanted.len() as u32,
         };
         driver!(cuLaunchKernelEx(&config, function, arguments.as_ptr(), null()));
         Ok(())

@@ -91,6 +91,7 @@ class Launch:
 
     code: int
     ctas: Operand
+    cluster_size: Operand
     arguments: tuple[Operand | MapArgument, ...]
 
 
@@ -124,8 +125,8 @@ def _operands(statement: Statement | MapArgument) -> list[Operand]:
             return [condition]
         case MapArgument(address=address, axes=axes):
             return [address, *(operand for axis in axes for operand in axis)]
-        case Launch(ctas=ctas, arguments=arguments):
-            found = [ctas]
+        case Launch(ctas=ctas, cluster_size=size, arguments=arguments):
+            found = [ctas, size]
             for argument in arguments:
                 found += _operands(argument) if isinstance(argument, MapArgument) else [argument]
             return found

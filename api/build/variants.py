@@ -8,6 +8,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+from tilery.dialect.contract.demands import Demands
 from tilery.dialect.contract.errors import ArgumentError, LaunchError
 from tilery.dialect.contract.signature import Parameter, Signature
 from tilery.runtime.arguments import spec
@@ -15,6 +16,7 @@ from tilery.runtime.assumptions import assume_aligned, specialize
 from tilery.runtime.binding import check_types
 from tilery.runtime.keys import MAX_DIVISOR
 from tilery.runtime.request import ArrayArgument, Request, ScalarArgument, suggestion
+from tilery.runtime.variants import only_demanded
 
 Example = ArrayArgument | ScalarArgument
 
@@ -60,9 +62,13 @@ def for_round_sizes(signature: Signature) -> Signature:
     return _specialized(signature, examples)
 
 
-def variants_of(signature: Signature, examples: Sequence[Mapping[str, str]]) -> list[Signature]:
+def variants_of(
+    signature: Signature, examples: Sequence[Mapping[str, str]], demands: Demands
+) -> list[Signature]:
     """From the most assumed to nothing assumed, so that the last takes any arguments."""
-    first = [like(signature, each) for each in examples] or [for_round_sizes(signature)]
+    # Without the facts that its code has no use for, the round variant serves more calls.
+    round_sizes = only_demanded(for_round_sizes(signature), demands)
+    first = [like(signature, each) for each in examples] or [round_sizes]
     return [*first, for_dense_tensors(signature), assume_aligned(signature), signature]
 
 

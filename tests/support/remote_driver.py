@@ -17,7 +17,7 @@ from cuda.bindings import driver as real
 
 from support.simulator import Program
 from support.simulator.tensor_maps import EncodedMap
-from tilery.dialect.contract.manifest import TENSOR_MAP_BYTES, Argument, TensorMap
+from tilery.dialect.contract.manifest import TENSOR_MAP_BYTES, Argument, Clusters, TensorMap
 from tilery.dialect.elements import by_name
 
 _MOST_ARGUMENTS = 12
@@ -52,6 +52,7 @@ static int call(uint64_t *request) {{
 class Launched(NamedTuple):
     kernel: object
     ctas: int
+    cluster_size: int
     arguments: tuple
     """Unsigned integers, and `TensorMap`s of numbers."""
 
@@ -73,7 +74,7 @@ class RemoteDriver:
             "MAX_SHARED_MEMORY_PER_BLOCK_OPTIN": shared_kib << 10,
         }
         self.context, self.launches, self.failures = 0, [], {}
-        self.modules, self._maps, self._shared_limits = [], [], {}
+        self.modules, self._maps, self._settings = [], [], {}
         self._memory, self._mirrors, self._variables = {}, {}, set()
 
     @classmethod
@@ -251,9 +252,9 @@ class RemoteDriver:
         pass
 
     def cuFuncSetAttribute(self, function, attribute, value):
-        assert real.CUfunction_attribute(_int(attribute)).name.endswith("DYNAMIC_SHARED_SIZE_BYTES")
+        name = real.CUfunction_attribute(_int(attribute)).name.removeprefix("CU_FUNC_ATTRIBUTE_")
         assert _int(value) <= self.attributes["MAX_SHARED_MEMORY_PER_BLOCK_OPTIN"]
-        self._shared_limits[function] = _int(value)
+        self._settings[function, name] = _int(value)
 
     def cuTensorMapEncodeTiled(
         self, place, kind, rank, address, extents, strides, box, steps, gaps, swizzle, l2, fill
@@ -281,19 +282,30 @@ class RemoteDriver:
         assert context == self.context
         assert (config.gridDimY, config.gridDimZ, config.blockDimY, config.blockDimZ) == (1,) * 4
         assert config.blockDimX == manifest.threads
-        assert config.sharedMemBytes == manifest.shared_bytes <= self._shared_limits[function]
-        assert config.numAttrs == manifest.dependent_launch
-        if config.numAttrs:
-            attribute = self._copy(real.CUlaunchAttribute, self._get("Q", place + 40)[0], 72)
-            assert real.CUlaunchAttributeID(attribute.id).name.endswith("STREAM_SERIALIZATION")
-            assert attribute.value.programmaticStreamSerializationAllowed == 1
+        shared_limit = self._settings[function, "MAX_DYNAMIC_SHARED_SIZE_BYTES"]
+        assert config.sharedMemBytes == manifest.shared_bytes <= shared_limit
+        size = self._cluster_size(manifest, self._get("Q", place + 40)[0], config.numAttrs)
+        assert size == 1 or self._settings[function, "NON_PORTABLE_CLUSTER_SIZE_ALLOWED"]
         places = self._get(f"{len(manifest.arguments)}Q", pointers)
         passed = tuple(map(self._argument, manifest.arguments, places))
-        self.launches.append(Launched(kernel, config.gridDimX, tuple(a.value for a in passed)))
+        ctas = config.gridDimX
+        self.launches.append(Launched(kernel, ctas, size, tuple(a.value for a in passed)))
         if program:
-            fixed = replace(manifest, arguments=passed, ctas=config.gridDimX)
+            fixed = replace(manifest, arguments=passed, ctas=ctas, clusters=Clusters(size, ctas))
             regions = [(address, len(block)) for address, block in self._memory.items()]
             program.launch(fixed, lambda _: 1, [*regions, *self._variables])
+
+    def _cluster_size(self, manifest, first, count):
+        copies = [self._copy(real.CUlaunchAttribute, first + 72 * k, 72) for k in range(count)]
+        given = {real.CUlaunchAttributeID(each.id).name: each.value for each in copies}
+        dependent = given.pop("CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION", None)
+        is_allowed = dependent is not None and dependent.programmaticStreamSerializationAllowed
+        assert is_allowed == manifest.dependent_launch
+        if not given:
+            return 1
+        sizes = given["CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION"].clusterDim
+        assert sizes.y == sizes.z == 1
+        return sizes.x
 
     def _copy(self, kind, address, size):
         """A structure, as NVIDIA's bindings lay it out."""

@@ -52,4 +52,13 @@ mod kernels {
         let (old, _) = TICKETS.atomic_add(scalar_to_tile(1), ordering::Relaxed, scope::Device);
         z.store(old.reshape(const_shape![1]).broadcast(const_shape![4]));
     }
+
+    /// It may fetch ahead only if the launcher finds that `to` and `from` lie apart.
+    #[cutile::entry()]
+    unsafe fn chain(to: &Tensor<f32, { [-1] }>, from: &Tensor<f32, { [-1] }>) {
+        let mut tiles = to.partition_full_mut(const_shape![64]);
+        for k in 0..2 {
+            tiles.store(from.load_tile(const_shape![64], [k]), [k]);
+        }
+    }
 }

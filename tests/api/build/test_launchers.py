@@ -24,7 +24,7 @@ from tilery.dialect.contract.manifest import Argument, TensorMap
 from tilery.dialect.contract.signature import Parameter, Signature
 from tilery.runtime.arguments import Strided, row_major_strides
 from tilery.runtime.binding import Bound
-from tilery.runtime.parameters import count_ctas, encode
+from tilery.runtime.parameters import count_clustered_ctas, encode
 from tilery.runtime.request import ArrayArgument, Request, ScalarArgument
 
 HERE = Path(__file__).parent
@@ -79,9 +79,14 @@ def kernels():
         tilery.load(HERE / "kernels.rs"),
         tilery.load(HERE / "../../../examples/yardstick.rs"),
     )
-    found = {name: targets_of(own[name]) for name in ("copy", "pair", "mapped", "ticket")}
+    found = {name: targets_of(own[name]) for name in ("copy", "pair", "mapped", "ticket", "chain")}
     found |= {name: targets_of(own[name], strided=True) for name in ("scalars", "positive")}
     found["gemm"] = targets_of(yardstick.gemm, ("sm_80", "sm_90a"), E="f16", BM=64, BN=64, BK=64)
+    split = yardstick.gemm.with_options(cluster=2)
+    split = replace(
+        recipe_for(split, {"E": "f16", "BM": 64, "BN": 64, "BK": 64}, "split"), variants=()
+    )
+    found["split"] = [[compile_recipes([split], ["sm_90a"], True)[0][0].alone]]
     rng, model = random.Random(1), found["positive"][0][0]
     values = filter(fits_with_room, (random_expression(rng, 3) for _ in range(200)))
     found["arithmetic"] = with_arguments(model, "arithmetic", values)
@@ -156,13 +161,13 @@ def python_outcome(variants, request):
             if bound.is_empty:
                 return None
             read = bound.reader(processors=2)
-            ctas = count_ctas(variant.launch_manifest, read)
+            sizes = count_clustered_ctas(variant.launch_manifest, read)
         except tilery.LaunchError as error:
             if "the compiled code assumes" in str(error) and variant is not variants[-1]:
                 continue
             return str(error)
         arguments = (passed(argument, read) for argument in variant.launch_manifest.arguments)
-        return variant.ptx, ctas, tuple(arguments)
+        return variant.ptx, *sizes, tuple(arguments)
 
 
 def passed(argument, read):
@@ -197,9 +202,7 @@ def assert_same(call, name, variants, cases):
 def test_tensors_are_judged_and_passed_as_in_python(call, kernels, name):
     rng, variants = random.Random(name), kernels[name][-1]
     cases = [random_call(rng, name, variants[0].signature.parameters) for _ in range(400)]
-    # No round size suits `pair`, whose last axis holds one tile of 4.
-    reached = variants[1:] if name == "pair" else variants
-    assert assert_same(call, name, variants, cases) == {variant.ptx for variant in reached}
+    assert assert_same(call, name, variants, cases) == {variant.ptx for variant in variants}
 
 
 def scalar_call(kernel, values, grid=(1, 1, 1)):
@@ -271,6 +274,25 @@ def test_the_cubin_suits_the_device(call, capability, shared_kib, expected):
         assert [launch.kernel.arch for launch in driver.launches] == [expected]
     else:
         assert status == UNSUPPORTED_DEVICE and expected in message and not driver.modules
+
+
+def test_tensors_that_meet_get_the_careful_variant(call):
+    def chain(gap):
+        return "chain", [*tensor(BASE, (128,)), *tensor(BASE + gap, (128,)), 1, 1, 1]
+
+    _, driver = call([chain(512), chain(496), chain(-512), chain(-496)])
+    assumed = [launch.kernel.signature.parameter("to").disjoint for launch in driver.launches]
+    assert assumed == [True, False, True, False]
+
+
+def test_clusters_are_launched(call):
+    matrices = [
+        *tensor(BASE, (64, 64)),
+        *tensor(2 * BASE, (64, 4096)),
+        *tensor(3 * BASE, (4096, 64)),
+    ]
+    _, driver = call([("split", matrices)])
+    assert [(launch.ctas, launch.cluster_size) for launch in driver.launches] == [(2, 2)]
 
 
 def test_each_context_loads_a_kernel_once(call):
@@ -350,7 +372,8 @@ def test_launchers_follow_every_field_of_the_manifest():
     """A new field must reach `tilery.build`, or `conditions`, before it is added here."""
     followed = {
         manifest.Manifest: "symbol arch signature arguments threads shared_bytes ctas faults"
-        " dependent_launch statics",
+        " dependent_launch statics clusters",
+        manifest.Clusters: "size ctas",
         manifest.Argument: "type value",
         manifest.TensorMap: "element_bytes address extents strides box swizzle_bytes",
         manifest.Fault: "message location",
@@ -362,6 +385,6 @@ def test_launchers_follow_every_field_of_the_manifest():
     }
     # Each argument is passed by a pointer of its own, so where they would lie does not matter.
     # Nor does what is written, since a launcher cannot tell what memory is read-only.
-    needless = {"offset", "parameter_bytes", "version", "writes", "clusters"}
+    needless = {"offset", "parameter_bytes", "version", "writes"}
     for kind, fields in followed.items():
         assert {field.name for field in dataclasses.fields(kind)} - needless == set(fields.split())
