@@ -173,7 +173,8 @@ class Kernel(Launcher):
     def _variant(
         self, make: Callable[[Job, Statics], T], job: Job, stages: tuple[str, ...] = ()
     ) -> T:
-        key = f"{stages} {job.arch} {job.instances[0].signature}"
+        (instance,) = job.instances
+        key = f"{stages} {job.arch} {instance.signature} {instance.options.get('pack')}"
         variant: T | None = self._code.get(key)
         if variant is None:
             show_requested_ir(self.declaration, job, stages)

@@ -11,9 +11,10 @@ from dataclasses import replace
 from tilery import cache
 from tilery.compilation import Instance, Job
 from tilery.dialect.contract.demands import Demand, Demands
-from tilery.dialect.contract.errors import CompileError
+from tilery.dialect.contract.errors import CompileError, LaunchError
 from tilery.dialect.contract.signature import Signature
 from tilery.runtime.assumptions import specialize
+from tilery.runtime.binding import find_grid
 from tilery.runtime.dispatch import remember
 from tilery.runtime.request import Request
 from tilery.runtime.variants import implies, only_demanded, with_demanded
@@ -31,8 +32,9 @@ class Variants:
 
     def for_examples(self, bare: Job, request: Request, disjoint: bool | None = None) -> Job:
         """Assumes what is true of the arguments. `bare` assumes nothing."""
-        facts = specialize(_signature(bare), request)
-        return _assuming(bare, with_demanded(facts, self._demands_of(bare), request, disjoint))
+        facts, demands = specialize(_signature(bare), request), self._demands_of(bare)
+        job = _assuming(bare, with_demanded(facts, demands, request, disjoint))
+        return _for_its_grid(job, demands, request)
 
     def for_launch(self, bare: Job, request: Request) -> Job:
         """As fast for these arguments as `for_examples`, and compiled already if that can be."""
@@ -43,7 +45,7 @@ class Variants:
         suitable = (each for each in known if implies(facts, each) and implies(each, needed))
         chosen = next(suitable, None) or (facts if exact.is_cached() else needed)
         self._note(bare, *known, chosen)
-        return _assuming(bare, chosen)
+        return _assuming(exact, chosen)
 
     def offer(self, job: Job) -> None:
         """Lets launches take code that was compiled ahead of them."""
@@ -92,6 +94,17 @@ def demands_of(bare: Job) -> Demands:
         with suppress(CompileError):
             return cache.cached_record(Demands, ("demands", plain), analyse)
     return Demands({p.name: Demand() for p in _signature(bare).parameters}, needs_all=True)
+
+
+def _for_its_grid(job: Job, demands: Demands, request: Request) -> Job:
+    """Asks for blocks to be joined, if there are enough. Such code is right for any grid."""
+    instance, pack = job.instances[0], None
+    if demands.joining and "pack" not in instance.options:
+        with suppress(LaunchError):  # The launch reports it, and compiling needs no grid.
+            pack = demands.joining.pack_for(find_grid(instance.signature, request))
+    if pack is None:
+        return job
+    return replace(job, instances=(replace(instance, options={**instance.options, "pack": pack}),))
 
 
 def _first_chosen(bare: Job, facts: Signature) -> Signature:

@@ -16,13 +16,15 @@ from collections.abc import Callable, Iterable, Iterator
 from mlir import ir
 
 from tilery.compiler.analysis.memory import Memory
+from tilery.compiler.analysis.multiplies import before_relabels
+from tilery.compiler.analysis.resources import held_words
 from tilery.compiler.ir.control_flow import ForLoop, nearest_loop, sources
 from tilery.compiler.ir.settings import Options
 from tilery.compiler.ir.views import MemoryOp, Multiply, operand
-from tilery.compiler.target import VECTOR_BYTES, Target
+from tilery.compiler.target import VECTOR_BYTES, Target, tuning
 from tilery.compiler.target.tuning import LIGHT_TILE_BYTES, MINOR_ACCESS_BYTES, MINOR_ACCESS_RATIO
 from tilery.dialect import tile
-from tilery.dialect.contract.demands import Demand, Demands
+from tilery.dialect.contract.demands import Demand, Demands, Joining
 from tilery.dialect.contract.signature import Parameter
 from tilery.dialect.definition import OPS, Effect, OpDef, attributes_of
 from tilery.dialect.kernel import Kernel
@@ -69,7 +71,20 @@ def demands_of(kernel: Kernel, target: Target) -> Demands:
         bool(written) and (multiplies or any(map(_could_be_reordered, accesses))),
         Options(kernel).hint(target.capability, "max_divisibility"),
         Options(kernel).deny_in_kernel_checks or any(map(_must_be_proved, ops)),
+        _joining(kernel) if target.has_wgmma and not target.is_bare else None,
     )
+
+
+def _joining(kernel: Kernel) -> Joining | None:
+    """For one loop that multiplies loaded 16-bit tiles into half of the best accumulator."""
+    multiplies = Multiply.all_in(kernel.body)
+    if len(multiplies) != 1 or nearest_loop(multiplies[0].op) is None:
+        return None
+    factors = [before_relabels(factor)[0] for factor in multiplies[0].factors]
+    is_plain = all(tile.LOAD_VIEW.defines(f) and type_of(f).element.bits == 16 for f in factors)
+    if not is_plain or held_words(multiplies[0].result) != tuning.JOINED_WORDS:
+        return None
+    return Joining(tuning.LEAST_BLOCKS_TO_JOIN, tuning.LEAST_ODD_BLOCKS_TO_JOIN)
 
 
 def _could_be_reordered(access: MemoryOp) -> bool:

@@ -3,13 +3,13 @@
 from mlir import ir
 
 from tilery.compiler.ir.control_flow import Branch, ForLoop, anchor, loops_around, nearest_loop
-from tilery.compiler.ir.settings import Decisions
+from tilery.compiler.ir.settings import Decisions, Options, target_of
 from tilery.compiler.ir.slicing import backward_slice
 from tilery.compiler.ir.views import RELABELS, Allocation, Multiply, operand, source_of
-from tilery.dialect import block_ops
+from tilery.dialect import block_ops, tile
 from tilery.dialect.definition import OPS
 from tilery.dialect.kernel import Kernel
-from tilery.dialect.traversal import only_user, ops_in, producer, terminator, users
+from tilery.dialect.traversal import find_all, only_user, ops_in, producer, terminator, users
 from tilery.dialect.types import type_of
 
 
@@ -17,6 +17,17 @@ def matrix_loops(kernel: Kernel) -> list[ir.Operation]:
     """Each `scf.for` that is the nearest loop around a multiply."""
     nearest = (nearest_loop(each.op) for each in Multiply.all_in(kernel.body))
     return list(dict.fromkeys(loop for loop in nearest if loop is not None and ForLoop.of(loop)))
+
+
+def hinted_parts(kernel: Kernel) -> int:
+    """How many thread blocks the host means each block to have, by `num_cta_in_cga`.
+
+    That matters only if blocks loop over the work, since the host then sizes the grid to suit.
+    """
+    target = target_of(kernel)
+    hint = Options(kernel).hint(target.capability, "num_cta_in_cga") or 1
+    is_persistent = hint > 1 and find_all(kernel.body, tile.GET_NUM_TILE_BLOCKS)
+    return hint if is_persistent and not target.is_bare else 1
 
 
 def is_multiply(op: ir.Operation) -> bool:

@@ -91,6 +91,14 @@ USUAL_PACK_WORDS = 8192
 """The largest tile of a pack: 32 registers for each thread of eight warps."""
 MOST_PACK_WORDS = 16384
 """Twice that is still better than reading parts of sectors, or refusing what a user asks."""
+JOINED_WORDS = TILE_WORDS // 2
+"""The accumulator of blocks that a launch joins. Twice this loads a quarter less for each sum."""
+MOST_JOINED_STAGE_BYTES = 48 * 1024
+"""Four such stages fit in shared memory."""
+LEAST_BLOCKS_TO_JOIN = 200
+"""The pairs then keep three quarters of an H100 busy."""
+LEAST_ODD_BLOCKS_TO_JOIN = 15
+"""Along one axis. The half of a pair that is surplus then wastes at most a sixteenth."""
 
 # Prefetching and unrolling
 
@@ -121,6 +129,8 @@ REREAD_BYTES = 65536
 """The chunk of a row that is read twice: four vectors for each of 1,024 threads."""
 MOST_SINKS = 8
 """In one loop over chunks, since each holds a chunk in registers."""
+LEAST_HINTED_PART_WORDS = 64 * 64
+"""A hint splits no accumulator further than one `wgmma` of a useful width."""
 STEPS_THAT_FIT = 3
 """Of a shortened multiply, in shared memory: enough for a ring and whatever else is there."""
 SHORTEST_STEP_BYTES = 64

@@ -1,5 +1,6 @@
 """Which facts about its arguments could make a kernel faster. Other facts need no new variant."""
 
+import math
 from dataclasses import dataclass
 
 
@@ -19,6 +20,19 @@ class Demand:
 
 
 @dataclass(frozen=True)
+class Joining:
+    """From which grids on it pays to join blocks in pairs."""
+
+    least_blocks: int
+    least_odd_extent: int
+
+    def pack_for(self, grid: tuple[int, ...]) -> tuple[int, ...] | None:
+        """The `pack` option that allows the axes along which it pays; None if there are none."""
+        pack = tuple(1 if n % 2 and n < self.least_odd_extent else 2 for n in grid)
+        return pack if math.prod(grid) >= self.least_blocks and 2 in pack else None
+
+
+@dataclass(frozen=True)
 class Demands:
     """For one instantiation of a kernel, on one target."""
 
@@ -29,3 +43,5 @@ class Demands:
     """The source's `max_divisibility`."""
     needs_all: bool = False
     """Whether any fact may matter, as where a check must be proved."""
+    joining: Joining | None = None
+    """Set if its blocks would run faster in pairs, on a grid that is large enough."""

@@ -84,6 +84,10 @@ def generate(seed, arch=None):
     if not any(getattr(argument, "written", False) for argument in b.arguments):
         output(b, tile(b))
     arch = arch or rng.choice(("sm_80", "sm_90a", "sm_90a"))
+    if multiplies and rng.random() < 0.5:
+        options["cluster"] = rng.choice((2, 2, 4))
+    if multiplies and rng.random() < 0.2:
+        options["pack"] = (2, 2, 2)
     return Case(seed, b.items, b.lines, b.arguments, grid, arch, options)
 
 

@@ -3,8 +3,9 @@
 from collections.abc import Callable
 
 from tilery.compiler import notes
+from tilery.compiler.analysis.multiplies import hinted_parts
 from tilery.compiler.analysis.resources import peak_words, thread_registers
-from tilery.compiler.ir.settings import Options
+from tilery.compiler.ir.settings import Decisions, Options
 from tilery.compiler.target import MAX_WARPS, WARP_THREADS, Target, registers_at_launch
 from tilery.dialect import block_ops
 from tilery.dialect.kernel import Kernel
@@ -60,9 +61,18 @@ def _divisibility(kernel: Kernel, _: Target, most: int) -> str | None:
     return "the signature assumes more" if max(divisors, default=1) > most else None
 
 
+def _cluster(kernel: Kernel, _: Target, size: int) -> str | None:
+    """`strip-large-tiles` has already split each block, if it could."""
+    if size <= Decisions(kernel).split:
+        return None
+    if hinted_parts(kernel) == 1:
+        return "the grid does not depend on it, so each launch picks its own clusters"
+    return "a block's work does not split into so many parts"
+
+
 _HINTS: dict[str, Callable[[Kernel, Target, int], str | None]] = {
     "num_worker_warps_per_cta": _warps,
     "occupancy": _occupancy,
-    "num_cta_in_cga": lambda _, __, size: "Tilery launches no clusters" if size > 1 else None,
+    "num_cta_in_cga": _cluster,
     "max_divisibility": _divisibility,
 }

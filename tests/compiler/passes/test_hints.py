@@ -19,7 +19,7 @@ fn copy<const B: i32>(y: &mut Tensor<f32, {[B]}>, x: &Tensor<f32, {[-1]}>) {
         ("num_worker_warps_per_cta = 3", 256, "dropped: it is not a power of two"),
         ("num_worker_warps_per_cta = 4, occupancy = 4", 128, "`occupancy = 4` is met"),
         ("num_worker_warps_per_cta = 16, occupancy = 8", 512, "does not hold so many threads"),
-        ("num_cta_in_cga = 2", 256, "dropped: Tilery launches no clusters"),
+        ("num_cta_in_cga = 2", 256, "dropped: the grid does not depend on it"),
     ],
 )
 def test_hints(hints, threads, said):

@@ -123,7 +123,6 @@ def test_a_packed_gather_reads_whole_sectors(simulator):
         (yardstick.add.with_options(pack=1), {"E": "f32", "B": 4}, "not packed, as asked"),
         (yardstick.add.with_options(pack=8), {"E": "f32", "B": 4}, "8 blocks: 8 along x"),
         (yardstick.rms_norm, {"E": "f32", "BM": 1, "BN": 16}, "128 blocks: 128 along x"),
-        (yardstick.gemm, {"E": "f32", "BM": 4, "BN": 4, "BK": 4}, "multiplies matrices"),
     ],
 )
 def test_the_choice_is_explained(kernel, generics, said):

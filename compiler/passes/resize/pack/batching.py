@@ -208,7 +208,7 @@ class PackBuilder(Rebuilder):
                 wide[k] *= self.factors[axis]
                 order.append(list(self.factors).index(axis))
                 indices[k] = tile.GET_TILE_BLOCK_ID(axis=axis)
-                parts[1 + k] = _within_grid(parts[1 + k], axis, shape[k])
+                parts[1 + k] = within_grid(parts[1 + k], axis, shape[k])
             order.append(depth + k)
         view = tile.MAKE_TENSOR_VIEW(*parts)
         if not op.results:
@@ -250,7 +250,7 @@ class PackBuilder(Rebuilder):
         )
 
 
-def _within_grid(extent: ir.Value, axis: int, size: int) -> ir.Value:
+def within_grid(extent: ir.Value, axis: int, size: int) -> ir.Value:
     """The part of a view's extent that the tiles of the grid's real blocks cover."""
     blocks = tile.GET_NUM_TILE_BLOCKS(axis=axis)
     if size == 1:

@@ -15,12 +15,6 @@ Axes = frozenset[int]
 NO_AXES: Axes = frozenset()
 ALL_AXES: Axes = frozenset(range(3))
 
-_SOLITARY = {
-    tile.GET_GLOBAL: "the kernel uses a global",
-    tile.MMAF: "the kernel multiplies matrices",
-    tile.MMAI: "the kernel multiplies matrices",
-}
-
 
 class Variation:
     """An op with an effect also varies with the conditions of the branches around it."""
@@ -83,5 +77,5 @@ class Variation:
 
 def keeps_blocks_apart(kernel: Kernel) -> tuple[ir.Operation, str] | None:
     """The op for which the kernel needs a thread block for each logical block, and why."""
-    solitary = ((op, _SOLITARY[OPS[op.name]]) for op in find_all(kernel.body, *_SOLITARY))
+    solitary = ((op, "the kernel uses a global") for op in find_all(kernel.body, tile.GET_GLOBAL))
     return next(solitary, None) or communication(kernel)

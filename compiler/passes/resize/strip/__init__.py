@@ -11,10 +11,10 @@ from mlir import ir
 
 from tilery.compiler.analysis import Facts
 from tilery.compiler.analysis.accesses import describe
-from tilery.compiler.analysis.multiplies import matrix_loops
+from tilery.compiler.analysis.multiplies import hinted_parts, matrix_loops
 from tilery.compiler.analysis.resources import working_words
 from tilery.compiler.ir.settings import Decisions, Options, target_of
-from tilery.compiler.ir.views import LOADS, STORES, MemoryOp, source_of
+from tilery.compiler.ir.views import LOADS, STORES, MemoryOp, Multiply, source_of
 from tilery.compiler.notes import record, refuse
 from tilery.compiler.passes.simplify import hoist_invariants, simplify
 from tilery.compiler.target import MAX_WARPS, tuning
@@ -50,14 +50,15 @@ def strip_large_tiles(kernel: Kernel) -> None:
 
 def _split_sizes(kernel: Kernel) -> tuple[int, int]:
     """From how many registers a tile is worth splitting, and how many its parts should take."""
-    if find_all(kernel.body, tile.MMAF, tile.MMAI):
+    if products := [type_of(multiply.result) for multiply in Multiply.all_in(kernel.body)]:
         # A product loads its operands the fewer times, the larger its tile stays.
-        accumulators = (type_of(op.result).element for op in find_all(kernel.body, tile.MMAF))
-        words = TILE_WORDS * (2 if {element.bits for element in accumulators} == {16} else 1)
+        words = TILE_WORDS * (2 if all(kind.element.bits == 16 for kind in products) else 1)
         # Two accumulators that are live together, as in attention, must share the registers.
-        sizes = (type_of(op.result).size for op in find_all(kernel.body, tile.MMAF, tile.MMAI))
-        if len(matrix_loops(kernel)) == 1 and sum(sorted(sizes)[-2:]) >= 2 * words:
+        largest = sorted(kind.size for kind in products)[-2:]
+        if len(matrix_loops(kernel)) == 1 and len(largest) == 2 and sum(largest) >= 2 * words:
             words //= 2
+        if (parts := hinted_parts(kernel)) > 1:
+            words = min(words, max(largest[-1] // parts, tuning.LEAST_HINTED_PART_WORDS))
         return words, words
     has_rows = bool(find_all(kernel.body, tile.REDUCE, tile.SCAN))
     return tuning.SPLIT_ROWS_ABOVE if has_rows else tuning.PART_WORDS, tuning.PART_WORDS
