@@ -10,7 +10,9 @@ from tilery.compiler.lowering.integers import Int
 from tilery.compiler.lowering.state import Lowering, Registers, rule
 from tilery.dialect import block_ops
 from tilery.dialect.builder import body_of
+from tilery.dialect.definition import OPS
 from tilery.dialect.elements import I32
+from tilery.dialect.traversal import ops_in
 
 _I32_MIN, _I32_MAX = I32.limits
 
@@ -58,7 +60,10 @@ def lower_for(low: Lowering, op: ir.Operation) -> None:
         return _enter(low, loop.body, [index, *carried])
 
     initial = low.flatten(loop.initial)
-    low.bind(op.results, low.emit.loop(first.value, end.value, stride.value, initial, body))
+    # Copies of a trip would pass products that are in flight from register to register.
+    rolled = any(OPS.get(inner.name) is block_ops.MMA_DRAIN for inner in ops_in(loop.body))
+    results = low.emit.loop(first.value, end.value, stride.value, initial, body, rolled)
+    low.bind(op.results, results)
 
 
 @rule("scf.while")

@@ -180,10 +180,15 @@ class Emitter:
         step: ir.Value,
         initial: Values,
         body: Callable[[ir.Value, list[ir.Value]], Values],
+        rolled: bool = False,
     ) -> list[ir.Value]:
+        """An `scf.for`. If `rolled`, neither LLVM nor `ptxas` may peel or unroll it."""
         types = [value.type for value in initial]
         operands = [start, stop, step, *initial]
         op = self._structured("scf.for", types, operands, [[start.type, *types]], regions=1)
+        if rolled:
+            annotation = "#llvm.loop_annotation<unroll = <disable = true>>"
+            op.attributes["loop_annotation"] = attribute(annotation)
         index, *carried = builder.body_of(op).arguments
         with self.inside(builder.body_of(op)):
             self.create("scf.yield", [], body(index, carried))

@@ -12,6 +12,7 @@ from mlir import ir
 from tilery.compiler.analysis import Facts
 from tilery.compiler.analysis.accesses import describe
 from tilery.compiler.analysis.multiplies import hinted_parts, matrix_loops
+from tilery.compiler.analysis.recompute import cheap_values
 from tilery.compiler.analysis.resources import working_words
 from tilery.compiler.ir.settings import Decisions, Options, target_of
 from tilery.compiler.ir.views import LOADS, STORES, MemoryOp, Multiply, source_of
@@ -72,7 +73,10 @@ def _is_too_large(value: ir.Value) -> bool:
 
 
 def _tiles(kernel: Kernel) -> list[ir.Value]:
-    return [result for op in walk(kernel.body) for result in op.results]
+    """Those whose size matters. Beside an accumulator, addresses are made a few at a time."""
+    tiles = [result for op in walk(kernel.body) for result in op.results]
+    cheap = cheap_values(kernel) if Multiply.all_in(kernel.body) else set()
+    return [value for value in tiles if value not in cheap or type_of(value).size > TILE_WORDS]
 
 
 def _holds_more_than(kernel: Kernel, elements: int) -> bool:
