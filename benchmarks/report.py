@@ -30,6 +30,8 @@ HEADINGS = {
     "wide": "Wide sweep",
     "compile": "Compile time",
     "launch": "Launch cost",
+    "aot": "Launching from C and Rust",
+    "build": "Build time",
     "interpreter": "CPU interpreter",
 }
 COLUMNS = {

@@ -54,6 +54,12 @@ fn main() {
 """
 
 
+def require_rust():
+    found = shutil.which("rustc") and subprocess.run(["rustc", "-V"], capture_output=True).stdout
+    if not found or int(found.split(b".")[1]) < 85:
+        pytest.skip("needs Rust 1.85 or later")
+
+
 def compile_host(language, library, folder, libcuda):
     """With every warning an error, and every overflow fatal."""
     if language == "c":
@@ -62,8 +68,7 @@ def compile_host(language, library, folder, libcuda):
         sanitize = "-fsanitize=undefined -fsanitize-undefined-trap-on-error"
         command = f"cc -std=c99 {C_FLAGS} {sanitize} main.c -pthread -lcuda"
     else:
-        if not shutil.which("rustc"):
-            pytest.skip("needs rustc")
+        require_rust()
         (folder / "library.rs").write_text(rust.source(library))
         (folder / "main.rs").write_text(_RUST_MAIN.replace("CASES", _rust_cases(library)))
         command = "rustc --edition 2021 -Dwarnings -Cprefer-dynamic -Crpath main.rs"

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from support.hosts import require_rust
 from support.remote_driver import RemoteDriver
 from tilery.build.products import compile_project
 from tilery.build.project import read_project
@@ -61,6 +62,8 @@ def run(example, libcuda, program):
 
 
 def test_cmake(example, libcuda):
+    if not shutil.which("make"):
+        pytest.skip("needs make")
     tool(example, libcuda, "cmake", "-B", "out")
     assert "Generating" in tool(example, libcuda, "cmake", "--build", "out")
     run(example, libcuda, "out/demo")
@@ -70,6 +73,7 @@ def test_cmake(example, libcuda):
 
 
 def test_cargo(example, libcuda):
+    require_rust()
     command = ("cargo", "build", "--offline", "--target-dir", "target")
     tool(example, libcuda, *command)
     run(example, libcuda, "target/debug/demo")
