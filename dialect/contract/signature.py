@@ -113,6 +113,13 @@ class Signature:
     def parameter(self, name: str) -> Parameter:
         return next(parameter for parameter in self.parameters if parameter.name == name)
 
+    def grid_axes(self) -> int:
+        """How many of the grid's three axes may have more than one block."""
+        outputs = [p for p in self.parameters if p.is_output]
+        if self.extra_axes:
+            outputs = [p for p in outputs if not p.is_shared]
+        return min(3, max((1 if p.map else len(p.shape) for p in outputs), default=3))
+
     def folded_output(self) -> Parameter | None:
         """The output whose tile counts unfold the grid's last axis, if that is folded."""
         candidates = (p for p in self.parameters if self.extra_axes and p.can_fold)

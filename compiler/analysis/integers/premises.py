@@ -82,10 +82,7 @@ class Premises:
         return Bounds(least_extent, _I32_MAX, (parameter.extent_divisors or ones)[axis])
 
     def _largest_grid(self, axis: int) -> int:
-        outputs = [parameter for parameter in self.signature.parameters if parameter.is_output]
-        if self.signature.extra_axes:
-            outputs = [parameter for parameter in outputs if not parameter.is_shared]
-        if outputs and all(axis >= (1 if p.map else len(p.shape)) for p in outputs):
+        if axis >= self.signature.grid_axes():
             return 1
         counts = (-(-self.bounds(name).high // tile) for name, tile in self.covered_axes(axis))
         return max(1, min(counts, default=_I32_MAX))

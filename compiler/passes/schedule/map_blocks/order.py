@@ -101,8 +101,8 @@ def _axes_in_memory_order(kernel: Kernel) -> list[int]:
     outputs = [parameter for parameter in kernel.signature.parameters if parameter.is_output]
     if not outputs:
         return [0, 1, 2]
-    rank = min(3, max(1 if output.map else len(output.shape) for output in outputs))
-    return sorted(range(rank), key=lambda axis: (axis not in outputs[0].unit_axes, -axis))
+    axes = range(kernel.signature.grid_axes())
+    return sorted(axes, key=lambda axis: (axis not in outputs[0].unit_axes, -axis))
 
 
 def _loads_in(kernel: Kernel, loops: list[ForLoop]) -> list[MemoryOp]:
