@@ -44,6 +44,7 @@ def _block_passes(gpu: Target) -> list[Pass]:
     from tilery.compiler.passes.schedule.keep_grid import keep_grid
     from tilery.compiler.passes.schedule.legalize import reduce_extracts, widen_multiplies
     from tilery.compiler.passes.schedule.map_blocks import map_blocks
+    from tilery.compiler.passes.schedule.orient_multiplies import orient_multiplies
     from tilery.compiler.passes.schedule.overlap import overlap_multiplies
     from tilery.compiler.passes.schedule.pipeline_loads import pipeline_loads
     from tilery.compiler.passes.schedule.prefetch import prefetch_next_block, prefetch_next_trip
@@ -57,6 +58,7 @@ def _block_passes(gpu: Target) -> list[Pass]:
     from tilery.compiler.passes.schedule.store_async import store_async
     from tilery.compiler.passes.schedule.unroll_loops import unroll_loops
     from tilery.compiler.passes.simplify.tidy import tidy
+    from tilery.compiler.passes.schedule.widen_bits import widen_bits
     from tilery.compiler.requirements import GRID, INSTRUCTIONS, LAYOUTS, PLACES, WARPS
 
     def step(name: str, rewrite: Callable[[Kernel], None], *needs: Requirement) -> Pass:
@@ -76,6 +78,8 @@ def _block_passes(gpu: Target) -> list[Pass]:
         step("widen-multiplies", partial(widen_multiplies, target=gpu)),
         step("sink-reductions", sink_reductions),
         step("pipeline-loads", partial(pipeline_loads, target=gpu)),
+        # After `pipeline-loads`, which shows how each operand lies in shared memory.
+        step("orient-multiplies", partial(orient_multiplies, target=gpu)),
         # After `pipeline-loads`, so that operands can stay in their rings.
         step("start-multiplies", partial(start_multiplies, target=gpu)),
         step("prefetch-next-trip", prefetch_next_trip),
@@ -91,6 +95,8 @@ def _block_passes(gpu: Target) -> list[Pass]:
         step("prefetch-next-block", prefetch_next_block, GRID),
         step("specialize-warps", partial(specialize_warps, target=gpu), WARPS),
         step("assign-layouts", assign_layouts, INSTRUCTIONS, WARPS),
+        # After every pass that folds constants, which `bits_to_float` would hide.
+        step("widen-bits", widen_bits),
         # After `assign-layouts`, which shows what parts of a tile cost nothing to take.
         step("promote-sums", partial(promote_sums, target=gpu), INSTRUCTIONS, LAYOUTS),
         # After `promote-sums`, whose products need a second accumulator.

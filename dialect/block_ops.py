@@ -9,7 +9,20 @@ rotated and the depth chosen last.
 
 from tilery.dialect import rules, tile
 from tilery.dialect.definition import FLAG, Attr, Attributes, Effect, OpDef, Rule, choice
-from tilery.dialect.elements import BOOL, ELEMENTS, F32, F64, I8, I32, I64, POINTER, VIEW
+from tilery.dialect.elements import (
+    BF16,
+    BOOL,
+    ELEMENTS,
+    F16,
+    F32,
+    F64,
+    I8,
+    I32,
+    I64,
+    POINTER,
+    VIEW,
+    Element,
+)
 from tilery.dialect.rules import Result, Types
 from tilery.dialect.types import SharedLayout, TileType, is_power_of_two
 
@@ -115,6 +128,31 @@ COMBINE = OpDef(
     rules.uniform(rules.is_number),
     "A reduction's combiner, element by element.",
     {name: tile.REDUCE.attributes[name] for name in ("combiner", "unsigned", "function")},
+    elementwise=True,
+)
+
+
+def is_exact_in(element: Element, bits: int, bias: int) -> bool:
+    """Whether `bits_to_float` takes these attributes, for a result of this type."""
+    if element not in (F16, BF16) or element.format is None:
+        return False
+    fraction_bits = element.format.mantissa_bits
+    return 0 < bits <= max(8, fraction_bits) and -(1 << fraction_bits - 1) <= bias <= 0
+
+
+def _bits_to_float(types: Types, attributes: Attributes, result: Result) -> TileType:
+    element, bits = rules.asked(result).element, attributes["bits"]
+    rules.require(not types[0].element.is_float and bits <= types[0].element.bits, "too few bits")
+    rules.require(is_exact_in(element, bits, attributes["bias"]), f"it is not exact in {element}")
+    return types[0].with_element(element)
+
+
+BITS_TO_FLOAT = OpDef(
+    "bits_to_float",
+    ("source",),
+    _bits_to_float,
+    "The integer in the low `bits` of each element, plus `bias`, as an `f16` or a `bf16`.",
+    {"bits": Attr(int), "signed": FLAG, "bias": Attr(int, 0)},
     elementwise=True,
 )
 

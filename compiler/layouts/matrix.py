@@ -17,8 +17,10 @@ from tilery.compiler.layouts.algebra import (
     axis_bits,
     log2,
     offset_of,
+    span,
     spread,
 )
+from tilery.compiler.target import LINE_BYTES
 from tilery.compiler.target.matrix import FMA, WGMMA, MatrixInstruction
 from tilery.dialect.types import Layout, SharedLayout, TileType
 
@@ -65,6 +67,11 @@ def fragment_lanes(rows: Bases, columns: Bases, group: int) -> Bases:
     return padded(columns[log2(group) :], 2) + padded(rows, 3)
 
 
+def in_word(operand: TileType) -> int:
+    """How many adjacent elements along K a thread holds of a fragment."""
+    return max(1, 4 // operand.element.bytes)
+
+
 def accumulator(
     shape: Shape, warps: int, instruction: MatrixInstruction, rows_first: bool
 ) -> Layout:
@@ -80,6 +87,37 @@ def accumulator(
         cuts += [(i - len(columns) * rows_first, bit) for i, bit in enumerate(columns) if i >= 3]
         order = (*batch, *(bit for _, bit in sorted(cuts, reverse=True)))
     return spread(math.prod(shape), fragment_lanes(rows, columns, 2), padded(order, log2(warps)))
+
+
+@dataclass(frozen=True)
+class Source:
+    """The buffer that a left operand is computed from: how many bytes apart its bits set things."""
+
+    element_bytes: int
+    rows: Bases
+    depth_lanes: Bases
+    """For the two bits of K that lanes have."""
+
+
+def with_rows_from(source: Source, shape: Shape, layout: Layout) -> Layout:
+    """An accumulator's layout in which each thread's rows adjoin, where they do in the source.
+
+    Any order of rows serves a left operand in registers. In this one a thread reads words in
+    vectors, and `ldmatrix`, which transposes 16-bit elements, can transpose pairs of bytes.
+    """
+    rows, size = Side.LEFT.outer(shape), source.element_bytes
+    held = [bit for bit in rows if bit in layout.registers]
+    if not held or size not in (1, 4) or source.rows[:4] != (size, 2 * size, 4 * size, 8 * size):
+        return layout
+    adjacent = 1 if size == 1 else min(2, len(held))
+    lanes = list(range(adjacent, adjacent + 3))
+    if size == 4:
+        # The first lanes are served together, so they take the banks that those along K leave.
+        taken = span(tuple(offset % LINE_BYTES for offset in source.depth_lanes))
+        lanes.sort(key=lambda i: source.rows[i] % LINE_BYTES in taken)
+    across = iter(rows[len(held) + 3 :])
+    warps = [next(across) if bit in rows else bit for bit in layout.warps]
+    return spread(math.prod(shape), (*layout.lanes[:2], *(rows[i] for i in lanes)), warps)
 
 
 def _outer_products(shape: Shape, warps: int) -> Layout:
@@ -106,9 +144,11 @@ def carry_over(bases: Bases, acc: Shape, operand: Shape, side: Side) -> Bases:
 
 def left_operand(shape: Shape, element_bytes: int, acc: Shape, acc_layout: Layout) -> Layout:
     """For 16-bit elements this is the accumulator's own layout, so multiplies chain for free."""
-    _, rows, depth = matrix_bits(shape)
-    lanes = fragment_lanes(rows, depth, max(1, 4 // element_bytes))
-    return spread(math.prod(shape), lanes, carry_over(acc_layout.warps, acc, shape, Side.LEFT))
+    along = padded(Side.LEFT.depth(shape)[log2(max(1, 4 // element_bytes)) :], 2)
+    down = carry_over(acc_layout.lanes[2:], acc, shape, Side.LEFT)
+    return spread(
+        math.prod(shape), along + down, carry_over(acc_layout.warps, acc, shape, Side.LEFT)
+    )
 
 
 @dataclass(frozen=True)

@@ -30,6 +30,9 @@ HALF_NEGATED_EXPONENT = pure(
     " shr.u32 <out>, <out>, 1; add.s32 <out>, <out>, 0x1F800000;"
 )
 """From the bits of an `f32` near 2^e, those of 2^(-e/2). In this order it is two instructions."""
+MASK_AND_FLIP = pure("lop3.b32 <out>, <a>, <b>, <c>, 0x6A;")
+"""`(a & b) ^ c`, which `ptxas` would make two instructions when `b` and `c` are constants."""
+PERMUTE_BYTES = pure("prmt.b32 <out>, <a>, <b>, <c>;")
 MUL_WIDE_U32 = pure("mul.wide.u32 <out>, <a>, <b>;")
 MUL_HI_U64 = pure("mul.hi.u64 <out>, <a>, <b>;")
 

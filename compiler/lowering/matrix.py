@@ -72,7 +72,7 @@ class Operand:
             items = self._low.by_index(self.value).items()
             return {i ^ step: item for i, item in items if i & self.steps[-1] == step}
         outer = self._side.outer(self.type.shape)
-        lanes = matrix.fragment_lanes(outer, self.depth, self._in_word)
+        lanes = matrix.fragment_lanes(outer, self.depth, matrix.in_word(self.type))
         window = Window(self._low.number(self.steps.index(step)), self.depth[self.step_bits :])
         # In the instruction's own order, `ldmatrix` fills its registers with no moves.
         return self.fetch(lanes, self._fragment_bits, window)
@@ -89,11 +89,11 @@ class Operand:
         lower_rows = self.from_acc(self.lower_rows) if self._side is Side.LEFT else ()
         if self.type.element is F64:
             return lower_rows
-        return (*self.depth[: log2(self._in_word)], *lower_rows, self.depth[self.step_bits - 1])
-
-    @property
-    def _in_word(self) -> int:
-        return max(1, 4 // self.type.element.bytes)
+        return (
+            *self.depth[: log2(matrix.in_word(self.type))],
+            *lower_rows,
+            self.depth[self.step_bits - 1],
+        )
 
     @cached_property
     def form(self) -> matrix.Descriptor:

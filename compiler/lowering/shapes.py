@@ -92,7 +92,10 @@ def lower_unpack(low: Lowering, op: ir.Operation) -> Registers:
     data = [Int(emit, byte) for byte in low.values[source_of(op)]]
     if element.bits == 4:
         shift = "ashr" if element is I4 else "lshr"
-        return [half.binary(shift, 4).value for byte in data for half in (byte << 4, byte)]
+        nibbles = [half.binary(shift, 4).value for byte in data for half in (byte << 4, byte)]
+        for byte, lower, upper in zip(data, nibbles[::2], nibbles[1::2]):
+            words.note_nibbles(emit, byte.value, lower, upper)
+        return nibbles
     if element.bits == 8:
         return [byte.value for byte in data]
     results = []

@@ -60,7 +60,7 @@ class Window:
 
 class Exchange:
     """The instructions that move one thread's elements. `layout.registers` may be in any order,
-    and need not cover the buffer; 16-bit elements pair up along the first of them."""
+    and need not cover the buffer."""
 
     def __init__(
         self,
@@ -124,6 +124,16 @@ class Exchange:
                 return held
         return ()
 
+    def _transposed_word(self, layout: Layout) -> Bases | None:
+        """The register bits within 16 bits of a row, and then the one that picks from two rows."""
+        half = self._in_a_row(layout, 2)
+        others = [bit for bit in layout.registers if bit not in (half or ())]
+        if half is None or not others:
+            return None
+        # A fragment pairs the rows just below those of its lanes.
+        below = layout.lanes[0] >> 1
+        return (*half, below if below in others else others[0])
+
     def _matrices(self, layout: Layout) -> tuple[Bases, Bases] | None:
         """The register bits of one instruction, and the bases of the lanes that give addresses."""
         size, lanes = self._buffer.element.bytes, layout.lanes
@@ -131,9 +141,8 @@ class Exchange:
         word = self._in_a_row(layout, 4)
         if size <= 4 and word is not None and offsets[:2] == (4, 8):
             rows, trans = lanes[2:], ""
-        elif size == 2 and offsets[2:] == (2, 4, 8) and layout.registers:
-            word = layout.registers[:1]
-            rows, trans = word + lanes[:2], ".trans"
+        elif size <= 2 and offsets[2:] == (2, 4, 8) and (word := self._transposed_word(layout)):
+            rows, trans = word[-1:] + lanes[:2], ".trans"
         else:
             return None
         rest = tuple(bit for bit in layout.registers if bit not in word)
@@ -145,17 +154,47 @@ class Exchange:
 
 def read(low: Lowering, buffer: Buffer, layout: Layout, window: Window | None = None) -> Items:
     """This thread's elements, by what their registers add to the index."""
-    exchange, element = Exchange(low, buffer, layout, window, matrices=True), buffer.element
+    exchange = Exchange(low, buffer, layout, window, matrices=True)
+    if buffer.element.bits == 8 and (widened := _with_whole_words(buffer, layout)):
+        greedy = Exchange(low, buffer, widened, window)
+        if len(greedy.groups) < len(exchange.groups):
+            return _own_bytes(low, buffer, layout, greedy)
     items: Items = {}
     for group in exchange.groups:
-        types, place = words.word_types(element, len(group)), exchange.place(group[0])
-        if exchange.count:
-            place |= {"count": exchange.count, "trans": exchange.trans}
-            loaded = low.emit.ptx(ptx.LOAD_MATRIX, types, **place)
-        else:
-            form = words.access_form(element, len(group))
-            loaded = low.emit.ptx(ptx.LOAD_SHARED, types, form=form, **place)
-        items.update(zip(group, words.from_words(low.emit, element, loaded, len(group))))
+        loaded = _load(low, buffer.element, exchange, group)
+        items.update(zip(group, words.from_words(low.emit, buffer.element, loaded, len(group))))
+    return items
+
+
+def _load(low: Lowering, element: Element, exchange: Exchange, group: list[int]) -> Registers:
+    types, place = words.word_types(element, len(group)), exchange.place(group[0])
+    if exchange.count:
+        form = {"count": exchange.count, "trans": exchange.trans}
+        return low.emit.ptx(ptx.LOAD_MATRIX, types, **form, **place)
+    return low.emit.ptx(
+        ptx.LOAD_SHARED, types, form=words.access_form(element, len(group)), **place
+    )
+
+
+def _with_whole_words(buffer: Buffer, layout: Layout) -> Layout | None:
+    """If lanes share the bytes of a word, the layout in which each has all of them."""
+    in_word = buffer.layout.offsets[:2]
+    shared_out = tuple(bit for bit in in_word if bit in layout.lanes)
+    if not shared_out or not set(in_word) <= {*layout.lanes, *layout.registers}:
+        return None
+    lanes = tuple(0 if bit in shared_out else bit for bit in layout.lanes)
+    return Layout(shared_out + layout.registers, lanes, layout.warps)
+
+
+def _own_bytes(low: Lowering, buffer: Buffer, layout: Layout, exchange: Exchange) -> Items:
+    """Reads whole words in vectors, and keeps this thread's bytes of each."""
+    first = low.thread.linear([buffer.offset(bit) % 4 for bit in layout.lanes])
+    items: Items = {}
+    for group in exchange.groups:
+        loaded = _load(low, buffer.element, exchange, group)
+        for place, index in enumerate(group):
+            if not index & sum(layout.lanes):
+                items[index] = words.byte_of(low.emit, loaded[place // 4], first | place % 4)
     return items
 
 

@@ -19,6 +19,7 @@ from tilery.compiler.lowering import (  # noqa: F401  (importing them registers 
     shapes,
     shared,
     values,
+    widening,
 )
 from tilery.compiler.lowering.emitter import Emitter, attribute, type_name
 from tilery.compiler.lowering.results import set_manifests

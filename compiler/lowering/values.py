@@ -30,7 +30,7 @@ def ptx_name(name: str) -> str:
     *(
         row
         for row in OPS.values()
-        if row.elementwise and row not in (block_ops.COMBINE, tile.ASSUME)
+        if row.elementwise and row not in (block_ops.COMBINE, block_ops.BITS_TO_FLOAT, tile.ASSUME)
     )
 )
 def lower_map(low: Lowering, op: ir.Operation) -> Registers:

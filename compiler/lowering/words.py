@@ -1,12 +1,60 @@
 """Elements as the untyped words that memory instructions and shuffles move."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from mlir import ir
 
+from tilery.compiler.lowering import instructions as ptx
 from tilery.compiler.lowering.emitter import Emitter, register_type, type_name
+from tilery.compiler.lowering.integers import Int
 from tilery.compiler.lowering.registers import cast, compare, halves, pair
 from tilery.dialect.elements import BOOL, Element
+
+
+@dataclass(frozen=True)
+class Origin:
+    """The byte of a word from which a narrow element was taken."""
+
+    word: ir.Value
+    byte: Int
+    is_upper: bool = False
+    """Whether the element is the byte's upper four bits."""
+
+
+def origin_of(emit: Emitter, value: ir.Value, bits: int = 8) -> Origin | None:
+    """Lets an instruction take the element where it lies, so that it is never taken out."""
+    key = ("origin", value, bits)
+    found: Origin | None = emit.shared(key, lambda: None) if emit.knows(key) else None
+    return found
+
+
+def note_nibbles(emit: Emitter, byte: ir.Value, lower: ir.Value, upper: ir.Value) -> None:
+    """Records that these are the halves of the byte."""
+    whole = origin_of(emit, byte) or Origin(cast(emit, "zext", byte, "i32"), _number(emit, 0))
+    _note(emit, lower, whole, bits=4)
+    _note(emit, upper, Origin(whole.word, whole.byte, is_upper=True), bits=4)
+
+
+def byte_of(emit: Emitter, word: ir.Value, position: Int) -> ir.Value:
+    """One byte, whose position may differ between threads."""
+    byte = cast(emit, "trunc", permute_bytes(emit, word, word, position), "i8")
+    _note(emit, byte, Origin(word, position))
+    return byte
+
+
+def permute_bytes(emit: Emitter, a: ir.Value, b: ir.Value, selector: Int | int) -> ir.Value:
+    """Each hex digit of the selector names a byte: 0 to 3 are those of `a`, and 4 to 7 of `b`."""
+    chosen = _number(emit, 0).like(selector).value
+    return emit.ptx(ptx.PERMUTE_BYTES, ["i32"], a=a, b=b, c=chosen)[0]
+
+
+def _number(emit: Emitter, number: int) -> Int:
+    return Int(emit, emit.constant(number, "i32"))
+
+
+def _note(emit: Emitter, value: ir.Value, origin: Origin, bits: int = 8) -> None:
+    emit.shared(("origin", value, bits), lambda: origin)
 
 
 def word_types(element: Element, count: int) -> list[str]:
@@ -24,6 +72,7 @@ def access_form(element: Element, count: int) -> str:
 
 
 def to_words(emit: Emitter, element: Element, values: Sequence[ir.Value]) -> list[ir.Value]:
+    """Adjacent elements, in the registers that `word_types` names."""
     types = word_types(element, len(values))
     each = len(values) // len(types)
     groups = (tuple(values[i : i + each]) for i in range(0, len(values), each))
@@ -33,10 +82,12 @@ def to_words(emit: Emitter, element: Element, values: Sequence[ir.Value]) -> lis
 def from_words(
     emit: Emitter, element: Element, words: Sequence[ir.Value], count: int
 ) -> list[ir.Value]:
+    """The `count` elements in these words."""
     return [value for word in words for value in _unpack(emit, element, word, count // len(words))]
 
 
 def reinterpret(emit: Emitter, value: ir.Value, result: str) -> ir.Value:
+    """The same bits, in a register of another type."""
     return cast(emit, "bitcast", value, result)
 
 
@@ -46,6 +97,8 @@ def _stored_type(element: Element) -> str:
 
 def _pack(emit: Emitter, element: Element, group: tuple[ir.Value, ...], word: str) -> ir.Value:
     def pack() -> ir.Value:
+        if element.bits == 8 and len(group) == 4 and (gathered := _gather_bytes(emit, group)):
+            return gathered
         stored = _stored_type(element)
         parts = [emit.op("llvm.zext", "i8", bit) for bit in group] if element is BOOL else group
         whole = pair(emit, *parts) if len(parts) == 2 else parts[0]
@@ -61,6 +114,19 @@ def _pack(emit: Emitter, element: Element, group: tuple[ir.Value, ...], word: st
     return packed
 
 
+def _gather_bytes(emit: Emitter, group: tuple[ir.Value, ...]) -> ir.Value | None:
+    """One instruction, if the bytes come from two words at most."""
+    origins = [origin_of(emit, value) for value in group]
+    known = [each for each in origins if each is not None]
+    sources = list(dict.fromkeys(each.word for each in known))
+    if len(known) < len(group) or len(sources) > 2:
+        return None
+    selector = _number(emit, 0)
+    for place, each in enumerate(known):
+        selector |= each.byte + 4 * sources.index(each.word) << 4 * place
+    return permute_bytes(emit, sources[0], sources[-1], selector)
+
+
 def _unpack(emit: Emitter, element: Element, word: ir.Value, count: int) -> list[ir.Value]:
     stored = _stored_type(element)
     whole, word = word, cast(emit, "trunc", word, f"i{8 * element.bytes * count}")
@@ -74,6 +140,9 @@ def _unpack(emit: Emitter, element: Element, word: ir.Value, count: int) -> list
         parts = [reinterpret(emit, word, stored)]
     if element is BOOL:
         return [compare(emit, "ne", part, 0) for part in parts]
+    if element.bits == 8:
+        for position, part in enumerate(parts):
+            _note(emit, part, Origin(whole, _number(emit, position)))
     emit.shared(("word", tuple(parts)), lambda: whole)
     return parts
 

@@ -141,6 +141,10 @@ SHORTEST_STEP_BYTES = 64
 MOST_HELD_ROW_BYTES = 256
 MOST_HELD_ROWS = 128
 """A computed left operand up to this size takes 32 registers or fewer, even when held whole."""
+STEP_REGISTERS = 16
+"""For one step of a computed operand. Two steps and their sources fit beside 128 accumulators."""
+LEAST_ROWS_WORTH_SWAPPING = 64
+"""x"""
 LEAST_PART_COLUMNS = 64
 """A narrower `wgmma` waits on shared memory, since each part reads the left operand again."""
 FRAGMENT_REGISTERS = 24

@@ -9,7 +9,7 @@ After:   %t = mma_start %q_buffer, (view_shared %slot), %zero  wgmma
 
 Transposes and reshapes fold into the buffer's layout. An operand that is not in shared memory yet
 is stored there where it is computed, so an invariant one is stored once. A left operand stays in
-registers if it comes from another multiply, or is converted on its way out of a ring.
+registers if it comes from another multiply, or is converted or transposed out of a ring.
 """
 
 from mlir import ir
@@ -19,23 +19,28 @@ from tilery.compiler.analysis.multiplies import (
     before_relabels,
     follows_a_multiply,
     hold_until,
-    since_multiplies,
+)
+from tilery.compiler.analysis.operands import (
+    best_instruction,
+    is_readable,
+    is_ring_read,
+    main_source,
+    natural_layout,
+    natural_view,
 )
 from tilery.compiler.ir.addressing import to_float
 from tilery.compiler.ir.dead_code import remove_dead_code
 from tilery.compiler.ir.editing import after, before, replace
 from tilery.compiler.ir.parts import viewed
-from tilery.compiler.ir.settings import Options
-from tilery.compiler.ir.views import MemoryOp, Multiply, operand, source_of
-from tilery.compiler.layouts import matrix, shared
-from tilery.compiler.layouts.algebra import permutation_images
+from tilery.compiler.ir.views import Multiply, operand
+from tilery.compiler.layouts import shared
 from tilery.compiler.layouts.matrix import Side
-from tilery.compiler.target import GROUP_WARPS, Target, registers_at_launch, tuning
-from tilery.compiler.target.matrix import FMA, INSTRUCTIONS, WGMMA, MatrixInstruction
+from tilery.compiler.target import Target, tuning
+from tilery.compiler.target.matrix import FMA, WGMMA, MatrixInstruction
 from tilery.dialect import block_ops, tile
-from tilery.dialect.definition import OPS, attributes_of, set_attribute
+from tilery.dialect.definition import attributes_of, set_attribute
 from tilery.dialect.kernel import Kernel
-from tilery.dialect.traversal import find_all, producer, users
+from tilery.dialect.traversal import find_all, only_user, producer, users
 from tilery.dialect.types import SharedLayout, TileType, type_of
 
 
@@ -68,19 +73,7 @@ def start_multiplies(kernel: Kernel, target: Target) -> None:
 
 def _choose_instruction(multiply: Multiply, kernel: Kernel, target: Target) -> MatrixInstruction:
     """Also records why a faster one is not open."""
-    lhs, rhs = map(type_of, multiply.factors)
-    options, reason = Options(kernel), ""
-    warps = options.warps or GROUP_WARPS
-    registers = registers_at_launch(warps + GROUP_WARPS, options.resident_ctas or 1)
-    for instruction in INSTRUCTIONS.values():
-        obstacle = instruction.obstacle(lhs, rhs, target)
-        if not obstacle and warps < instruction.warps:
-            obstacle = f"{instruction} needs {instruction.warps} warps"
-        if not obstacle and instruction is WGMMA and registers < tuning.LEAST_WGMMA_REGISTERS:
-            obstacle = f"the options leave too few registers for {instruction}"
-        if not obstacle:
-            break
-        reason = obstacle
+    instruction, reason = best_instruction(kernel, target, *map(type_of, multiply.factors))
     if reason:
         notes.refuse(multiply.op, "multiply", str(instruction), reason)
     else:
@@ -99,46 +92,21 @@ def _widened(multiply: Multiply, side: Side) -> ir.Value:
 
 def _stays_in_registers(multiply: Multiply, instruction: MatrixInstruction) -> bool:
     """Whether the left operand is computed afresh for the multiply, in a layout that suits it."""
-    kind, source = type_of(multiply.lhs), producer(multiply.lhs)
+    lhs, kind = multiply.lhs, type_of(multiply.lhs)
+    if not instruction.uses_tensor_cores:
+        return False
     if follows_a_multiply(multiply):
         # Only with 16-bit elements is an accumulator's layout also an operand's.
-        return instruction is not FMA and kind.element.bytes == 2
-    if instruction is not WGMMA or source is None or source.block != multiply.op.block:
+        return kind.element.bytes == 2
+    if main_source(lhs, multiply.op.block) is None:
         return False
-    is_converted = source.name in OPS and OPS[source.name].elementwise
+    is_plain = is_ring_read(before_relabels(lhs)[0])
+    if is_plain and is_readable(natural_view(lhs), Side.LEFT, instruction):
+        return False
+    # One that has other users cannot be computed a step at a time.
     rows, row_bytes = kind.shape[-2], kind.shape[-1] * kind.element.bytes
     is_small = row_bytes <= tuning.MOST_HELD_ROW_BYTES and rows <= tuning.MOST_HELD_ROWS
-    from_ring = any(map(block_ops.LOAD_SHARED.defines, since_multiplies(multiply.lhs)))
-    return is_converted and is_small and from_ring
-
-
-def _relabelled(layout: SharedLayout, steps: list[ir.Operation]) -> SharedLayout:
-    for op in steps:
-        if OPS[op.name] is tile.PERMUTE:
-            shape, order = type_of(source_of(op)).shape, attributes_of(op)["permutation"]
-            layout = shared.relabel(layout, permutation_images(shape, order))
-    return layout
-
-
-def _is_readable(buffer: TileType, side: Side, instruction: MatrixInstruction) -> bool:
-    if instruction is WGMMA:
-        return matrix.descriptor(buffer, side) is not None
-    # `ldmatrix` transposes only 16-bit elements, and reading bytes one by one is far slower.
-    assert isinstance(buffer.layout, SharedLayout)
-    return buffer.element.bytes > 1 or buffer.layout.offsets[:1] == side.depth(buffer.shape)[:1]
-
-
-def _natural_layout(value: ir.Value) -> SharedLayout:
-    """That of the buffer that the tile comes from, or else the one that it is cheapest to write."""
-    kind = type_of(value)
-    if block_ops.LOAD_SHARED.defines(value):
-        layout = type_of(operand(value.owner, "buffer")).layout
-        assert isinstance(layout, SharedLayout)
-        return layout
-    load = MemoryOp.defining(value)
-    axis = load.unit_axis if load else None
-    last = len(kind.shape) - 1
-    return shared.for_operand(kind.shape, last if axis is None else axis, kind.element.bytes)
+    return is_small or only_user(lhs) is not None
 
 
 class _Stager:
@@ -150,21 +118,19 @@ class _Stager:
     def buffer_for(
         self, op: ir.Operation, value: ir.Value, side: Side, instruction: MatrixInstruction
     ) -> ir.Value:
-        kind, (root, steps) = type_of(value), before_relabels(value)
-        layout = _natural_layout(root)
-        view = kind.with_layout(_relabelled(layout, steps))
-        if not _is_readable(view, side, instruction):
+        kind, view, (root, _) = type_of(value), natural_view(value), before_relabels(value)
+        if not is_readable(view, side, instruction):
             return self._stage(op, value, self._fresh_layout(kind, side, instruction), instruction)
         if block_ops.LOAD_SHARED.defines(root):
             return viewed(operand(root.owner, "buffer"), view)
-        return viewed(self._stage(op, root, layout, instruction), view)
+        return viewed(self._stage(op, root, natural_layout(root), instruction), view)
 
     @staticmethod
     def _fresh_layout(kind: TileType, side: Side, instruction: MatrixInstruction) -> SharedLayout:
         """Row-major if the instruction can read that, else along K."""
         rank = len(kind.shape)
         layout = shared.for_operand(kind.shape, rank - 1, kind.element.bytes)
-        if _is_readable(kind.with_layout(layout), side, instruction):
+        if is_readable(kind.with_layout(layout), side, instruction):
             return layout
         return shared.for_operand(kind.shape, rank + side.depth_axis, kind.element.bytes)
 

@@ -14,6 +14,7 @@ from mlir import ir
 from tilery.compiler.analysis import Facts, accesses
 from tilery.compiler.analysis.accesses import Access
 from tilery.compiler.analysis.index_bits import bits_along, narrowing, permuted
+from tilery.compiler.analysis.operands import left_source
 from tilery.compiler.ir.control_flow import loops_around, receivers
 from tilery.compiler.ir.editing import in_registers
 from tilery.compiler.ir.views import ACCESSES, MemoryOp, Multiply
@@ -75,12 +76,19 @@ class Classes:
         return blocked(kind.shape, len(kind.shape) - 1, vector, self.warps, keep)
 
     def for_multiply(self, op: ir.Operation) -> Layout:
-        instruction = Multiply(op).instruction
-        return matrix.accumulator(type_of(op.result).shape, self.warps, instruction, self._chained)
+        shape = type_of(op.result).shape
+        layout = matrix.accumulator(shape, self.warps, Multiply(op).instruction, self._chained)
+        return matrix.with_rows_from(self._source, shape, layout) if self._source else layout
 
     def for_left_operand(self, op: ir.Operation) -> Layout:
         lhs, acc = type_of(op.operands[0]), type_of(op.result)
         return matrix.left_operand(lhs.shape, lhs.element.bytes, acc.shape, self.for_multiply(op))
+
+    @cached_property
+    def _source(self) -> matrix.Source | None:
+        """Products may be added to one another, so their rows are reordered alike or not at all."""
+        sources = {left_source(multiply) for multiply in filter(None, map(Multiply.of, self.ops))}
+        return sources.pop() if len(sources) == 1 else None
 
     @cached_property
     def _chained(self) -> bool:

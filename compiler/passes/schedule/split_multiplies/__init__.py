@@ -7,6 +7,7 @@ multiply of the one before. Neither changes a result: every element meets the sa
 
 from tilery.compiler.ir.dead_code import remove_dead_code
 from tilery.compiler.ir.views import Multiply
+from tilery.compiler.passes.schedule.split_multiplies.operands import split_operand
 from tilery.compiler.passes.schedule.split_multiplies.products import split_product
 from tilery.dialect.kernel import Kernel
 
@@ -14,8 +15,15 @@ from tilery.dialect.kernel import Kernel
 def split_multiplies(kernel: Kernel) -> None:
     """Splits each multiply on the tensor cores that gains by it."""
     changed = False
-    for multiply in Multiply.all_in(kernel.body):
-        if multiply.instruction.uses_tensor_cores:
-            changed |= split_product(kernel, multiply)
+    for multiply in _on_tensor_cores(kernel):
+        changed |= split_product(kernel, multiply)
     if changed:
         remove_dead_code(kernel)
+    for multiply in _on_tensor_cores(kernel):
+        changed |= split_operand(multiply)
+    if changed:
+        remove_dead_code(kernel)
+
+
+def _on_tensor_cores(kernel: Kernel) -> list[Multiply]:
+    return [each for each in Multiply.all_in(kernel.body) if each.instruction.uses_tensor_cores]

@@ -1,45 +1,14 @@
 """Computes a part of a tile from the same part of its sources, where a multiply wants it."""
 
-from collections.abc import Iterable
-
 from mlir import ir
 
 from tilery.compiler.analysis.index_bits import entangled_bits, operand_images
-from tilery.compiler.ir.editing import in_registers
+from tilery.compiler.analysis.operands import FREE_OPS, is_local
 from tilery.compiler.ir.parts import Part, take
-from tilery.compiler.ir.views import RELABELS
 from tilery.compiler.layouts.algebra import Bases
-from tilery.dialect import tile
 from tilery.dialect.definition import OPS, attributes_of
-from tilery.dialect.traversal import ops_in, producer, users
+from tilery.dialect.traversal import producer
 from tilery.dialect.types import type_of
-
-_FREE = (*RELABELS, tile.BROADCAST, tile.CONSTANT)
-_WITHIN_A_THREAD = (*_FREE, tile.CAT, tile.PACK, tile.UNPACK)
-
-
-def is_local(op: ir.Operation) -> bool:
-    """Whether each thread makes its elements of the result from its own of the operands."""
-    row = OPS.get(op.name)
-    return row is not None and (row.elementwise or row in _WITHIN_A_THREAD)
-
-
-def only_for(root: ir.Operation, values: Iterable[ir.Value]) -> set[ir.Value]:
-    """The tiles of its block that are computed only so that `root` can have these operands."""
-    found: set[ir.Value] = set()
-    wanted = set(values)
-    ops = ops_in(root.block)
-    for op in reversed(ops[: ops.index(root)]):
-        if len(op.results) != 1 or op.result not in wanted or not in_registers(op.result):
-            continue
-        if all(user == root or _is_among(user, found) for user in users(op.result)):
-            found.add(op.result)
-            wanted.update(op.operands if is_local(op) else ())
-    return found
-
-
-def _is_among(op: ir.Operation, values: set[ir.Value]) -> bool:
-    return is_local(op) and op.result in values
 
 
 def operand_parts(op: ir.Operation, part: Part) -> list[Part]:
@@ -86,7 +55,7 @@ class Pieces:
         op = producer(value)
         if op is None or not is_local(op):
             return None
-        is_repeated = value in self._repeated or OPS[op.name] in _FREE
+        is_repeated = value in self._repeated or OPS[op.name] in FREE_OPS
         if not is_repeated or part.fixed & sum(entangled_bits(op)):
             return None
         return list(zip(op.operands, operand_parts(op, part)))

@@ -18,14 +18,15 @@ from mlir import ir
 from tilery.compiler import notes
 from tilery.compiler.analysis.index_bits import index_bits, operand_images
 from tilery.compiler.analysis.multiplies import hold_until
-from tilery.compiler.analysis.resources import register_budget
-from tilery.compiler.ir.editing import before, in_registers, layout_of
+from tilery.compiler.analysis.operands import is_local, only_for
+from tilery.compiler.analysis.resources import register_budget, thread_words
+from tilery.compiler.ir.editing import before, layout_of
 from tilery.compiler.ir.parts import Part, join
 from tilery.compiler.ir.slicing import backward_slice
 from tilery.compiler.ir.views import LOADS, RELABELS, Multiply
 from tilery.compiler.layouts.algebra import Bases, apply, log2
 from tilery.compiler.layouts.matrix import Side, carry_over
-from tilery.compiler.passes.schedule.split_multiplies.pieces import Pieces, is_local, only_for
+from tilery.compiler.passes.schedule.split_multiplies.pieces import Pieces
 from tilery.compiler.target import tuning
 from tilery.compiler.target.matrix import WGMMA
 from tilery.dialect import block_ops, tile
@@ -92,18 +93,12 @@ def _takes_registers(value: ir.Value) -> bool:
     return any(not isinstance(each, ir.OpResult) or not is_computed(each.owner) for each in whole)
 
 
-def _thread_words(value: ir.Value) -> int:
-    if not in_registers(value):
-        return 0
-    return (type_of(value).element.bytes << len(layout_of(value).registers)) // 4
-
-
 def _choose_bits(kernel: Kernel, multiply: Multiply) -> Bases:
     """The fewest bits of the product's index that, once fixed, leave a part that fits."""
     shape, registers = type_of(multiply.result).shape, layout_of(multiply.result).registers
-    whole, is_wgmma = _thread_words(multiply.result), multiply.instruction is WGMMA
+    whole, is_wgmma = thread_words(multiply.result), multiply.instruction is WGMMA
     # `mma.sync` also holds fragments of both operands.
-    beside = _thread_words(multiply.lhs) + (0 if is_wgmma else tuning.FRAGMENT_REGISTERS)
+    beside = thread_words(multiply.lhs) + (0 if is_wgmma else tuning.FRAGMENT_REGISTERS)
     room = register_budget(kernel) - tuning.SCALAR_REGISTERS - whole - beside
     least_columns = tuning.LEAST_PART_COLUMNS if is_wgmma else multiply.instruction.columns
     held_rows = [bit for bit in Side.LEFT.outer(shape) if bit in registers]

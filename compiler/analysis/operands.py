@@ -1,0 +1,159 @@
+"""How an operand can reach a multiply: where it lies in shared memory, or through registers."""
+
+from collections.abc import Iterable
+
+from mlir import ir
+
+from tilery.compiler.analysis.index_bits import index_bits, operand_images
+from tilery.compiler.analysis.multiplies import before_relabels
+from tilery.compiler.ir.editing import in_registers
+from tilery.compiler.ir.settings import Options
+from tilery.compiler.ir.slicing import backward_slice
+from tilery.compiler.ir.views import RELABELS, Allocation, MemoryOp, Multiply, operand
+from tilery.compiler.layouts import matrix, shared
+from tilery.compiler.layouts.algebra import Bases, apply, offset_of
+from tilery.compiler.layouts.matrix import Side
+from tilery.compiler.target import GROUP_WARPS, Target, registers_at_launch, tuning
+from tilery.compiler.target.matrix import INSTRUCTIONS, WGMMA, MatrixInstruction
+from tilery.dialect import block_ops, tile
+from tilery.dialect.definition import OPS
+from tilery.dialect.kernel import Kernel
+from tilery.dialect.traversal import ops_in, producer, users
+from tilery.dialect.types import SharedLayout, TileType, type_of
+
+FREE_OPS = (*RELABELS, tile.BROADCAST, tile.CONSTANT)
+"""They cost no instructions, however often they are repeated."""
+_WITHIN_A_THREAD = (*FREE_OPS, tile.CAT, tile.PACK, tile.UNPACK)
+
+
+def best_instruction(
+    kernel: Kernel, target: Target, lhs: TileType, rhs: TileType
+) -> tuple[MatrixInstruction, str]:
+    """The fastest that can multiply these, and why the next faster one, if any, cannot."""
+    options, reason = Options(kernel), ""
+    warps = options.warps or GROUP_WARPS
+    registers = registers_at_launch(warps + GROUP_WARPS, options.resident_ctas or 1)
+    for instruction in INSTRUCTIONS.values():
+        obstacle = instruction.obstacle(lhs, rhs, target)
+        if not obstacle and warps < instruction.warps:
+            obstacle = f"{instruction} needs {instruction.warps} warps"
+        if not obstacle and instruction is WGMMA and registers < tuning.LEAST_WGMMA_REGISTERS:
+            obstacle = f"the options leave too few registers for {instruction}"
+        if not obstacle:
+            break
+        reason = obstacle
+    return instruction, reason
+
+
+# In shared memory
+
+
+def is_readable(buffer: TileType, side: Side, instruction: MatrixInstruction) -> bool:
+    """Whether the instruction can take this operand from a buffer with this layout."""
+    if instruction is WGMMA:
+        return matrix.descriptor(buffer, side) is not None
+    # `ldmatrix` transposes only 16-bit elements, and reading bytes one by one is far slower.
+    assert isinstance(buffer.layout, SharedLayout)
+    return buffer.element.bytes > 1 or buffer.layout.offsets[:1] == side.depth(buffer.shape)[:1]
+
+
+def natural_layout(value: ir.Value) -> SharedLayout:
+    """That of the buffer that the tile comes from, or else the one that is cheapest to write."""
+    kind = type_of(value)
+    if block_ops.LOAD_SHARED.defines(value):
+        layout = type_of(operand(value.owner, "buffer")).layout
+        assert isinstance(layout, SharedLayout)
+        return layout
+    load = MemoryOp.defining(value)
+    axis = load.unit_axis if load else None
+    last = len(kind.shape) - 1
+    return shared.for_operand(kind.shape, last if axis is None else axis, kind.element.bytes)
+
+
+def natural_view(value: ir.Value) -> TileType:
+    """The tile as a view of the buffer that would hold it before its reshapes and transposes."""
+    root, steps = before_relabels(value)
+    layout = natural_layout(root)
+    for op in steps:
+        layout = shared.relabel(layout, operand_images(op)[0])
+    return type_of(value).with_layout(layout)
+
+
+# Through registers
+
+
+def is_local(op: ir.Operation) -> bool:
+    """Whether each thread makes its elements of the result from its own of the operands."""
+    row = OPS.get(op.name)
+    return row is not None and (row.elementwise or row in _WITHIN_A_THREAD)
+
+
+def only_for(root: ir.Operation, values: Iterable[ir.Value]) -> set[ir.Value]:
+    """The tiles of its block that are computed only so that `root` can have these operands."""
+    found: set[ir.Value] = set()
+    wanted, ops = set(values), ops_in(root.block)
+
+    def serves_root(user: ir.Operation) -> bool:
+        return user == root or (is_local(user) and user.result in found)
+
+    for op in reversed(ops[: ops.index(root)]):
+        if len(op.results) != 1 or op.result not in wanted or not in_registers(op.result):
+            continue
+        if all(map(serves_root, users(op.result))):
+            found.add(op.result)
+            wanted.update(op.operands if is_local(op) else ())
+    return found
+
+
+def is_ring_read(value: ir.Value) -> bool:
+    """Whether the tile is read from a slot of a ring."""
+    if not block_ops.LOAD_SHARED.defines(value):
+        return False
+    allocation = Allocation.behind(operand(value.owner, "buffer"))
+    return allocation is not None and bool(allocation.ring)
+
+
+def main_source(value: ir.Value, block: ir.Block) -> ir.Value | None:
+    """The largest tile from which the block computes the value, if it is read from a ring there."""
+
+    def is_step(op: ir.Operation) -> bool:
+        return op.block == block and is_local(op)
+
+    sources = backward_slice([value], is_step)
+    reads = [op.result for op in ops_in(block) if _is_read_of(op, sources)]
+    return max(reads, key=lambda read: type_of(read).bytes, default=None)
+
+
+def _is_read_of(op: ir.Operation, values: set[ir.Value]) -> bool:
+    return len(op.results) == 1 and op.result in values and is_ring_read(op.result)
+
+
+def left_source(multiply: Multiply) -> matrix.Source | None:
+    """Where the rows of a left operand in registers lie in the ring that it is computed from."""
+    lhs = multiply.lhs
+    read = main_source(lhs, multiply.op.block) if in_registers(lhs) else None
+    if read is None:
+        return None
+    bits, layout, size = _bits_in(read, lhs), natural_layout(read), type_of(read).element.bytes
+    shape = type_of(lhs).shape
+
+    def offsets(along: Bases) -> Bases:
+        return tuple(offset_of(layout, apply(bits, bit)) * size for bit in along)
+
+    lanes = matrix.fragment_lanes((), Side.LEFT.depth(shape), matrix.in_word(type_of(lhs)))
+    return matrix.Source(size, offsets(Side.LEFT.outer(shape)), offsets(lanes[:2]))
+
+
+def _bits_in(source: ir.Value, value: ir.Value) -> Bases:
+    """For each bit of the value's index, the bit of the source's that it comes from, or 0."""
+    found, pending = {value: index_bits(value)}, [value]
+    for reached in pending:
+        op = producer(reached)
+        if op is None or not is_local(op):
+            continue
+        for earlier, images in zip(op.operands, operand_images(op)):
+            if earlier not in found:
+                origins = {image: 1 << k for k, image in enumerate(images) if image}
+                found[earlier] = tuple(origins.get(bit, 0) for bit in found[reached])
+                pending.append(earlier)
+    return found[source]

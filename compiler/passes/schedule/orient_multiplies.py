@@ -1,0 +1,185 @@
+"""`orient-multiplies`: multiply the transposes, where that makes a computed operand the left one.
+
+Before:  for %k carrying(%acc) { yield mmaf %a, (itof %w), %acc }
+After:   %t = for %k carrying(%acc) { yield mmaf (itof (permute %w)), (permute %a), %acc }
+         permute %t
+
+Only a left operand can stay in registers. A right one that is computed, or that lies in an order
+that the tensor cores cannot read, has to be written to shared memory again, and waited for.
+The transposes cost nothing: they change only which layout each tile gets.
+"""
+
+from mlir import ir
+
+from tilery.compiler import notes
+from tilery.compiler.analysis.multiplies import (
+    before_relabels,
+    follows_a_multiply,
+    since_multiplies,
+)
+from tilery.compiler.analysis.operands import (
+    best_instruction,
+    is_readable,
+    is_ring_read,
+    main_source,
+    natural_view,
+    only_for,
+)
+from tilery.compiler.ir.control_flow import ForLoop, nearest_loop
+from tilery.compiler.ir.editing import after, before, replace
+from tilery.compiler.ir.views import Multiply, source_of
+from tilery.compiler.layouts.matrix import Side
+from tilery.compiler.passes.simplify import simplify
+from tilery.compiler.target import Target, tuning
+from tilery.compiler.target.matrix import INSTRUCTIONS, MatrixInstruction
+from tilery.dialect import tile
+from tilery.dialect.definition import OPS, attributes_of
+from tilery.dialect.kernel import Kernel
+from tilery.dialect.traversal import find_all, only_user, ops_in
+from tilery.dialect.types import TileType, type_of
+
+_SPEED_ORDER = list(INSTRUCTIONS.values())
+
+
+def orient_multiplies(kernel: Kernel, target: Target) -> None:
+    """Swaps the operands that gain by it, and computes each left operand as it is multiplied."""
+    changed = False
+    for multiply in Multiply.all_in(kernel.body, tile.MMAF, tile.MMAI):
+        if reason := _why_swap(kernel, target, multiply):
+            notes.record(multiply.op, "multiply", f"as the product of the transposes: {reason}")
+            _swap(multiply)
+            changed = True
+        elif _is_transpose(multiply.lhs) and _is_computed(multiply, Side.LEFT):
+            with before(multiply.op):
+                multiply.lhs = _recomputed_across(
+                    multiply, multiply.lhs, source_of(multiply.lhs.owner)
+                )
+            changed = True
+    if changed:
+        simplify(kernel)
+        # Innermost first, so that a transpose that leaves one loop can leave the next.
+        for loop in reversed(ForLoop.all_in(kernel.body)):
+            _carry_transposed(loop)
+        simplify(kernel)
+
+
+def _why_swap(kernel: Kernel, target: Target, multiply: Multiply) -> str | None:
+    loop = nearest_loop(multiply.op)
+    if loop is None or follows_a_multiply(multiply):
+        return None
+    lhs, rhs = map(type_of, multiply.factors)
+    instruction, _ = best_instruction(kernel, target, lhs, rhs)
+    swapped, _ = best_instruction(kernel, target, _flipped(rhs), _flipped(lhs))
+    if not swapped.uses_tensor_cores:
+        return None
+    gain = _SPEED_ORDER.index(instruction) - _SPEED_ORDER.index(swapped)
+    left, right = (_bytes_through_registers(multiply, side, swapped) for side in Side)
+    if right <= left:
+        is_faster = gain > 0 and not left and lhs.shape[-2] >= tuning.LEAST_ROWS_WORTH_SWAPPING
+        is_open = is_faster and not _is_used_by_rows(multiply, loop)
+        return f"that has enough rows for {swapped}" if is_open else None
+    if gain < 0:
+        obstacle = f"the product of the transposes has too few rows for {instruction}"
+    elif _is_used_by_rows(multiply, loop):
+        obstacle = "the loop reduces the product or multiplies it again"
+    else:
+        return "the right operand then stays in registers"
+    notes.refuse(multiply.op, "multiply", "the right operand is stored again", obstacle)
+    return None
+
+
+def _is_computed(multiply: Multiply, side: Side) -> bool:
+    """Whether each trip computes the operand from what a ring brings."""
+    value = multiply.factor(side)
+    is_plain = is_ring_read(before_relabels(value)[0])
+    return not is_plain and main_source(value, multiply.op.block) is not None
+
+
+def _bytes_through_registers(multiply: Multiply, side: Side, instruction: MatrixInstruction) -> int:
+    """The operand's size, if each trip has to take it out of a ring and into registers."""
+    value = multiply.factor(side)
+    if main_source(value, multiply.op.block) is None:
+        return 0
+    if _is_computed(multiply, side) or not is_readable(natural_view(value), side, instruction):
+        return type_of(value).bytes
+    return 0
+
+
+def _is_used_by_rows(multiply: Multiply, loop: ir.Operation) -> bool:
+    """Whether the loop does with the product what is cheap only if a warp holds whole rows."""
+    body = multiply.op.block
+    used = [factor for other in Multiply.all_in(body) for factor in other.factors]
+    used += map(source_of, find_all(body, tile.REDUCE, tile.SCAN))
+    return any(multiply.result in since_multiplies(value) for value in used)
+
+
+def _order(rank: int) -> tuple[int, ...]:
+    return (*range(rank - 2), rank - 1, rank - 2)
+
+
+def _flipped(kind: TileType) -> TileType:
+    return kind.with_shape(tuple(kind.shape[axis] for axis in _order(len(kind.shape))))
+
+
+def _transpose(value: ir.Value) -> ir.Value:
+    return tile.PERMUTE(value, permutation=_order(len(type_of(value).shape)))
+
+
+def _is_transpose(value: ir.Value) -> bool:
+    if not tile.PERMUTE.defines(value):
+        return False
+    return bool(attributes_of(value.owner)["permutation"] == _order(len(type_of(value).shape)))
+
+
+def _swap(multiply: Multiply) -> None:
+    op, attributes = multiply.op, dict(attributes_of(multiply.op))
+    if multiply.row is tile.MMAI:
+        attributes.update(unsigned_lhs=multiply.unsigned_rhs, unsigned_rhs=multiply.unsigned_lhs)
+    with before(op):
+        lhs = _recomputed_across(multiply, multiply.rhs, multiply.rhs)
+        product = multiply.row(
+            lhs, _transpose(multiply.lhs), _transpose(multiply.acc), **attributes
+        )
+        result = _transpose(product)
+    replace(op, result)
+
+
+def _recomputed_across(multiply: Multiply, factor: ir.Value, value: ir.Value) -> ir.Value:
+    """The transpose of a value on the way to a factor, with its arithmetic done after transposing.
+
+    Instructions on 16-bit elements work on neighbours in a row, and so must those of a multiply.
+    """
+    own, steps = only_for(multiply.op, [factor]), {value}
+    ops = [op for op in ops_in(multiply.op.block) if op.name in OPS and OPS[op.name].elementwise]
+    repeated = []
+    for op in reversed(ops):
+        if op.result in steps and op.result in own:
+            steps.update(op.operands)
+            repeated.append(op)
+    made: dict[ir.Value, ir.Value] = {}
+    for op in reversed(repeated):
+        with op.location:
+            operands = [made[each] if each in made else _transpose(each) for each in op.operands]
+            kind = _flipped(type_of(op.result))
+            made[op.result] = OPS[op.name](*operands, result=kind, **attributes_of(op))
+    return made[value] if value in made else _transpose(value)
+
+
+def _carry_transposed(loop: ForLoop) -> None:
+    """Where each trip transposes a carried tile and at last transposes it back, does so once."""
+    for place, (carried, yielded) in enumerate(zip(loop.carried, loop.yielded)):
+        first = only_user(carried)
+        if first is None or not first.results or not _is_transpose(first.results[0]):
+            continue
+        if not _is_transpose(yielded) or yielded == first.result:
+            continue
+        with before(loop.op):
+            loop.set_initial(place, _transpose(loop.initial[place]))
+        loop.set_yielded(place, source_of(yielded.owner))
+        result = loop.results[place]
+        for value in (carried, result):
+            value.set_type(first.result.type)
+        replace(first, carried)
+        with after(loop.op):
+            restored = _transpose(result)
+        result.replace_all_uses_except(restored, restored.owner.operation)

@@ -1,0 +1,98 @@
+"""`widen-bits`: convert small integers to 16-bit floats with logic and a subtraction, in pairs.
+
+Before:  %w = itof (subi (andi %x, 15), 8) : tile<64x128xbf16>
+After:   %w = bits_to_float %x bits=4 bias=-8
+
+An integer that is put in the last bits of the float 2^m, which has m bits after the point, makes
+their sum. That takes a fifth of the instructions of a conversion by way of `f32`, and is as exact.
+"""
+
+from dataclasses import dataclass
+
+from mlir import ir
+
+from tilery.compiler import notes
+from tilery.compiler.analysis import Facts
+from tilery.compiler.analysis.multiplies import before_relabels
+from tilery.compiler.ir.dead_code import remove_dead_code
+from tilery.compiler.ir.editing import before
+from tilery.compiler.ir.views import operand, source_of
+from tilery.dialect import block_ops, tile
+from tilery.dialect.definition import OPS, OpDef, attributes_of
+from tilery.dialect.elements import BF16, BOOL, F16
+from tilery.dialect.kernel import Kernel
+from tilery.dialect.traversal import constant_value, find_all
+from tilery.dialect.types import is_power_of_two, type_of
+
+
+@dataclass(frozen=True)
+class _Field:
+    """An integer that is the low `bits` of `source`, plus `bias`."""
+
+    source: ir.Value
+    bits: int
+    signed: bool = False
+    bias: int = 0
+
+
+def widen_bits(kernel: Kernel) -> None:
+    """Replaces each `itof` of a tile whose integers are known to be small enough."""
+    conversions = [op for op in find_all(kernel.body, tile.ITOF) if _is_candidate(op)]
+    if not conversions:
+        return
+    facts = Facts(kernel)
+    for op in conversions:
+        integers, steps = before_relabels(source_of(op))
+        is_unsigned = attributes_of(op)["unsigned"]
+        element, field = type_of(op.result).element, _masked(integers, is_unsigned)
+        if field is None or not block_ops.is_exact_in(element, field.bits, field.bias):
+            field = _by_range(integers, is_unsigned, facts)
+        if not block_ops.is_exact_in(element, field.bits, field.bias):
+            continue
+        notes.record(op, "conversion", f"{field.bits}-bit integers widen by logic, in pairs")
+        with before(op):
+            source = field.source
+            for step in steps:
+                source = OPS[step.name](source, result=type_of(step.result), **attributes_of(step))
+            form = {"bits": field.bits, "signed": field.signed, "bias": field.bias}
+            widened = block_ops.BITS_TO_FLOAT(source, result=type_of(op.result), **form)
+        op.result.replace_all_uses_with(widened)
+    remove_dead_code(kernel)
+
+
+def _is_candidate(op: ir.Operation) -> bool:
+    result, source = type_of(op.result), type_of(source_of(op)).element
+    return result.size > 1 and result.element in (F16, BF16) and source is not BOOL
+
+
+def _with_constant(value: ir.Value, row: OpDef) -> tuple[ir.Value, int] | None:
+    """The operands, if the value is this op of a tile and a constant."""
+    if not row.defines(value):
+        return None
+    number = constant_value(operand(value.owner, "rhs"))
+    return None if number is None else (operand(value.owner, "lhs"), int(number))
+
+
+def _masked(value: ir.Value, is_unsigned: bool) -> _Field | None:
+    """Matches `(x & mask) - offset`, whose two ops the conversion can do for nothing."""
+    bias = 0
+    if found := _with_constant(value, tile.SUBI):
+        value, bias = found[0], -found[1]
+    elif found := _with_constant(value, tile.ADDI):
+        value, bias = found
+    masked = _with_constant(value, tile.ANDI)
+    if masked is None or masked[1] < 1 or not is_power_of_two(masked[1] + 1):
+        return None
+    # Read as unsigned, a negative difference would be large.
+    if bias > 0 or (bias < 0 and is_unsigned):
+        return None
+    return _Field(masked[0], masked[1].bit_length(), bias=bias)
+
+
+def _by_range(value: ir.Value, is_unsigned: bool, facts: Facts) -> _Field:
+    low, high = facts.range(value)
+    if low >= 0:
+        return _Field(value, max(1, high.bit_length()))
+    if is_unsigned:
+        return _Field(value, type_of(value).element.bits)
+    return _Field(value, 1 + max(high, ~low).bit_length(), signed=True)
