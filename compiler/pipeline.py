@@ -40,6 +40,7 @@ def _block_passes(gpu: Target) -> list[Pass]:
     from tilery.compiler.passes.resize.strip import strip_large_tiles
     from tilery.compiler.passes.resize.strip.multiplies import shorten_multiplies
     from tilery.compiler.passes.schedule.choose_warps import choose_residency, choose_warps
+    from tilery.compiler.passes.schedule.expand_scales import expand_scales
     from tilery.compiler.passes.schedule.hints import follow_hints
     from tilery.compiler.passes.schedule.keep_grid import keep_grid
     from tilery.compiler.passes.schedule.legalize import reduce_extracts, widen_multiplies
@@ -57,14 +58,16 @@ def _block_passes(gpu: Target) -> list[Pass]:
     from tilery.compiler.passes.schedule.start_multiplies import start_multiplies
     from tilery.compiler.passes.schedule.store_async import store_async
     from tilery.compiler.passes.schedule.unroll_loops import unroll_loops
-    from tilery.compiler.passes.simplify.tidy import tidy
     from tilery.compiler.passes.schedule.widen_bits import widen_bits
+    from tilery.compiler.passes.simplify.tidy import tidy
     from tilery.compiler.requirements import GRID, INSTRUCTIONS, LAYOUTS, PLACES, WARPS
 
     def step(name: str, rewrite: Callable[[Kernel], None], *needs: Requirement) -> Pass:
         return kernel_pass(name, "block", rewrite, needs)
 
     return [
+        # First, so that no other pass of this stage needs a rule for `mmaf_scaled`.
+        step("expand-scales", expand_scales),
         # Before `strip-large-tiles`, which can shrink an operand only by shrinking the product.
         step("shorten-multiplies", partial(shorten_multiplies, target=gpu, may_hold=False)),
         step("strip-large-tiles", strip_large_tiles),

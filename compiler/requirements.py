@@ -16,7 +16,8 @@ def _has_layouts(kernel: Kernel) -> bool:
 
 
 INSTRUCTIONS = Requirement(
-    "start-multiplies", lambda kernel: not find_all(kernel.body, tile.MMAF, tile.MMAI)
+    "start-multiplies",
+    lambda kernel: not find_all(kernel.body, tile.MMAF, tile.MMAI, tile.MMAF_SCALED),
 )
 WARPS = Requirement("choose-warps", lambda kernel: Decisions(kernel).compute_warps > 0)
 GRID = Requirement("map-blocks", lambda kernel: Decisions(kernel).ctas is not None)

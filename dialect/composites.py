@@ -8,7 +8,7 @@ from mlir import ir
 
 from tilery.dialect import builder, rules, tile
 from tilery.dialect.definition import Attributes
-from tilery.dialect.elements import F16, F32, F64, I32, Element
+from tilery.dialect.elements import F32, F64, I32, Element
 from tilery.dialect.traversal import constant_value
 from tilery.dialect.types import TileType, type_of
 
@@ -17,8 +17,6 @@ Shape = tuple[int, ...]
 _WORD_BYTES = 8
 _MOST_FACTORS = 4
 """A longer chain of products would be less accurate than `pow`."""
-_FP8_RUN = 128
-"""From this depth on, a run of an fp8 product is as long as tensor cores sum without promotion."""
 
 
 def ftof(value: ir.Value, element: Element) -> ir.Value:
@@ -108,59 +106,3 @@ def alias_fence() -> None:
     cell, nothing = tile.GET_GLOBAL(symbol="alias.fence"), builder.i32(0)
     order: Attributes = {"ordering": "acq_rel", "scope": "system"}
     tile.ATOMIC_RMW(cell, builder.boolean(True), nothing, mode="or", fences_aliases=True, **order)
-
-
-def mmaf_scaled(
-    lhs: ir.Value, rhs: ir.Value, acc: ir.Value, lhs_scales: ir.Value, rhs_scales: ir.Value
-) -> ir.Value:
-    """`lhs @ rhs + acc`, where each run of elements along the inner axis has a scale.
-
-    Each run is multiplied before it is scaled: an operand times its own scale may overflow
-    where the whole product does not.
-    """
-    rules.require(type_of(lhs).element.bits <= 8, "the operands must be fp8 or fp4")
-    kind = type_of(acc)
-    inner = len(kind.shape) - 1
-    runs = _count_runs(lhs, lhs_scales, inner)
-    rules.require(runs == _count_runs(rhs, rhs_scales, inner - 1), "the scales differ in number")
-    depth = type_of(lhs).shape[-1] // runs
-    if depth < _FP8_RUN or type_of(lhs).element not in rules.ACCUMULATORS:
-        lhs, rhs = ftof(lhs, F16), ftof(rhs, F16)
-    lhs_scales, rhs_scales = ftof(lhs_scales, F32), ftof(rhs_scales, F32)
-    for run in range(runs):
-        left, row_scale = (_part(each, inner, run, runs) for each in (lhs, lhs_scales))
-        right, column_scale = (_part(each, inner - 1, run, runs) for each in (rhs, rhs_scales))
-        product = tile.MMAF(left, right, builder.constant(0.0, kind))
-        scales = (builder.broadcast(each, kind.shape) for each in (row_scale, column_scale))
-        acc = tile.ADDF(acc, _scaled(product, *scales))
-    return acc
-
-
-def _count_runs(operand: ir.Value, scales: ir.Value, axis: int) -> int:
-    shape, given = type_of(operand).shape, type_of(scales).shape
-    fits = len(given) == len(shape) and given[axis] <= shape[axis]
-    fits = fits and given == (*shape[:axis], given[axis], *shape[axis + 1 :])
-    rules.require(fits, f"scales of the shape {list(given)} do not fit {list(shape)}")
-    return given[axis]
-
-
-def _part(value: ir.Value, axis: int, number: int, count: int) -> ir.Value:
-    if count == 1:
-        return value
-    kind = type_of(value)
-    shape = tuple(extent // count if k == axis else extent for k, extent in enumerate(kind.shape))
-    indices = (builder.i32(number if k == axis else 0) for k in range(len(shape)))
-    return tile.EXTRACT(value, *indices, result=kind.with_shape(shape))
-
-
-def _scaled(value: ir.Value, first: ir.Value, second: ir.Value) -> ir.Value:
-    """Where the scales' product is out of range they pull the same way, so they apply in turn."""
-    both, kind = tile.MULF(first, second), type_of(value)
-    size = tile.ABSF(both)
-    is_normal = tile.ANDI(
-        tile.CMPF(size, builder.constant(2.0**-126, kind), predicate="greater_than_or_equal"),
-        tile.CMPF(size, builder.constant(math.inf, kind), predicate="less_than"),
-    )
-    return tile.SELECT(
-        is_normal, tile.MULF(value, both), tile.MULF(tile.MULF(value, first), second)
-    )

@@ -6,7 +6,7 @@ from tilery.dialect import elements as el
 from tilery.dialect import printf
 from tilery.dialect.custom_ops import Definition
 from tilery.dialect.definition import Attributes, Rule
-from tilery.dialect.elements import BOOL, I32, POINTER, PRINTED, VIEW, Element
+from tilery.dialect.elements import BOOL, F32, I32, POINTER, PRINTED, VIEW, Element
 from tilery.dialect.types import RuleError, TileType, is_power_of_two, scalar
 
 MAX_TILE_ELEMENTS = 1 << 24
@@ -272,6 +272,21 @@ def mma(accepts: Accepts) -> Rule:
         return acc
 
     return rule
+
+
+def mmaf_scaled(types: Types, attributes: Attributes, result: Result) -> Result:
+    lhs, rhs, acc, lhs_scales, rhs_scales = types
+    is_narrow = lhs.element.is_float and lhs.element.bits <= 8 and rhs.element is lhs.element
+    require(is_narrow, "the operands must be fp8 or fp4")
+    for scales, scaled, axis in ((lhs_scales, lhs, -1), (rhs_scales, rhs, -2)):
+        shape, given = list(scaled.shape), list(scales.shape)
+        require(scales.element.is_float, "the scales must be floats")
+        fits = len(given) == len(shape) > 1 and given[axis] <= shape[axis]
+        fits = fits and scales.size // given[axis] == scaled.size // shape[axis]
+        fits = fits and given[:-2] == shape[:-2]
+        require(fits, f"scales of the shape {given} do not fit {shape}")
+    require(lhs_scales.shape[-1] == rhs_scales.shape[-2], "the scales differ in number")
+    return mma(is_float)([lhs.with_element(F32), rhs.with_element(F32), acc], attributes, result)
 
 
 def _indices(types: Types, count: int) -> None:

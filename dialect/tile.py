@@ -286,6 +286,13 @@ MMAF = OpDef(
     "`lhs @ rhs + acc`. With `fast_acc`, fp8 products may be summed in fewer bits than `acc`.",
     {"fast_acc": FLAG},
 )
+MMAF_SCALED = OpDef(
+    "mmaf_scaled",
+    ("lhs", "rhs", "acc", "lhs_scales", "rhs_scales"),
+    rules.mmaf_scaled,
+    "`lhs @ rhs + acc` for fp8 or fp4, where each run of elements along K is times a scale. Nothing"
+    " overflows unless a run's scaled sum, or the total, does.",
+)
 MMAI = OpDef(
     "mmai",
     ("lhs", "rhs", "acc"),

@@ -1,24 +1,34 @@
 """How an operand can reach a multiply: where it lies in shared memory, or through registers."""
 
 from collections.abc import Iterable
+from dataclasses import dataclass
 
 from mlir import ir
 
 from tilery.compiler.analysis.index_bits import index_bits, operand_images
 from tilery.compiler.analysis.multiplies import before_relabels
 from tilery.compiler.ir.editing import in_registers
+from tilery.compiler.ir.parts import Part
 from tilery.compiler.ir.settings import Options
 from tilery.compiler.ir.slicing import backward_slice
-from tilery.compiler.ir.views import RELABELS, Allocation, MemoryOp, Multiply, operand
+from tilery.compiler.ir.views import (
+    RELABELS,
+    Allocation,
+    MemoryOp,
+    Multiply,
+    indices_of,
+    operand,
+    source_of,
+)
 from tilery.compiler.layouts import matrix, shared
-from tilery.compiler.layouts.algebra import Bases, apply, offset_of
+from tilery.compiler.layouts.algebra import Bases, apply, axis_bits, log2, offset_of
 from tilery.compiler.layouts.matrix import Side
 from tilery.compiler.target import GROUP_WARPS, Target, registers_at_launch, tuning
 from tilery.compiler.target.matrix import INSTRUCTIONS, WGMMA, MatrixInstruction
 from tilery.dialect import block_ops, tile
 from tilery.dialect.definition import OPS
 from tilery.dialect.kernel import Kernel
-from tilery.dialect.traversal import ops_in, producer, users
+from tilery.dialect.traversal import constant_value, ops_in, producer, users
 from tilery.dialect.types import SharedLayout, TileType, type_of
 
 FREE_OPS = (*RELABELS, tile.BROADCAST, tile.CONSTANT)
@@ -53,30 +63,61 @@ def is_readable(buffer: TileType, side: Side, instruction: MatrixInstruction) ->
     if instruction is WGMMA:
         return matrix.descriptor(buffer, side) is not None
     # `ldmatrix` transposes only 16-bit elements, and reading bytes one by one is far slower.
-    assert isinstance(buffer.layout, SharedLayout)
-    return buffer.element.bytes > 1 or buffer.layout.offsets[:1] == side.depth(buffer.shape)[:1]
+    nearest = _shared(buffer).offsets[:1]
+    return buffer.element.bytes > 1 or nearest == side.depth(buffer.shape)[:1]
 
 
 def natural_layout(value: ir.Value) -> SharedLayout:
     """That of the buffer that the tile comes from, or else the one that is cheapest to write."""
     kind = type_of(value)
     if block_ops.LOAD_SHARED.defines(value):
-        layout = type_of(operand(value.owner, "buffer")).layout
-        assert isinstance(layout, SharedLayout)
-        return layout
+        return _shared(type_of(operand(value.owner, "buffer")))
     load = MemoryOp.defining(value)
     axis = load.unit_axis if load else None
     last = len(kind.shape) - 1
     return shared.for_operand(kind.shape, last if axis is None else axis, kind.element.bytes)
 
 
-def natural_view(value: ir.Value) -> TileType:
-    """The tile as a view of the buffer that would hold it before its reshapes and transposes."""
+@dataclass(frozen=True)
+class View:
+    """A tile as a view of the buffer that holds `root`, or would hold it."""
+
+    root: ir.Value
+    type: TileType
+    offset: int = 0
+
+
+def natural_view(value: ir.Value) -> View:
+    """Looks through reshapes, transposes and fixed slices."""
     root, steps = before_relabels(value)
-    layout = natural_layout(root)
+    view = View(root, type_of(root).with_layout(natural_layout(root)))
+    if part := fixed_slice(root):
+        whole = natural_view(source_of(root.owner))
+        offset = whole.offset ^ offset_of(_shared(whole.type), part.origin)
+        view = View(whole.root, part.type_in(whole.type), offset)
+    layout = _shared(view.type)
     for op in steps:
         layout = shared.relabel(layout, operand_images(op)[0])
-    return type_of(value).with_layout(layout)
+    return View(view.root, type_of(value).with_layout(layout), view.offset)
+
+
+def fixed_slice(value: ir.Value) -> Part | None:
+    """The part of its source that the tile is, if it is an `extract` at constant indices."""
+    if not tile.EXTRACT.defines(value):
+        return None
+    shape, indices = type_of(source_of(value.owner)).shape, indices_of(value.owner)
+    fixed = origin = 0
+    for axis, (extent, index) in enumerate(zip(type_of(value).shape, map(constant_value, indices))):
+        if index is None:
+            return None
+        bits = axis_bits(shape, axis)[log2(extent) :]
+        fixed, origin = fixed | sum(bits), origin | apply(bits, int(index))
+    return Part(fixed, origin)
+
+
+def _shared(buffer: TileType) -> SharedLayout:
+    assert isinstance(buffer.layout, SharedLayout)
+    return buffer.layout
 
 
 # Through registers
@@ -103,6 +144,12 @@ def only_for(root: ir.Operation, values: Iterable[ir.Value]) -> set[ir.Value]:
             found.add(op.result)
             wanted.update(op.operands if is_local(op) else ())
     return found
+
+
+def holders(value: ir.Value) -> set[ir.Value]:
+    """The tiles whose registers the value's may simply be, itself included."""
+    renames = (*_WITHIN_A_THREAD, tile.EXTRACT, tile.BITCAST, tile.ASSUME)
+    return backward_slice([value], lambda op: OPS.get(op.name) in renames)
 
 
 def is_ring_read(value: ir.Value) -> bool:

@@ -22,7 +22,7 @@ from tilery.dialect.definition import OPS, attributes_of
 from tilery.dialect.elements import VIEW
 from tilery.dialect.kernel import Kernel
 from tilery.dialect.traversal import find_all, walk
-from tilery.dialect.types import Layout, type_of
+from tilery.dialect.types import type_of
 
 # Registers
 
@@ -36,14 +36,6 @@ def working_words(value: ir.Value) -> int:
     """The registers that the tile takes while it is computed on: at least one for each element."""
     kind = type_of(value)
     return 0 if kind.element is VIEW else max(kind.size, held_words(value))
-
-
-def thread_words(value: ir.Value) -> int:
-    """The registers in which each thread holds a tile that has its layout; none for a buffer."""
-    kind = type_of(value)
-    if not isinstance(kind.layout, Layout):
-        return 0
-    return (kind.element.bytes << len(kind.layout.registers)) // 4
 
 
 def thread_registers(words: int, warps: int) -> int:

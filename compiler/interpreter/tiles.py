@@ -86,6 +86,14 @@ def _mmaf(step: Step, lhs: Array, rhs: Array, acc: Array) -> Array:
     return round_float(np.matmul(lhs, rhs) + acc.astype(wide, copy=False), step.result_type.element)
 
 
+def _mmaf_scaled(step: Step, *operands: Array) -> Array:
+    # A `float64` has the range for any element times its scale.
+    lhs, rhs, acc, lhs_scales, rhs_scales = (x.astype(np.float64) for x in _whole(step, *operands))
+    run = lhs.shape[-1] // lhs_scales.shape[-1]
+    product = (lhs * lhs_scales.repeat(run, -1)) @ (rhs * rhs_scales.repeat(run, -2))
+    return round_float(product + acc, step.result_type.element)
+
+
 def _mmai(step: Step, lhs: Array, rhs: Array, acc: Array) -> Array:
     # Only floats reach BLAS, and a `float64` holds any sum of products of bytes exactly.
     lhs, rhs = (
@@ -109,6 +117,7 @@ FUNCTIONS: dict[str, Callable[..., Array]] = {
     "pack": _pack,
     "unpack": _unpack,
     "mmaf": _mmaf,
+    "mmaf_scaled": _mmaf_scaled,
     "mmai": _mmai,
 }
 

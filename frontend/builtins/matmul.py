@@ -1,6 +1,6 @@
 """Matrix products"""
 
-from tilery.dialect import composites, tile
+from tilery.dialect import tile
 from tilery.frontend import terms
 from tilery.frontend.builtins.table import Call, Site, builtin
 from tilery.frontend.emission.values import Shape, Tile, apply
@@ -77,4 +77,4 @@ def _mmaf_with_fast_acc(_: Call, a: Tile, b: Tile, acc: Tile, is_fast: bool) -> 
     _product_shape,
 )
 def _mmaf_scaled(_: Call, a: Tile, b: Tile, acc: Tile, a_scales: Tile, b_scales: Tile) -> Tile:
-    return acc.like(composites.mmaf_scaled(a.ir, b.ir, acc.ir, a_scales.ir, b_scales.ir))
+    return apply(tile.MMAF_SCALED, a, b, acc, a_scales, b_scales)

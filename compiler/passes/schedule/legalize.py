@@ -3,6 +3,7 @@
 from mlir import ir
 
 from tilery.compiler import notes
+from tilery.compiler.analysis.operands import fixed_slice
 from tilery.compiler.ir.addressing import along, iota, to_float, together
 from tilery.compiler.ir.editing import before, replace
 from tilery.compiler.ir.views import Multiply, indices_of, source_of
@@ -11,7 +12,7 @@ from tilery.compiler.target.matrix import STEP_BYTES
 from tilery.dialect import builder, tile
 from tilery.dialect import elements as el
 from tilery.dialect.kernel import Kernel
-from tilery.dialect.traversal import find_all
+from tilery.dialect.traversal import find_all, users
 from tilery.dialect.types import type_of
 
 
@@ -43,6 +44,8 @@ def reduce_extracts(kernel: Kernel) -> None:
         whole, part = type_of(source), type_of(op.result)
         if whole.size <= part.size * tuning.MOST_SLICES_IN_REGISTERS:
             continue
+        if fixed_slice(op.result) and _is_only_multiplied(op.result):
+            continue  # The multiply reads it where it lies in shared memory.
         counts = [big // small for big, small in zip(whole.shape, part.shape)]
         shape = tuple(extent for pair in zip(counts, part.shape) for extent in pair)
         with before(op):
@@ -52,6 +55,11 @@ def reduce_extracts(kernel: Kernel) -> None:
                     bits = _pick(bits, 2 * axis, indices[axis])
             result = _from_bits(builder.reshape(bits, part.shape), part.element)
         replace(op, result)
+
+
+def _is_only_multiplied(value: ir.Value) -> bool:
+    multiplies = map(Multiply.of, users(value))
+    return all(each is not None and value != each.acc for each in multiplies)
 
 
 def _pick(bits: ir.Value, axis: int, index: ir.Value) -> ir.Value:

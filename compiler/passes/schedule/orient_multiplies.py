@@ -100,7 +100,7 @@ def _bytes_through_registers(multiply: Multiply, side: Side, instruction: Matrix
     value = multiply.factor(side)
     if main_source(value, multiply.op.block) is None:
         return 0
-    if _is_computed(multiply, side) or not is_readable(natural_view(value), side, instruction):
+    if _is_computed(multiply, side) or not is_readable(natural_view(value).type, side, instruction):
         return type_of(value).bytes
     return 0
 

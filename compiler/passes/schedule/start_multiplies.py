@@ -7,9 +7,9 @@ After:   %t = mma_start %q_buffer, (view_shared %slot), %zero  wgmma
          %s = mma_wait %t
          ring_release %ring
 
-Transposes and reshapes fold into the buffer's layout. An operand that is not in shared memory yet
-is stored there where it is computed, so an invariant one is stored once. A left operand stays in
-registers if it comes from another multiply, or is converted or transposed out of a ring.
+Transposes, reshapes and slices fold into the buffer's layout. An operand that is not in shared
+memory yet is stored there where it is computed, so an invariant one is stored once. A left operand
+stays in registers if it comes from another multiply, or is converted or transposed out of a ring.
 """
 
 from mlir import ir
@@ -101,7 +101,7 @@ def _stays_in_registers(multiply: Multiply, instruction: MatrixInstruction) -> b
     if main_source(lhs, multiply.op.block) is None:
         return False
     is_plain = is_ring_read(before_relabels(lhs)[0])
-    if is_plain and is_readable(natural_view(lhs), Side.LEFT, instruction):
+    if is_plain and is_readable(natural_view(lhs).type, Side.LEFT, instruction):
         return False
     # One that has other users cannot be computed a step at a time.
     rows, row_bytes = kind.shape[-2], kind.shape[-1] * kind.element.bytes
@@ -118,12 +118,15 @@ class _Stager:
     def buffer_for(
         self, op: ir.Operation, value: ir.Value, side: Side, instruction: MatrixInstruction
     ) -> ir.Value:
-        kind, view, (root, _) = type_of(value), natural_view(value), before_relabels(value)
-        if not is_readable(view, side, instruction):
-            return self._stage(op, value, self._fresh_layout(kind, side, instruction), instruction)
-        if block_ops.LOAD_SHARED.defines(root):
-            return viewed(operand(root.owner, "buffer"), view)
-        return viewed(self._stage(op, root, natural_layout(root), instruction), view)
+        view = natural_view(value)
+        if not is_readable(view.type, side, instruction):
+            layout = self._fresh_layout(type_of(value), side, instruction)
+            return self._stage(op, value, layout, instruction)
+        if block_ops.LOAD_SHARED.defines(view.root):
+            buffer = operand(view.root.owner, "buffer")
+        else:
+            buffer = self._stage(op, view.root, natural_layout(view.root), instruction)
+        return viewed(buffer, view.type, view.offset)
 
     @staticmethod
     def _fresh_layout(kind: TileType, side: Side, instruction: MatrixInstruction) -> SharedLayout:

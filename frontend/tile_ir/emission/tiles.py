@@ -94,7 +94,7 @@ def _integer_power(translator: Translator, op: Op) -> list[Tile]:
 def _scaled_product(translator: Translator, op: Op) -> list[Tile]:
     operands = _operands(translator, op)
     rules.require(all(len(each.shape) in (2, 3) for each in operands), "it takes matrices")
-    return [as_tile(composites.mmaf_scaled(*(operand.ir for operand in operands)))]
+    return [as_tile(tile.MMAF_SCALED(*(operand.ir for operand in operands)))]
 
 
 def _as_index(index: Tile) -> Tile:

@@ -3,18 +3,23 @@
 Before:  for { acquire; start; wait; release }
 After:   for { acquire; start; drain all but this trip's; release the last trip's }
          wait; release
+
+A loop that `split-multiplies` has cut into steps drains as it goes. Only its last step stays in
+flight, and the last trip's slots are free at the first drain.
 """
 
 from mlir import ir
 
 from tilery.compiler.analysis.multiplies import accumulating_multiplies, slot_of
+from tilery.compiler.analysis.operands import holders
 from tilery.compiler.ir.addressing import less
 from tilery.compiler.ir.control_flow import Branch, ForLoop
 from tilery.compiler.ir.editing import after, before, in_registers, replace
 from tilery.compiler.ir.views import Allocation, Multiply, operand
 from tilery.compiler.passes.schedule.overlap.in_flight import releases_of, starts_in, wait_of
 from tilery.dialect import block_ops, builder
-from tilery.dialect.traversal import constant_value, is_inside, terminator
+from tilery.dialect.definition import OPS
+from tilery.dialect.traversal import constant_value, is_inside, ops_in, terminator
 
 
 def outlasts_trip(buffer: ir.Value, loop: ForLoop) -> bool:
@@ -34,11 +39,31 @@ def obstacle(loop: ForLoop) -> str | None:
     chains = (accumulating_multiplies(loop, place) for place in range(len(loop.results)))
     if sum(map(len, chains)) < len(starts):
         return "the loop uses the product"
-    if any(in_registers(start.lhs) for start in starts):
+    if not all(_is_left_alone(loop, start) for start in starts if in_registers(start.lhs)):
         return "the next trip overwrites its left operand"
-    if not all(outlasts_trip(value, loop) for start in starts for value in start.factors):
+    if not all(outlasts_trip(value, loop) for start in starts for value in _buffers(start)):
         return "the next trip overwrites its operands' buffers"
     return None
+
+
+def _buffers(start: Multiply) -> list[ir.Value]:
+    return [value for value in start.factors if not in_registers(value)]
+
+
+def _first_drain(loop: ForLoop) -> ir.Operation | None:
+    drains = (op for op in ops_in(loop.body) if OPS.get(op.name) is block_ops.MMA_DRAIN)
+    return next(drains, None)
+
+
+def _is_left_alone(loop: ForLoop, start: Multiply) -> bool:
+    """Whether the next trip writes the left operand's registers only after the multiply's end."""
+    drain = _first_drain(loop)
+    if drain is None:
+        return False
+    ops = ops_in(loop.body)
+    early = {result for op in ops[: ops.index(drain)] for result in op.results}
+    tiles = filter(in_registers, holders(start.lhs))
+    return start.op != starts_in(loop.body)[-1].op or early.union(loop.carried).isdisjoint(tiles)
 
 
 def defer(loop: ForLoop) -> None:
@@ -53,12 +78,14 @@ def defer(loop: ForLoop) -> None:
         for ring in rings:
             block_ops.RING_RELEASE(ring)
 
-    for start in starts:
-        replace(wait_of(start), start.result)
+    for wait in dict.fromkeys(map(wait_of, starts)):
+        replace(wait, operand(wait, "acc"))
     for op in releases:
         op.erase()
+    drain = _first_drain(loop)
     with before(terminator(loop.body)), starts[0].op.location:
-        block_ops.MMA_DRAIN(pending=len(starts))
+        block_ops.MMA_DRAIN(pending=len(starts) if drain is None else 1)
+    with after(_first_drain(loop)):
         builder.if_else(less(loop.start, loop.index), [], release)
     with after(loop.op):
         for place in places:

@@ -6,14 +6,15 @@ After:   %t = mma_start (itof (load_shared (first half of %w))), (first half of 
          %c = mma_wait (mma_start (itof (load_shared (second half of %w))), (second ...), %t)
 
 Each step is computed while the one before is multiplied, so two steps take registers at a time.
+Its sources are read a step earlier still, so that nothing waits for shared memory.
 """
 
 from mlir import ir
 
 from tilery.compiler import notes
 from tilery.compiler.analysis.multiplies import hold_until
-from tilery.compiler.analysis.operands import is_ring_read, main_source, only_for
-from tilery.compiler.analysis.resources import thread_words
+from tilery.compiler.analysis.operands import holders, is_ring_read, main_source, only_for
+from tilery.compiler.analysis.resources import tile_registers
 from tilery.compiler.ir.editing import before, in_registers, replace
 from tilery.compiler.ir.parts import Part, take
 from tilery.compiler.ir.views import Multiply, operand
@@ -32,7 +33,7 @@ def split_operand(multiply: Multiply) -> bool:
     if not in_registers(lhs) or main_source(lhs, multiply.op.block) is None:
         return False
     own = only_for(multiply.op, [lhs])
-    wanted = max(2, thread_words(lhs) // tuning.STEP_REGISTERS)
+    wanted = max(2, tile_registers(lhs) // tuning.STEP_REGISTERS)
     count = min(wanted, kind.shape[-1] * kind.element.bytes // STEP_BYTES)
     if lhs not in own or count == 1:
         return False
@@ -58,12 +59,12 @@ def _rewrite(multiply: Multiply, own: set[ir.Value], count: int) -> None:
                     pieces.made[value, part] = block_ops.LOAD_SHARED(take(slot, part), result=kind)
                 slots[slot] = None
 
+    # What is multiplied as it is read would take a third step's registers.
+    lead = 0 if any(map(is_ring_read, holders(multiply.lhs))) else 1
     with before(multiply.op):
-        read(lefts[0])
         for number, (left, right) in enumerate(zip(lefts, rights), start=1):
-            # A step ahead, so that nothing waits for shared memory.
-            if number < count:
-                read(lefts[number])
+            for step in lefts[number - 1 : number + lead]:
+                read(step)
             computed = pieces.of(multiply.lhs, left)
             acc = multiply.like(computed, take(multiply.rhs, right), acc)
             if number < count and multiply.instruction.is_asynchronous:

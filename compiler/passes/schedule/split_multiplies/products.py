@@ -19,8 +19,8 @@ from tilery.compiler import notes
 from tilery.compiler.analysis.index_bits import index_bits, operand_images
 from tilery.compiler.analysis.multiplies import hold_until
 from tilery.compiler.analysis.operands import is_local, only_for
-from tilery.compiler.analysis.resources import register_budget, thread_words
-from tilery.compiler.ir.editing import before, layout_of
+from tilery.compiler.analysis.resources import register_budget, tile_registers
+from tilery.compiler.ir.editing import before, in_registers, layout_of
 from tilery.compiler.ir.parts import Part, join
 from tilery.compiler.ir.slicing import backward_slice
 from tilery.compiler.ir.views import LOADS, RELABELS, Multiply
@@ -96,9 +96,10 @@ def _takes_registers(value: ir.Value) -> bool:
 def _choose_bits(kernel: Kernel, multiply: Multiply) -> Bases:
     """The fewest bits of the product's index that, once fixed, leave a part that fits."""
     shape, registers = type_of(multiply.result).shape, layout_of(multiply.result).registers
-    whole, is_wgmma = thread_words(multiply.result), multiply.instruction is WGMMA
+    whole, is_wgmma = tile_registers(multiply.result), multiply.instruction is WGMMA
     # `mma.sync` also holds fragments of both operands.
-    beside = thread_words(multiply.lhs) + (0 if is_wgmma else tuning.FRAGMENT_REGISTERS)
+    beside = 0 if is_wgmma else tuning.FRAGMENT_REGISTERS
+    beside += tile_registers(multiply.lhs) if in_registers(multiply.lhs) else 0
     room = register_budget(kernel) - tuning.SCALAR_REGISTERS - whole - beside
     least_columns = tuning.LEAST_PART_COLUMNS if is_wgmma else multiply.instruction.columns
     held_rows = [bit for bit in Side.LEFT.outer(shape) if bit in registers]

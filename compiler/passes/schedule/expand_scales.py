@@ -1,0 +1,139 @@
+"""`expand-scales`: spell `mmaf_scaled` with products that the tensor cores have.
+
+Before:  %c = mmaf_scaled %a, %b, %acc, %sa, %sb
+After:   %p = mmaf (first run of %a), (first run of %b), %zero
+         %c = fma (mulf %p, %sa), %sb, %acc
+         ... and so for each run ...
+
+Where scales are so narrow that a scaled element is exact in `bf16`, the operands are scaled instead
+and multiplied once. Either way nothing overflows on the way unless the result does.
+"""
+
+from mlir import ir
+
+from tilery.compiler import notes
+from tilery.compiler.ir.addressing import splat, to_float, together
+from tilery.compiler.ir.editing import before, replace
+from tilery.compiler.ir.views import operand, source_of
+from tilery.compiler.layouts.matrix import Side
+from tilery.compiler.passes.simplify import simplify
+from tilery.compiler.target.matrix import PROMOTION_DEPTH, STEP_BYTES
+from tilery.dialect import builder, rules, tile
+from tilery.dialect.elements import BF16, F8E4M3FN, F8E8M0FNU, F16, F32, F64, Element
+from tilery.dialect.kernel import Kernel
+from tilery.dialect.traversal import find_all
+from tilery.dialect.types import type_of
+
+_NAMES = {Side.LEFT: "lhs", Side.RIGHT: "rhs"}
+
+# A run's sum lies between 2^-32 and about 2^40, unless it is 0. Times a scale between these two
+# it is a normal `f32`. A scale beyond either is split into a part within them, and the rest.
+_LEAST_SCALE, _SMALL_REST = 2.0**-94, 2.0**-54
+_MOST_SCALE, _LARGE_REST = 2.0**80, 2.0**48
+
+
+def expand_scales(kernel: Kernel) -> None:
+    """Replaces every `mmaf_scaled`."""
+    products = find_all(kernel.body, tile.MMAF_SCALED)
+    for op in products:
+        scales = type_of(_scales(op, Side.LEFT))
+        depth = type_of(operand(op, "lhs")).shape[-1] // scales.shape[-1]
+        with before(op):
+            if depth < PROMOTION_DEPTH and _are_narrow(op):
+                how, total = "the operands are scaled, in bf16", _scale_operands(op, BF16)
+            elif depth * F16.bytes < STEP_BYTES:
+                how, total = "the operands are scaled, in f64", _scale_operands(op, F64)
+            else:
+                how, total = (
+                    f"each run of {depth} is multiplied, then scaled",
+                    _scale_runs(op, depth),
+                )
+        notes.record(op, "multiply", how)
+        replace(op, total)
+    if products:
+        simplify(kernel)
+
+
+def _scales(op: ir.Operation, side: Side) -> ir.Value:
+    return operand(op, f"{_NAMES[side]}_scales")
+
+
+def _are_narrow(op: ir.Operation) -> bool:
+    """Whether the scales, like the elements, have at most 4 significant bits and a small range."""
+    elements = (type_of(_scales(op, side)).element for side in Side)
+    return all(element.bits <= 8 and element is not F8E8M0FNU for element in elements)
+
+
+def _scale_operands(op: ir.Operation, element: Element) -> ir.Value:
+    def scaled(side: Side) -> ir.Value:
+        value, scales = operand(op, _NAMES[side]), to_float(_scales(op, side), element)
+        shape, given = type_of(value).shape, type_of(scales).shape
+        axis = len(shape) + side.depth_axis
+        outer, inner = given[: axis + 1], given[axis + 1 :]
+        runs = builder.reshape(scales, (*outer, 1, *inner))
+        spread = builder.broadcast(runs, (*outer, shape[axis] // given[axis], *inner))
+        return tile.MULF(to_float(value, element), builder.reshape(spread, shape))
+
+    acc = to_float(operand(op, "acc"), F64 if element is F64 else F32)
+    return to_float(tile.MMAF(scaled(Side.LEFT), scaled(Side.RIGHT), acc), F32)
+
+
+def _scale_runs(op: ir.Operation, depth: int) -> ir.Value:
+    element, acc = type_of(operand(op, "lhs")).element, operand(op, "acc")
+    if depth < STEP_BYTES:
+        element = F16
+    elif element not in rules.ACCUMULATORS:
+        element = F8E4M3FN
+    factors = {side: to_float(operand(op, _NAMES[side]), element) for side in Side}
+    count = type_of(_scales(op, Side.LEFT)).shape[-1]
+    for number in range(count):
+        lhs, rhs = (_run(factors[side], side, number, count) for side in Side)
+        rows, columns = (_run_scales(op, side, number, count) for side in Side)
+        acc = _add_scaled(acc, tile.MMAF(lhs, rhs, splat(0.0, acc)), rows, columns)
+    return acc
+
+
+def _run(value: ir.Value, side: Side, number: int, count: int) -> ir.Value:
+    """One of so many slices along K."""
+    kind = type_of(value)
+    shape, indices = list(kind.shape), [0] * len(kind.shape)
+    shape[side.depth_axis] //= count
+    indices[side.depth_axis] = number
+    return tile.EXTRACT(value, *map(builder.i32, indices), result=kind.with_shape(tuple(shape)))
+
+
+def _run_scales(op: ir.Operation, side: Side, number: int, count: int) -> ir.Value:
+    """One run's scales as `f32`, with no more elements than can differ."""
+    scales = _scales(op, side)
+    if tile.BROADCAST.defines(scales):
+        scales = source_of(scales.owner)
+    shape = type_of(scales).shape
+    if shape and shape[side.depth_axis] > 1:
+        scales = _run(scales, side, number, count)
+    return to_float(scales, F32)
+
+
+def _add_scaled(acc: ir.Value, product: ir.Value, first: ir.Value, second: ir.Value) -> ir.Value:
+    """`acc + product * first * second`, in an order in which only the result can overflow."""
+    if type_of(first).size < type_of(second).size:
+        first, second = second, first
+    size, one = tile.ABSF(first), splat(1.0, first)
+    is_small = tile.CMPF(size, splat(_LEAST_SCALE, size), predicate="less_than")
+    is_large = tile.CMPF(size, splat(_MOST_SCALE, size), predicate="greater_than")
+
+    def by_size(if_small: float, if_large: float) -> ir.Value:
+        otherwise = tile.SELECT(is_large, splat(if_large, one), one)
+        return tile.SELECT(is_small, splat(if_small, one), otherwise)
+
+    rest = by_size(_SMALL_REST, _LARGE_REST)
+    moderate = tile.MULF(first, by_size(1 / _SMALL_REST, 1 / _LARGE_REST))
+    product = tile.MULF(*together(product, moderate))
+    if type_of(together(first, second)[0]).size == type_of(acc).size:
+        return tile.FMA(*together(tile.MULF(*together(product, second)), rest, acc))
+    # The rest can join the second scale instead, which is cheaper than meeting every element.
+    # Held below infinity, the two leave a product of 0 as 0, and any other still overflows.
+    is_large, rest, second = together(is_large, rest, second)
+    limit = 2.0**127 / _LARGE_REST
+    held = tile.MINF(second, splat(limit, second), propagate_nan=True)
+    held = tile.MAXF(held, splat(-limit, second), propagate_nan=True)
+    return tile.FMA(*together(product, tile.MULF(rest, tile.SELECT(is_large, held, second)), acc))
