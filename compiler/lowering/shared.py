@@ -169,8 +169,8 @@ def read(low: Lowering, buffer: Buffer, layout: Layout, window: Window | None = 
 def _load(low: Lowering, element: Element, exchange: Exchange, group: list[int]) -> Registers:
     types, place = words.word_types(element, len(group)), exchange.place(group[0])
     if exchange.count:
-        form = {"count": exchange.count, "trans": exchange.trans}
-        return low.emit.ptx(ptx.LOAD_MATRIX, types, **form, **place)
+        place |= {"count": exchange.count, "trans": exchange.trans}
+        return low.emit.ptx(ptx.LOAD_MATRIX, types, **place)
     return low.emit.ptx(
         ptx.LOAD_SHARED, types, form=words.access_form(element, len(group)), **place
     )

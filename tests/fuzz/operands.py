@@ -106,6 +106,35 @@ def _pointers(b, element, shape, indices):
 _WAYS = {_plain: 10, _paged: 1.5, _gathered: 2, _strided: 1.5, _raw: 2, _pointers: 2}
 
 
+def _from_bytes(b, shape, indices):
+    rows, columns = shape
+    data = b.reshape(load(b, el.U8, (rows, columns // 2), indices, False), (rows * columns // 2,))
+    return b.reshape(b.let(el.I4, (rows * columns,), f"unpack({data})"), shape)
+
+
+def _from_words(b, shape, indices):
+    """Fields of words, which follow one another along either axis."""
+    count, axis = b.pick(4, 8), b.pick(0, 1)
+    packed = tuple(n // count if k == axis else n for k, n in enumerate(shape))
+    apart, spread = ((*packed[: axis + 1], n, *packed[axis + 1 :]) for n in (1, count))
+    words = b.broadcast(b.reshape(load(b, el.I32, packed, indices, False), apart), spread)
+    shifted = f"({words} >> ({b.positions(spread, axis + 1)} * {32 // count}))"
+    text = f"({shifted} & {b.pick(3, 7, 15, 15, 255)}) - {b.pick(0, 2, 8, 128)}"
+    return b.reshape(b.let(el.I32, spread, text), shape)
+
+
+def _dequantised(b, element, shape, indices):
+    """Packed integers, widened, scaled by rows or by columns, and clamped to stay small."""
+    known = len(b.values)
+    weights = b.convert(b.pick(_from_bytes, _from_words)(b, shape, indices), element)
+    line = b.pick((shape[0], 1), (1, shape[1]))
+    scales = b.broadcast(load(b, element, line, indices, small=True), shape)
+    low, high = (b.constant(element, shape, n) for n in (-SMALL, SMALL))
+    text = f"min_tile(max_tile({weights} * {scales}, {low}), {high})"
+    b.values[known:] = [b.let(element, shape, text, bound=SMALL, signed_zeros=False)]
+    return b.values[-1]
+
+
 def operand(b, element, shape, indices):
     """A loaded matrix, which may be transposed or converted on the way."""
     stored = element if element in STORABLE and b.chance(0.85) else b.pick(el.F32, el.I8)
@@ -116,6 +145,8 @@ def operand(b, element, shape, indices):
     places = [index(b) for _ in range(leading)] + [indices[k] for k in order]
     way = b.weighted(_WAYS) if len(form) == 2 and not b.ordinary else _plain
     known = len(b.values)
+    if element in (el.F16, el.BF16) and len(form) == 2 and min(form) >= 8 and b.chance(0.15):
+        way, stored = _dequantised, element
     loaded = way(b, stored, form, places)
     b.values[known:] = [loaded]
     value = b.reshape(loaded, form[leading:])

@@ -243,13 +243,15 @@ def chained_loop(b):
 
 
 def scaled_product(b):
-    m, n, k = b.pick(8, 16, 64), b.pick(8, 16, 64), b.pick(32, 64)
+    m, n, k = b.pick(8, 16, 64), b.pick(8, 16, 64), b.pick(32, 64, 128)
+    run, narrow = b.pick(8, 16, 32, 32), b.chance(0.3)
     element = b.pick(el.F8E4M3FN, el.F8E5M2, el.F4E2M1FN)
     left, right = (operand(b, element, s, [index(b), index(b)]) for s in ((m, k), (k, n)))
     scales = []
-    for shape in ((m, k // 32), (k // 32, n)):
-        one_or_two = b.let(el.U8, shape, f"({tile(b, [el.U8], shape)} & 1) + 127")
-        scales.append(format(b.let(el.F8E8M0FNU, shape, f"bitcast({one_or_two})")))
+    for shape in ((m, k // run), (k // run, n)):
+        kind, one, two = (el.F8E4M3FN, 56, 64) if narrow else (el.F8E8M0FNU, 127, 128)
+        codes = b.let(el.U8, shape, f"({tile(b, [el.U8], shape)} & 1) * {two - one} + {one}")
+        scales.append(format(b.let(kind, shape, f"bitcast({codes})")))
         b.values.pop()
     start = _start(b, el.F32, (m, n))
     text = f"mmaf_scaled({left}, {right}, {start}, {', '.join(scales)})"

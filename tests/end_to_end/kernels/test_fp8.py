@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from ml_dtypes import float8_e4m3fn, float8_e5m2
+from ml_dtypes import float8_e4m3fn, float8_e5m2, float8_e8m0fnu
 
 import tilery
 from tilery.compiler import assemble
@@ -27,6 +27,43 @@ fn once<E: ElementType, const BM: i32, const BN: i32, const BK: i32>(
 ) {
     let left = a.load_tile(shape![BM, BK], [0, 0]);
     c.store(mma(left, b.load_tile(shape![BK, BN], [0, 0]), constant(0.0, shape![BM, BN])));
+}
+
+#[cutile::entry]
+fn fast(
+    c: &mut Tensor<f32, {[64, 64]}>,
+    a: &Tensor<f8e4m3fn, {[-1, -1]}>, b: &Tensor<f8e4m3fn, {[-1, -1]}>,
+) {
+    let (left, right) = (a.load_tile(shape![64, 64], [0, 0]), b.load_tile(shape![64, 64], [0, 0]));
+    c.store(mmaf_with_fast_acc(left, right, c.load(), fast_acc::Enabled));
+}
+
+#[cutile::entry]
+fn scaled<E: ElementType, S: ElementType, const RUNS: i32>(
+    c: &mut Tensor<f32, {[64, 32]}>,
+    a: &Tensor<f8e4m3fn, {[-1, -1]}>, b: &Tensor<f8e4m3fn, {[-1, -1]}>,
+    a_scales: &Tensor<S, {[-1, -1]}>, b_scales: &Tensor<S, {[-1, -1]}>,
+) {
+    let mut acc = constant(0f32, shape![64, 32]);
+    for k in 0..a.shape()[1] / 128 {
+        let left: Tile<E, {[64, 128]}> = convert_tile(a.load_tile(shape![64, 128], [0, k]));
+        let right: Tile<E, {[128, 32]}> = convert_tile(b.load_tile(shape![128, 32], [k, 0]));
+        let rows = a_scales.load_tile(shape![64, RUNS], [0, k]);
+        acc = mmaf_scaled(left, right, acc, rows, b_scales.load_tile(shape![RUNS, 32], [k, 0]));
+    }
+    c.store(acc);
+}
+
+#[cutile::entry]
+fn by_rows(
+    c: &mut Tensor<f32, {[16, 16]}>,
+    a: &Tensor<f8e4m3fn, {[-1, -1]}>, b: &Tensor<f8e4m3fn, {[-1, -1]}>,
+    a_scales: &Tensor<f32, {[-1, -1]}>, scale: f32,
+) {
+    let left = a.load_tile(shape![16, 128], [0, 0]);
+    let right = b.load_tile(shape![128, 16], [0, 0]);
+    let rows = a_scales.load_tile(shape![16, 1], [0, 0]);
+    c.store(mmaf_scaled(left, right, c.load(), rows, scale.broadcast(shape![1, 16])));
 }
 """)
 ARCHS = ["sm_90a", "sm_89"]
@@ -80,3 +117,48 @@ def test_the_largest_tiles_do_not_spill(tile):
     assembly = assemble(ptx, "sm_90a")
     assert assembly.usage["onto"].spill_bytes == 0
     assert "serialized" not in assembly.log
+
+
+@pytest.mark.parametrize("arch", ARCHS)
+def test_fast_acc_leaves_the_sum_to_the_tensor_cores(simulator, arch):
+    a, c = np.ones((64, 64), float8_e4m3fn), np.full((64, 64), 2**20, np.float32)
+    simulator.run(kernels.fast, c, a, a.T, arch=arch)
+    assert (c == 2**20).all()
+
+
+@pytest.mark.parametrize("arch", ["sm_90a", "sm_80"])
+@pytest.mark.parametrize(
+    ("element", "scale", "run"),
+    [
+        ("f8e4m3fn", np.float32, 128),
+        ("f8e5m2", float8_e8m0fnu, 32),
+        ("f4e2m1fn", float8_e4m3fn, 16),
+        ("f4e2m1fn", float8_e8m0fnu, 32),
+        ("f8e4m3fn", np.float16, 16),
+        ("f8e4m3fn", np.float32, 8),
+    ],
+)
+def test_scales_of_every_type_stay_on_the_tensor_cores(backend, arch, element, scale, run):
+    rng = np.random.default_rng(2)
+    a, b = operands(rng, (64, 32), 256, float8_e4m3fn)
+    sa, sb = (2.0 ** rng.integers(-2, 3, shape) for shape in ((64, 256 // run), (256 // run, 32)))
+    arguments = (c := np.zeros((64, 32), np.float32)), a, b, sa.astype(scale), sb.astype(scale)
+    generics = {"E": element, "RUNS": 128 // run, "arch": arch}
+    backend.run(kernels.scaled, *arguments, **generics)
+    left, right = a.astype(float) * sa.repeat(run, 1), b.astype(float) * sb.repeat(run, 0)
+    np.testing.assert_array_equal(c, left @ right)
+    if backend.name == "simulator":
+        assert "mma" in kernels.scaled.compile(*arguments, **generics).ptx
+
+
+@pytest.mark.parametrize("element", [0.0, 2.0**-9, 1.0, 448.0])
+def test_one_scale_for_all_columns_overflows_only_if_the_product_does(backend, element):
+    a = np.full((16, 128), element, float8_e4m3fn)
+    exponents = np.array([-149, -127, -100, -94, -60, -9, 0, 9, 60, 80, 81, 100, 120, 127, 3, -3])
+    rows = (2.0**exponents).astype(np.float32)[:, None]
+    for column in (2.0**-126, 2.0**-60, 1.0, 2.0**60, 2.0**127):
+        c = np.zeros((16, 16), np.float32)
+        backend.run(kernels.by_rows, c, a, a.T, rows, column)
+        with np.errstate(over="ignore"):
+            expected = (128 * element**2 * rows.astype(float) * column).astype(np.float32)
+        np.testing.assert_allclose(c, expected.repeat(16, 1), rtol=0, atol=2.0**-126)

@@ -5,6 +5,8 @@ registers. `operands` cuts a computed operand along K, so that each step is comp
 multiply of the one before. Neither changes a result: every element meets the same ops in order.
 """
 
+from functools import partial
+
 from tilery.compiler.ir.dead_code import remove_dead_code
 from tilery.compiler.ir.views import Multiply
 from tilery.compiler.passes.schedule.split_multiplies.operands import split_operand
@@ -14,15 +16,10 @@ from tilery.dialect.kernel import Kernel
 
 def split_multiplies(kernel: Kernel) -> None:
     """Splits each multiply on the tensor cores that gains by it."""
-    changed = False
-    for multiply in _on_tensor_cores(kernel):
-        changed |= split_product(kernel, multiply)
-    if changed:
-        remove_dead_code(kernel)
-    for multiply in _on_tensor_cores(kernel):
-        changed |= split_operand(multiply)
-    if changed:
-        remove_dead_code(kernel)
+    for split in (partial(split_product, kernel), split_operand):
+        # What one leaves dead would look to the other like a second use.
+        if sum(map(split, _on_tensor_cores(kernel))):
+            remove_dead_code(kernel)
 
 
 def _on_tensor_cores(kernel: Kernel) -> list[Multiply]:

@@ -17,7 +17,7 @@ from tilery.compiler.analysis.operands import holders, is_ring_read, main_source
 from tilery.compiler.analysis.resources import tile_registers
 from tilery.compiler.ir.editing import before, in_registers, replace
 from tilery.compiler.ir.parts import Part, take
-from tilery.compiler.ir.views import Multiply, operand
+from tilery.compiler.ir.views import Multiply
 from tilery.compiler.layouts.algebra import log2
 from tilery.compiler.layouts.matrix import Side
 from tilery.compiler.passes.schedule.split_multiplies.pieces import Pieces
@@ -49,26 +49,16 @@ def _steps(multiply: Multiply, side: Side, count: int) -> list[Part]:
 def _rewrite(multiply: Multiply, own: set[ir.Value], count: int) -> None:
     pieces, acc = Pieces(own), multiply.acc
     lefts, rights = (_steps(multiply, side, count) for side in Side)
-    slots: dict[ir.Value, None] = {}
-
-    def read(step: Part) -> None:
-        for value, part in pieces.plan(multiply.lhs, step):
-            if value in own and is_ring_read(value):
-                slot, kind = operand(value.owner, "buffer"), part.type_in(type_of(value))
-                with value.owner.location:
-                    pieces.made[value, part] = block_ops.LOAD_SHARED(take(slot, part), result=kind)
-                slots[slot] = None
-
     # What is multiplied as it is read would take a third step's registers.
     lead = 0 if any(map(is_ring_read, holders(multiply.lhs))) else 1
     with before(multiply.op):
         for number, (left, right) in enumerate(zip(lefts, rights), start=1):
             for step in lefts[number - 1 : number + lead]:
-                read(step)
+                pieces.read_for(multiply.lhs, step)
             computed = pieces.of(multiply.lhs, left)
             acc = multiply.like(computed, take(multiply.rhs, right), acc)
             if number < count and multiply.instruction.is_asynchronous:
                 block_ops.MMA_DRAIN(pending=1)
-    for slot in slots:
+    for slot in pieces.slots:
         hold_until(slot, acc.owner.operation)
     replace(multiply.op, acc)

@@ -3,9 +3,11 @@
 from mlir import ir
 
 from tilery.compiler.analysis.index_bits import entangled_bits, operand_images
-from tilery.compiler.analysis.operands import FREE_OPS, is_local
+from tilery.compiler.analysis.operands import FREE_OPS, is_local, is_ring_read
 from tilery.compiler.ir.parts import Part, take
+from tilery.compiler.ir.views import operand
 from tilery.compiler.layouts.algebra import Bases
+from tilery.dialect import block_ops
 from tilery.dialect.definition import OPS, attributes_of
 from tilery.dialect.traversal import producer
 from tilery.dialect.types import type_of
@@ -30,14 +32,25 @@ class Pieces:
         self._repeated = repeated
         self.made: dict[tuple[ir.Value, Part], ir.Value] = {}
         """What has been built. The caller may supply a part here itself."""
+        self.slots: dict[ir.Value, None] = {}
+        """The slots of rings that have been read again, and so must be held for longer."""
 
     def of(self, value: ir.Value, part: Part) -> ir.Value:
         """The part of the tile."""
-        for tile_part in self.plan(value, part):
-            self.made[tile_part] = self._build(*tile_part)
+        for wanted in self._plan(value, part):
+            self.made[wanted] = self._build(*wanted)
         return self.made[value, part] if part.fixed else value
 
-    def plan(self, value: ir.Value, part: Part) -> list[tuple[ir.Value, Part]]:
+    def read_for(self, value: ir.Value, part: Part) -> None:
+        """Reads from rings, ahead of `of`, what the part is computed from."""
+        for wanted in self._plan(value, part):
+            if self._is_read_again(wanted[0]):
+                self.made[wanted] = self._build(*wanted)
+
+    def _is_read_again(self, value: ir.Value) -> bool:
+        return value in self._repeated and is_ring_read(value)
+
+    def _plan(self, value: ir.Value, part: Part) -> list[tuple[ir.Value, Part]]:
         """The parts that `of` would have to build, each after those that it needs."""
         order: dict[tuple[ir.Value, Part], None] = {}
         pending = [((value, part), False)]
@@ -61,6 +74,11 @@ class Pieces:
         return list(zip(op.operands, operand_parts(op, part)))
 
     def _build(self, value: ir.Value, part: Part) -> ir.Value:
+        if self._is_read_again(value):
+            slot = operand(value.owner, "buffer")
+            self.slots[slot] = None
+            with value.owner.location:
+                return block_ops.LOAD_SHARED(take(slot, part), result=part.type_in(type_of(value)))
         sources = self._sources(value, part)
         if sources is None:
             return take(value, part)

@@ -97,23 +97,25 @@ def _choose_bits(kernel: Kernel, multiply: Multiply) -> Bases:
     """The fewest bits of the product's index that, once fixed, leave a part that fits."""
     shape, registers = type_of(multiply.result).shape, layout_of(multiply.result).registers
     whole, is_wgmma = tile_registers(multiply.result), multiply.instruction is WGMMA
-    # `mma.sync` also holds fragments of both operands.
-    beside = 0 if is_wgmma else tuning.FRAGMENT_REGISTERS
-    beside += tile_registers(multiply.lhs) if in_registers(multiply.lhs) else 0
-    room = register_budget(kernel) - tuning.SCALAR_REGISTERS - whole - beside
+    lhs = tile_registers(multiply.lhs) if in_registers(multiply.lhs) else 0
+    fragments = 0 if is_wgmma else tuning.FRAGMENT_REGISTERS
+    room = register_budget(kernel) - tuning.LOOP_SCALAR_REGISTERS - whole - fragments
     least_columns = tuning.LEAST_PART_COLUMNS if is_wgmma else multiply.instruction.columns
     held_rows = [bit for bit in Side.LEFT.outer(shape) if bit in registers]
     one_instruction = (*held_rows[:1], *Side.RIGHT.outer(shape)[: log2(least_columns)])
     spare = [bit for bit in registers if bit not in one_instruction]
     bits: Bases = ()
-    while spare and whole >> len(bits) > room:
+    while spare and (whole >> len(bits)) + lhs > room:
         bits = (spare.pop(), *bits)
+        lhs //= 2 if bits[0] in held_rows else 1
     return bits
 
 
 def _rewrite(multiply: Multiply, wait: ir.Operation, total: _Sum, bits: Bases) -> None:
     result, shape = total.op.result, type_of(multiply.result).shape
-    repeated = {result} | only_for(total.op, total.op.operands)
+    repeated = (
+        {result} | only_for(total.op, total.op.operands) | only_for(multiply.op, [multiply.lhs])
+    )
     pieces = Pieces(repeated)
     sums: dict[int, ir.Value] = {}
 
@@ -137,6 +139,8 @@ def _rewrite(multiply: Multiply, wait: ir.Operation, total: _Sum, bits: Bases) -
         joined = join([sums[origin] for origin in sorted(sums)], moved.fixed, type_of(result))
     for buffer in multiply.factors:
         hold_until(buffer, product.owner.operation)
+    for slot in pieces.slots:
+        hold_until(slot, joined.owner.operation)
     result.replace_all_uses_with(joined)
     # What is left of the old sum is dead, but a multiply counts as an effect.
     wait.result.replace_all_uses_with(multiply.acc)
