@@ -26,8 +26,6 @@ from tilery.dialect.traversal import effects, only_user, ops_in, producer, users
 from tilery.dialect.types import type_of
 
 _MAY_START_EARLY = (block_ops.RING_ACQUIRE, block_ops.LOAD_SHARED)
-_KEEP_THEIR_PLACE = (block_ops.KEEP_ORDER, block_ops.MMA_DRAIN)
-"""`split-multiplies` has placed them so that the next multiply finds its registers free."""
 _MAY_CALL = (tile.PRINT, tile.DIVF, tile.SQRT, tile.REMF, tile.POW, tile.SIN, tile.COS, tile.TAN)
 """`ptxas` runs each `wgmma` on its own if a function is called while one is in flight."""
 
@@ -117,7 +115,7 @@ class Scheduler:
         read = {each.result for op in (*needed, start.op) for each in buffers_used(op)}
         for op in between:
             writes = OPS.get(op.name) is block_ops.STORE_SHARED and operand(op, "buffer") in read
-            if writes or _is_obstacle(op) or OPS.get(op.name) in _KEEP_THEIR_PLACE:
+            if writes or _is_obstacle(op):
                 return None
         return [*needed, start.op]
 
