@@ -11,8 +11,8 @@ from tilery.frontend import limits
 from tilery.frontend import syntax as ast
 from tilery.frontend.terms import Term
 
-_LIBRARIES = ("cutile", "std", "core", "half", "cuda_core")
-_LIBRARY_MODULES = (*_LIBRARIES, "tileir", "prelude", "cmp")
+LIBRARIES = ("cutile", "std", "core", "half", "cuda_core")
+_LIBRARY_MODULES = (*LIBRARIES, "tileir", "prelude", "cmp")
 
 
 class Definition(NamedTuple):
@@ -59,7 +59,7 @@ class Namespace:
                 self.globs += [
                     path
                     for name, path in item.imports
-                    if name.text == "*" and path and path[0] not in _LIBRARIES
+                    if name.text == "*" and path and path[0] not in LIBRARIES
                 ]
                 self.imports |= {name.text: path for name, path in item.imports}
             elif isinstance(item, ast.Impl):
@@ -87,7 +87,7 @@ class Namespace:
         self, segments: tuple[str, ...], depth: int
     ) -> Definition | Namespace | Library:
         """Host modules are unknown here, so leading ones are passed over."""
-        if segments[0] in _LIBRARIES and len(segments) > 1:
+        if segments[0] in LIBRARIES and len(segments) > 1:
             return Library(segments)
         scope: Namespace = self
         rest = list(segments)

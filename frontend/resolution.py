@@ -25,6 +25,8 @@ _Step: TypeAlias = ast.Node | Callable[[], object] | None
 
 _STAND_INS = ("f32", "i32")
 """A type generic has a member if one of these has it."""
+_PLACEHOLDERS = ("unreachable", "unimplemented", "todo", "panic")
+"""Macros that stand in code which is meant never to be compiled. Inference refuses them."""
 _UNKNOWN = ("E0101", "E0102", "E0004")
 """What inference says of a name that nothing has, or that is refused."""
 
@@ -125,7 +127,7 @@ class _Walk:
                 return [partial(self._call, node, path), *path.arguments, *node.arguments]
             case ast.MethodCall():
                 return [node.receiver, partial(self._method, node), *node.generics, *node.arguments]
-            case ast.Macro():
+            case ast.Macro() if node.name not in _PLACEHOLDERS:
                 return [partial(calls.check_macro, node), *node.arguments]
         values = (getattr(node, each.name) for each in fields(node)[1:])
         parts = (part for value in values for part in (value if type(value) is list else [value]))

@@ -2,14 +2,16 @@
 
 import os
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 
 from tilery.cli.selection import read_input
 from tilery.compilation import Source
 from tilery.frontend import crates
 from tilery.frontend import source as front_end
+from tilery.frontend.names import LIBRARIES
 from tilery.frontend.parser import module_names
+from tilery.frontend.parser.scanning import may_hold_device_code
 
 Collector = Callable[[], AbstractContextManager[None]]
 """Keeps a `CompileError`, and goes on after it."""
@@ -19,8 +21,11 @@ def is_rust(source: Source) -> bool:
     return not (source.is_bytecode or source.is_ir)
 
 
-def read_files(paths: Iterable[str], collecting: Collector, warnings: list[str]) -> list[Source]:
-    """The files named, those in the folders named, and all that they declare with `mod`."""
+def read_files(paths: Sequence[str], collecting: Collector, warnings: list[str]) -> list[Source]:
+    """The files named, those in the folders named, and all that they declare with `mod`.
+
+    Of those that are not named, only the ones with device code are kept.
+    """
     pending = [
         file
         for path in paths
@@ -28,13 +33,16 @@ def read_files(paths: Iterable[str], collecting: Collector, warnings: list[str])
     ]
     # A file that is checked away from its crate, such as a test, may lack its host modules.
     is_crate = any(os.path.basename(path) in ("lib.rs", "main.rs") for path in pending)
-    sources, seen = [], set()
+    named, sources, seen = set(paths), [], set()
     for path in pending:
         if (real := os.path.realpath(path)) in seen:
             continue
         seen.add(real)
         with collecting():
-            sources.append(source := read_input(path))
+            source = read_input(path)
+            # Host code, such as generated bindings, may be far longer than a kernel's file may.
+            if path in named or may_hold_device_code(source.text):
+                sources.append(source)
             if path != "-" and is_rust(source):
                 for module in crates.declared_files(front_end.Source(source.text, path)):
                     if found := next(filter(os.path.isfile, module.candidates), None):
@@ -72,10 +80,12 @@ class Imports:
         return needed
 
 
-def _path_steps(text: str) -> Iterable[tuple[str, str]]:
-    """Each word that has a `::` beside it, or may be in a `use`'s braces, with the word before."""
-    words = re.findall(r"\w+", " ".join(re.findall(r"\buse\b[^;]*|\b\w+(?:\s*::\s*\w+)+", text)))
-    return zip(["", *words], words)
+def _path_steps(text: str) -> Iterator[tuple[str, str]]:
+    """Each name in a `use` or in a path, with the name before it; but not in a library's."""
+    for imported, written in re.findall(r"\buse\b([^;]*)|\b(\w++(?:\s*+::\s*+\w++)+)", text):
+        words = re.findall(r"\w+", imported or written)
+        if words and words[0] not in LIBRARIES:
+            yield from zip(["", *words], words)
 
 
 def _module_name(path: str) -> str:

@@ -67,6 +67,10 @@ def bracket_end(source: Source, start: int) -> int:
     raise Place(source, *opened[-1].span()).error("E0002", f"`{opened[-1][0]}` is never closed")
 
 
+def may_hold_device_code(text: str) -> bool:
+    return bool(re.search(f"{_MODULE}|{ENTRY}", text))
+
+
 def find_device_code(source: Source) -> tuple[list[Place], bool]:
     """Each `mod` that follows `#[cutile::module]`, and whether an entry lies outside them all."""
     modules, has_bare_entry, offset = [], False, 0

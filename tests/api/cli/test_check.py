@@ -112,6 +112,7 @@ def test_what_is_right_passes_without_generics(cli):
         struct Pair<T> { a: T, b: T }
         impl<T> Pair<T> { const ONE: i32 = 1; fn new(a: T) -> Self { Self { a, b: a } }
                           fn first(&self) -> T { self.a } }
+        fn never() -> i32 { unreachable!() }
         static COUNT: Global<i32, { [] }> = Global::new(0);
         mod inner { pub fn f(x: i32) -> i32 { super::Pair::new(x).first() } }"""
     body = """
@@ -168,7 +169,8 @@ CRATE = {
     "src/util/mod.rs": module("helpers", "pub fn one() -> i32 { 1 }"),
     "src/odd/place.rs": user_of("c", "crate::util::helpers").replace("one()", "one() + 1"),
     "src/inline/deep.rs": module("helpers", "pub fn one() {}"),
-    "src/stray.rs": module("stray", "enum Broken {}"),
+    "src/stray.rs": module("core", "enum Broken {}"),
+    "src/bindings.rs": "// " + "x" * 2**22,
     "target/built.rs": module("built", "?"),
 }
 
