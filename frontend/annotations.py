@@ -29,8 +29,11 @@ from tilery.frontend.terms import (
 
 # What each argument of a library type is: an element, a pointer, a shape, a number or any type.
 _VIEWS = ("Partition", "PartitionMut", "BoundedPartition", "BoundedPartitionMut")
+AGGREGATIONS = ("Add", "Max", "Or")
+TENSORS = ("Tensor", *(f"{kind}Tensor" for kind in AGGREGATIONS))
 LIBRARY_TYPES = {
-    **dict.fromkeys(("Tile", "Tensor", "Global", *_VIEWS), "es"),
+    **dict.fromkeys(("Tile", "Global", *TENSORS, *_VIEWS), "es"),
+    **{f"{kind}Partition": "es" for kind in AGGREGATIONS},
     **dict.fromkeys(("Shape", "Array", "PartitionIndex"), "s"),
     **dict.fromkeys(("Token", "Dim", "Coord2", "Coord3", "str"), ""),
     **dict.fromkeys(("Option", "Range"), "t"),

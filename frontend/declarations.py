@@ -14,7 +14,7 @@ from tilery.dialect.contract.signature import GenericValue, LaunchCheck
 from tilery.dialect.elements import BOOL, ELEMENTS, I32, Element
 from tilery.frontend import limits, terms
 from tilery.frontend import syntax as ast
-from tilery.frontend.annotations import Annotations, checked_index, not_constant
+from tilery.frontend.annotations import TENSORS, Annotations, checked_index, not_constant
 from tilery.frontend.names import Namespace, defined_twice
 from tilery.frontend.source import suggestion
 from tilery.frontend.terms import Term, Type, Unifier, arguments, dims, head
@@ -198,10 +198,10 @@ class Entry:
                 also = [self.function.name.place.label("this entry is safe")]
                 raise place.error("E0403", message, "", also, help + ", or take a `&Tensor`")
             return DeclaredParameter(name, "pointer", element_name)
-        if kind != "MappedPartitionMut" and (kind != "Tensor" or inner is declared):
+        if kind != "MappedPartitionMut" and (kind not in TENSORS or inner is declared):
             raise place.error("E0501", f"`{name}` cannot be passed", help=_PARAMETER_TYPES)
         shape, *mapping = (_pattern(shape, node) for shape in arguments(inner)[1:])
-        if kind == "Tensor" and head(declared) == "&":
+        if kind in TENSORS and (kind, head(declared)) != ("Tensor", "&mut"):
             return DeclaredParameter(name, "tensor", element_name, shape)
         if mapping and len(mapping[0]) != len(shape):
             raise place.error("E0501", "a map has one entry for each axis")

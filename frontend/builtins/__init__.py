@@ -1,6 +1,7 @@
 """The library that kernels call, as rows in one module for each topic."""
 
 from tilery.frontend.builtins import (
+    aggregation,
     conversions,
     elementwise,
     hints,
@@ -21,7 +22,8 @@ from tilery.frontend.builtins.table import FUNCTIONS, METHODS, TOPICS
 
 MODULES = (
     *(scalars, shapes, elementwise, conversions, reductions, matmul),
-    *(tensors, indexing, views, mapped, pointers, statics, raw_views, hints, reports),
+    *(tensors, indexing, views, mapped, pointers, statics, raw_views, aggregation),
+    *(hints, reports),
 )
 """In the order of the language reference."""
 

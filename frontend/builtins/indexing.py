@@ -8,6 +8,7 @@ from tilery.dialect import rules, tile
 from tilery.dialect.elements import BOOL, I64, POINTER
 from tilery.frontend import terms
 from tilery.frontend.builtins import access
+from tilery.frontend.builtins.pointers import relaxed_update
 from tilery.frontend.builtins.shapes import check_slice, check_slices
 from tilery.frontend.builtins.table import Call, Site, builtin
 from tilery.frontend.builtins.views import INDEX
@@ -218,12 +219,7 @@ def _scatter(call: Call, tensor: Tensor, index: Any, value: Tile, mask: Tile = T
 def _update(call: Call, tensor: Tensor, index: Any, value: Tile) -> Tile:
     _require_shared(call)
     pointers, inside, (value,) = _located(tensor, index, value)
-    mode = call.callee.name.removeprefix("atomic_")
-    if value.element.is_float:
-        mode += "f"
-    elif value.unsigned and mode != "add":
-        mode = f"u{mode}"
-    return apply(tile.ATOMIC_RMW, pointers, inside, value, mode=mode, ordering="relaxed")
+    return relaxed_update(call, pointers, inside, value)
 
 
 # In a tile

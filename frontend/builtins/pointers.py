@@ -162,6 +162,16 @@ def update(
     return apply(tile.ATOMIC_RMW, pointers, _mask(mask, pointers), value, mode=mode, **order), ()
 
 
+def relaxed_update(call: Call, pointers: Tile, mask: Tile, value: Tile) -> Tile:
+    """The update that a method such as `atomic_max` names, in the mode that suits the element."""
+    mode = call.callee.name.removeprefix("atomic_")
+    if value.element.is_float and mode != "or":
+        mode += "f"
+    elif value.unsigned and mode in ("max", "min"):
+        mode = f"u{mode}"
+    return apply(tile.ATOMIC_RMW, pointers, mask, value, mode=mode, ordering="relaxed")
+
+
 @builtin(
     "atomic_cas_tko",
     f"<E, S>({_TARGET}, expected: Tile<E, S>, tile: Tile<E, S>, {ORDER}, {_MASK}, {_TOKEN})"

@@ -3,10 +3,11 @@
 from typing import Any
 
 from tilery.dialect import rules, tile
-from tilery.dialect.elements import POINTER
+from tilery.dialect.elements import I64, POINTER
 from tilery.frontend.builtins import access
 from tilery.frontend.builtins.table import Call, builtin
-from tilery.frontend.emission.arithmetic import is_below, select
+from tilery.frontend.emission import gathers
+from tilery.frontend.emission.arithmetic import binary, convert, is_below, select
 from tilery.frontend.emission.values import Tensor, Tile, Title, apply, constant, reshape
 
 Tiles = tuple[Tile, ...]
@@ -65,6 +66,17 @@ def _extents(_: Call, tensor: Tensor) -> Tiles:
 @builtin(".as_ptr", "<E, S>(x: &Tensor<E, S>) -> *const E", "The first element's address.")
 def _base(_: Call, tensor: Tensor) -> Tile:
     return tensor.base
+
+
+@builtin(
+    ".subtensor_mut_ptr",
+    "<E, S>(z: &mut Tensor<E, S>) -> *mut E",
+    "The address of the first element of this block's own tile.",
+)
+def _own_address(call: Call, tensor: Tensor) -> Tile:
+    view, index = access.own_tile(call, tensor, call["S"])
+    first = [binary("*", convert(along, I64), size) for along, size in zip(index, view.shape)]
+    return gathers.locate(tensor, first, ())[0]
 
 
 @builtin(

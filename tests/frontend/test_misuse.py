@@ -29,6 +29,8 @@ VALUES = {
     "Tile<i32": "constant(n, shape!{S})",
     "PointerTile": "pointer_to_tile(p).broadcast(shape!{S})",
     "Tensor": "*z",
+    "AddTensor": "*sums",
+    "AddPartition": "sums.partition(shape!{S})",
     "MappedPartitionMut": "m",
     "PartitionIndex": "index",
     "Global": "G",
@@ -91,6 +93,7 @@ def program(row, rng):
         unsafe fn k(
             z: &mut Tensor<{element}, {{{shape}}}>, x: &Tensor<{element}, {{{shape}}}>, n: i32,
             mut m: MappedPartitionMut<{element}, {{[4, 4]}}, {{[2, 0]}}>, p: *mut {element},
+            sums: &AddTensor<{element}, {{{shape}}}>,
         ) {{
             for index in m.iter_indices() {{ let result: {result} = {call}; }}
         }}"""

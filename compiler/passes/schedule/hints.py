@@ -73,6 +73,7 @@ def _cluster(kernel: Kernel, _: Target, size: int) -> str | None:
 _HINTS: dict[str, Callable[[Kernel, Target, int], str | None]] = {
     "num_worker_warps_per_cta": _warps,
     "occupancy": _occupancy,
+    "min_ctas_per_sm": _occupancy,
     "num_cta_in_cga": _cluster,
     "max_divisibility": _divisibility,
 }

@@ -118,3 +118,25 @@ fn count_blocks(z: &mut Tensor<i32, { [1, 1, 1] }>, counts: &mut Tensor<i32, { [
     z.store(program_id(2).broadcast(z.shape()));
     counts.atomic_add(program_id(2), 1);
 }
+
+#[cutile::entry]
+fn aggregate<E: atomic::AtomicAdd>(
+    sums: &AddTensor<E, { [-1] }>,
+    tops: &MaxTensor<u32, { [-1] }>,
+    bits: &OrTensor<u32, { [6] }>,
+    x: &Tensor<E, { [-1, -1] }>,
+) {
+    let (row, column, _) = get_tile_block_id();
+    let values = x.load_tile(shape![1, 4], [row, column]).squeeze(0);
+    let tiles: AddPartition<E, { [4] }> = sums.partition(shape![4]);
+    let _done: Token = tiles.atomic_add([column], values);
+    tops.partition(shape![4]).atomic_max([column], values as u32);
+    bits.partition(shape![4]).atomic_or([num_tiles(&tiles, 0) - 1 - column], values as u32);
+}
+
+#[cutile::entry]
+fn own_address(z: &mut Tensor<i32, { [2, 4] }>) {
+    let first = pointer_to_tile(z.subtensor_mut_ptr());
+    let number = scalar_to_tile(10 * program_id(0) + program_id(1) + 1);
+    unsafe { store_ptr_tko(first, number, ordering::Weak, None, None, None, Latency::<0>) };
+}

@@ -145,3 +145,22 @@ def test_a_shared_output_leaves_every_axis_free(backend):
     z, counts = np.zeros((2, 3, 4), np.int32), np.zeros(4, np.int32)
     backend.run(kernels.count_blocks, z, counts)
     assert (z == np.arange(4)).all() and counts.tolist() == [6] * 4
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.uint32])
+def test_aggregation(backend, dtype):
+    x = (counting(3, 8, dtype=np.uint32) * 7 % 11).astype(dtype)
+    sums, tops, bits = np.ones(7, dtype), np.full(5, 2**31, np.uint32), np.zeros(6, np.uint32)
+    tops[1:] = 0
+    backend.run(kernels.aggregate, sums, tops, bits, x, grid=(3, 2))
+    assert_array_equal(sums, 1 + x.sum(0)[:7])
+    assert_array_equal(tops, [2**31, *x.max(0)[1:5]])
+    assert_array_equal(bits, np.roll(np.bitwise_or.reduce(x.astype(np.uint32)), 4)[:6])
+    with pytest.raises((LaunchError, KernelError), match="tile index out of range"):
+        backend.run(kernels.aggregate, sums, tops, bits, x, grid=(3, 3))
+
+
+def test_the_address_of_a_block_s_own_tile(backend):
+    z = np.zeros((8, 4), np.int32).T
+    backend.run(kernels.own_address, z)
+    assert z[::2, ::4].tolist() == [[1, 2], [11, 12]] and np.count_nonzero(z) == 4
