@@ -112,13 +112,18 @@ def run() -> Tables:
     totals: dict[str, set[str]] = {}
     host = {}
     for language, lines in ({"Python": _from_python(noise)} | printed).items():
-        for kind, kernel, ours, other in lines:
+        for kind, kernel, ours, *others in lines:
             if kind == "host":
-                share = float(ours) / float(other)
-                host[kernel] = {language: float(ours), "bare": float(other), "ratio": share}
+                plain, alike = map(float, others)
+                host[kernel] = {
+                    language: float(ours),
+                    "`cuLaunchKernel`": plain,
+                    "ratio": float(ours) / plain,
+                    "`cuLaunchKernelEx`, with the same attributes": alike,
+                }
             else:
                 gpu.setdefault(kernel, {})[language] = float(ours)
-                totals.setdefault(kernel, set()).add(other)
+                totals.setdefault(kernel, set()).update(others)
     for kernel, row in gpu.items():
         row["same bits"] = "yes" if len(totals[kernel]) == 1 else "NO"
     tables: Tables = {"GPU time, µs": gpu, "Host time for a launch, µs": host}

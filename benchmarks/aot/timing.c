@@ -64,6 +64,7 @@ static void time_the_gpu(const char *name, void launch(int64_t, int), int64_t si
 static struct {
     bool is_wanted;
     CUlaunchConfig config;
+    CUlaunchAttribute attributes[2];
     CUfunction function;
     void *arguments[64];
 } seen;
@@ -76,6 +77,8 @@ CUresult __wrap_cuLaunchKernelEx(
     for (int k = 0; seen.is_wanted && !cuFuncGetParamInfo(function, k, &offset, &size); k++) {
         seen.arguments[k] = memcpy(aligned_alloc(64, 128), arguments[k], size);
         seen.config = *config;
+        seen.config.attrs = seen.attributes;
+        memcpy(seen.attributes, config->attrs, config->numAttrs * sizeof *config->attrs);
         seen.function = function;
     }
     return __real_cuLaunchKernelEx(config, function, arguments, extra);
@@ -84,6 +87,10 @@ CUresult __wrap_cuLaunchKernelEx(
 static void bare(int64_t size, int shift) {
     MUST(cuLaunchKernel(seen.function, seen.config.gridDimX, 1, 1, seen.config.blockDimX, 1, 1,
         seen.config.sharedMemBytes, stream, seen.arguments, NULL));
+}
+
+static void bare_with_attributes(int64_t size, int shift) {
+    MUST(__real_cuLaunchKernelEx(&seen.config, seen.function, seen.arguments, NULL));
 }
 
 // No two launches of a batch have the same addresses.
@@ -97,15 +104,17 @@ static double time_a_batch(void launch(int64_t, int), int64_t size) {
 }
 
 static void time_the_host(const char *name, void launch(int64_t, int), int64_t size) {
-    double ours[BATCHES], theirs[BATCHES];
+    double ours[BATCHES], plain[BATCHES], alike[BATCHES];
     seen.is_wanted = true;
     launch(size, 0);
     seen.is_wanted = false;
     for (int batch = 0; batch < BATCHES; batch++) {
         ours[batch] = time_a_batch(launch, size);
-        theirs[batch] = time_a_batch(bare, size);
+        plain[batch] = time_a_batch(bare, size);
+        alike[batch] = time_a_batch(bare_with_attributes, size);
     }
-    printf("host %s %f %f\n", name, median(ours, BATCHES), median(theirs, BATCHES));
+    printf("host %s %f %f %f\n", name,
+        median(ours, BATCHES), median(plain, BATCHES), median(alike, BATCHES));
 }
 
 int main(void) {
