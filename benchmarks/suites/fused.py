@@ -50,23 +50,23 @@ def batched(batch: int, m: int, n: int, k: int) -> Case:
     return Case(name, [c], [a, b], torch.bmm, contenders, flops=2 * batch * m * n * k)
 
 
-def fp8(m: int, n: int, k: int) -> Case:
-    scale = k**-0.5
+def fp8(m: int, n: int, k: int, fast: bool) -> Case:
+    """Like against like: both sides promote their sums to `f32`, or with `fast` neither does."""
+    scale, kernel = k**-0.5, "gemm_fp8_fast" if fast else "gemm_fp8"
 
     @functools.cache
     def scales() -> tuple[Tensor, ...]:
         return tuple(torch.tensor(value, device=base.DEVICE) for value in (scale, 1.0))
 
-    def function(a: Tensor, b: Tensor, fast: bool) -> Tensor:
+    def function(a: Tensor, b: Tensor) -> Tensor:
         return torch._scaled_mm(a, b.T, *scales(), out_dtype=torch.bfloat16, use_fast_accum=fast)
 
     a, b, c = Operand("f8e4m3fn", (m, k)), Operand("f8e4m3fn", (n, k)), Operand("bf16", (m, n))
     contenders = [
-        *ours(entry("matmul.gemm_fp8", scale), tiles.FP8_GEMM),
-        eager(functools.partial(function, fast=False), "cuBLASLt"),
-        eager(functools.partial(function, fast=True), "cuBLASLt, fast accumulation"),
+        *ours(entry(f"matmul.{kernel}", scale), tiles.FP8_GEMM),
+        eager(function, "cuBLASLt, fast accumulation" if fast else "cuBLASLt"),
     ]
-    name = name_of("gemm_fp8", a, (m, n, k))
+    name = name_of(kernel, a, (m, n, k))
     return Case(name, [c], [a, b], lambda a, b: a @ b.T * scale, contenders, flops=2 * m * n * k)
 
 
@@ -127,7 +127,8 @@ def cases() -> list[Case]:
         bias_gelu(4096, 4096, 4096),
         transposed(4096, 4096, 4096),
         batched(32, 1024, 1024, 1024),
-        fp8(4096, 4096, 4096),
+        fp8(4096, 4096, 4096, fast=False),
+        fp8(4096, 4096, 4096, fast=True),
         gated_mlp(4096, 8192, 4096),
         grouped_query(4, 32, 4096, 128, group=4),
         sliding_window(4, 32, 4096, 128, window=1024),
