@@ -17,7 +17,7 @@ class HostFunction:
     """A kernel on the CPU."""
 
     def __init__(self, job: Job, statics: Statics) -> None:
-        with session():
+        with session(is_private=not job.passes):
             module = job.module("tile")
             stage = module.operation.attributes["tile.stage"].value
             if stage != "tile":

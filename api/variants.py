@@ -86,7 +86,7 @@ def demands_of(bare: Job) -> Demands:
         from tilery.dialect import session
         from tilery.dialect.kernel import kernels_in
 
-        with session():
+        with session(is_private=True):
             module = plain.module(None)
             return demands.demands_of(kernels_in(module)[0], target(bare.arch))
 

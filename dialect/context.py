@@ -3,11 +3,11 @@
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cache
 
 from mlir import ir
 from mlir.dialects import _ods_common, irdl
 
+from tilery.dialect import caches
 from tilery.dialect.definition import OPS, OpDef
 from tilery.dialect.elements import OWN_TYPES
 
@@ -15,21 +15,57 @@ turn = threading.RLock()
 """Held by the thread that is in a session, and around a fork."""
 
 
+PRIVATE_SESSIONS = 64
+"""A context never frees a type, an attribute or a location, so private sessions move to a new one
+after so many. Making one takes about as long as compiling a small kernel."""
+
+
+class _Contexts:
+    """The context that callers' IR lives in, and the one for work that leaves no IR behind."""
+
+    def __init__(self) -> None:
+        self.current: ir.Context | None = None
+        self._shared: ir.Context | None = None
+        self._private: ir.Context | None = None
+        self._private_uses = 0
+
+    def choose(self, is_private: bool) -> ir.Context:
+        if self._shared is None:
+            self._shared = self._private = _new_context()
+        self._private_uses += is_private
+        if self._private_uses > PRIVATE_SESSIONS:
+            self._private, self._private_uses = _new_context(), 1
+        return self._private if is_private else self._shared
+
+
+_contexts = _Contexts()
+
+
 @contextmanager
-def session() -> Iterator[ir.Context]:
-    """Makes Tilery's context current. All work on IR happens inside; threads take turns."""
-    with turn, _context() as context, ir.Location.unknown():
-        yield context
+def session(is_private: bool = False) -> Iterator[ir.Context]:
+    """Makes Tilery's context current. All work on IR happens inside; threads take turns.
+
+    No IR may enter or leave a session that `is_private`. One inside another shares its context.
+    """
+    with turn:
+        outer = _contexts.current
+        context = _contexts.current = outer or _contexts.choose(is_private)
+        caches.serve(context)
+        try:
+            with context, ir.Location.unknown():
+                yield context
+        finally:
+            _contexts.current = outer
 
 
-@cache
-def _context() -> ir.Context:
+def _new_context() -> ir.Context:
     from tilery.dialect import block_ops, tile  # noqa: F401  (they fill the op table)
 
     # Unless the bindings find a module named after the dialect, they retry the import on every
     # access to one of its ops, at 12 microseconds a time.
     bindings = _ods_common._cext.globals
-    bindings.dialect_search_modules = ["tilery.dialect", *bindings.dialect_search_modules]
+    if "tilery.dialect" not in (searched := bindings.dialect_search_modules):
+        bindings.dialect_search_modules = ["tilery.dialect", *searched]
     context = ir.Context(load_on_create_dialects=[])
     # A pass may not load a dialect. This loads them now, without their large Python modules.
     for dialect in ("arith", "cf", "func", "gpu", "irdl", "llvm", "nvvm", "scf"):

@@ -7,11 +7,11 @@ which is what `scf` wants for conditions and bounds.
 import json
 import math
 from dataclasses import dataclass
-from functools import cache
 from typing import NamedTuple
 
 from mlir import ir
 
+from tilery.dialect.caches import cache_in_context
 from tilery.dialect.elements import BY_MLIR, Element
 
 
@@ -77,7 +77,7 @@ def type_of(value: ir.Value) -> TileType:
     return from_mlir(value.type)
 
 
-@cache
+@cache_in_context
 def to_mlir(tile: TileType) -> ir.Type:
     element = ir.Type.parse(tile.element.mlir)
     if not tile.shape:
@@ -89,7 +89,7 @@ def to_mlir(tile: TileType) -> ir.Type:
     return ir.RankedTensorType.get(list(tile.shape), element, encoding)
 
 
-@cache
+@cache_in_context
 def from_mlir(mlir_type: ir.Type) -> TileType:
     is_tensor = isinstance(mlir_type, ir.RankedTensorType)
     element = BY_MLIR.get(str(mlir_type.element_type if is_tensor else mlir_type))

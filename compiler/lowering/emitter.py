@@ -16,6 +16,7 @@ from tilery.compiler.lowering.instructions import Instruction
 from tilery.compiler.target import Target
 from tilery.dialect import builder
 from tilery.dialect import elements as el
+from tilery.dialect.caches import cache_in_context
 from tilery.dialect.elements import Element
 
 Values = Sequence[ir.Value]
@@ -33,17 +34,17 @@ _CONSTRAINTS = {
 }
 
 
-@cache
+@cache_in_context
 def mlir_type(name: str) -> ir.Type:
     return ir.Type.parse(name)
 
 
-@cache
+@cache_in_context
 def type_name(register: ir.Type) -> str:
     return str(register)
 
 
-@cache
+@cache_in_context
 def attribute(text: str) -> ir.Attribute:
     return ir.Attribute.parse(text)
 

@@ -8,6 +8,8 @@ import pytest
 
 import tilery
 from tilery import LaunchError, TileryError, spec
+from tilery.compiler import lower, ptx_of
+from tilery.dialect import session
 
 
 @pytest.fixture(scope="module")
@@ -105,3 +107,17 @@ def test_compile_ir_resumes_from_any_stage(copy):
             tilery.compile_ir(text)
     with pytest.raises(ValueError, match="stage must be"):
         copy.ir("sass")
+
+
+def test_compiling_moves_to_fresh_contexts_and_leaves_the_callers_ir_alone(monkeypatch):
+    monkeypatch.setattr("tilery.dialect.context.PRIVATE_SESSIONS", 1)
+    source = "#[cutile::entry] fn k(z: &mut Tensor<f32, {[8]}>) { z.store(z.load() + 1.0); }"
+    job = tilery.loads(source).k.job(arch="sm_90a")
+    with session():
+        held = job.module("tile")
+    assert job.text("ptx") == job.text("ptx") == job.text("ptx")
+    with session(is_private=True) as context:
+        assert context is not held.context
+    with session():
+        lower(held, "sm_90a", "ptx")
+        assert ptx_of(held) == job.text("ptx")
