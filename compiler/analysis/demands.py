@@ -22,7 +22,7 @@ from tilery.compiler.ir.control_flow import ForLoop, nearest_loop, sources
 from tilery.compiler.ir.settings import Options
 from tilery.compiler.ir.views import MemoryOp, Multiply, operand
 from tilery.compiler.target import VECTOR_BYTES, Target, tuning
-from tilery.compiler.target.tuning import LIGHT_TILE_BYTES, MINOR_ACCESS_BYTES, MINOR_ACCESS_RATIO
+from tilery.compiler.target.tuning import LIGHT_TILE_BYTES, MINOR_ACCESS_RATIO, SMALL_TABLE_BYTES
 from tilery.dialect import tile
 from tilery.dialect.contract.demands import Demand, Demands, Joining
 from tilery.dialect.contract.signature import Parameter
@@ -102,7 +102,9 @@ def _major(accesses: list[MemoryOp]) -> Iterator[MemoryOp]:
     sizes = [access.type.bytes for access in accesses]
     largest = max(sizes, default=0)
     for access, size in zip(accesses, sizes):
-        is_light = size <= MINOR_ACCESS_BYTES or nearest_loop(access.op) is None
+        element = access.type.element
+        is_table = element.is_integer and element.bits >= 32 and size <= SMALL_TABLE_BYTES
+        is_light = is_table or access.type.size == 1 or nearest_loop(access.op) is None
         if not (is_light and size * MINOR_ACCESS_RATIO <= largest):
             yield access
 

@@ -188,10 +188,11 @@ FEW_ELEMENTS_PER_WARP = 64
 
 # Variants
 
-MINOR_ACCESS_RATIO = 16
+MINOR_ACCESS_RATIO = 32
 """An access so much smaller than the kernel's largest does not earn a variant by getting wider."""
-MINOR_ACCESS_BYTES = 64
-"""In a loop, it must also be this small, or the copy engine might have fetched it ahead."""
+SMALL_TABLE_BYTES = 64
+"""In a loop, that holds only for a scalar, or this many bytes of indices. Scales and statistics
+have to be aligned for the loop to fetch them ahead."""
 
 # Proofs about integers. These bound the time to compile; past them, less is proved.
 
