@@ -19,13 +19,13 @@ from tilery.dialect.contract.manifest import Manifest
 from tilery.dialect.contract.signature import Signature
 from tilery.dialect.custom_ops import DEFINED, Definition
 from tilery.files import FilePath, opened, write_file
+from tilery.options import Passes, set_options
 
 if TYPE_CHECKING:
     from mlir.ir import Module
 
     from tilery.compiler.assembler import Assembler
-    from tilery.compiler.pass_manager import Observer, Pass
-    from tilery.dialect import Kernel
+    from tilery.compiler.pass_manager import Observer
     from tilery.frontend import Program, SourceFile
     from tilery.frontend.tile_ir import BytecodeProgram
     from tilery.ir_files import IrProgram
@@ -40,9 +40,6 @@ _BYTECODE_START = "\x7fTileIR"
 _IR_START = re.compile(
     r'(?:\s|//.*)*+(?:(?:kernel|function)\s+@|module\s|func\.func|"builtin\.module"|[#!]\w+\s*=)'
 )
-
-_LARGEST_COUNTS = {"stages": 64, "resident_ctas": 32}
-"""Options that several passes read, so that none of them checks the value."""
 
 
 @dataclass(frozen=True)
@@ -112,22 +109,6 @@ def default_arch(sources: tuple[Source, ...]) -> str:
     from tilery.runtime.driver import local_arch
 
     return (sources[0].is_ir and getattr(program_of(sources), "arch", None)) or local_arch()
-
-
-class Passes(tuple["Pass", ...]):
-    """The option `passes`. Functions have no contents to compare, so it goes by their identity."""
-
-    @classmethod
-    def checked(cls, given: Any) -> "Passes":
-        from tilery.compiler import Pass
-
-        listed = [given] if isinstance(given, Pass) else given
-        if not isinstance(listed, list | tuple) or not all(isinstance(x, Pass) for x in listed):
-            raise ArgumentError.expected("a list of `compiler.Pass` for `passes`", given)
-        return cls(listed)
-
-    def __repr__(self) -> str:
-        return f"[{', '.join(f'<Pass {step.name} at {id(step):#x}>' for step in self)}]"
 
 
 @dataclass(frozen=True)
@@ -210,7 +191,7 @@ class Job:
     def text(self, stage: str, generic: bool = False, after: "Observer | None" = None) -> str:
         from tilery.dialect import session
 
-        with session():
+        with session(is_private=not (self.passes or after)):
             module = self.module("llvm" if stage == "llvm-ir" else stage, after)
             check_not_past(module, stage)
             return text_of(module, stage, generic)
@@ -246,7 +227,7 @@ class Job:
 
         if head_start := _head_start.get():
             head_start.begin(self.arch)
-        with session():
+        with session(is_private=not self.passes):
             module = self.module("ptx")
             return Code(ptx_of(module), tuple(manifests_of(module)))
 
@@ -289,29 +270,6 @@ def text_of(module: "Module", stage: str | None, generic: bool = False) -> str:
     if stage == "llvm-ir":
         return llvm_ir_of(module)
     return print_generic(module) if generic else print_module(module)
-
-
-def set_options(kernel: "Kernel", options: dict[str, Any]) -> None:
-    from tilery.compiler import OPTIONS
-
-    for name, value in options.items():
-        if isinstance(value, Passes):
-            continue
-        if name not in OPTIONS:
-            known = f"the options are {', '.join(OPTIONS)}"
-            raise CompileError(Diagnostic("E0800", f"there is no option `{name}`", help=known))
-        if fault := option_fault(name, value):
-            raise CompileError(Diagnostic("E0811", fault))
-        kernel.set(name, value)
-
-
-def option_fault(name: str, value: Any) -> str | None:
-    """What is wrong with the value of an option, as far as no one pass checks it."""
-    if not isinstance(value, int | tuple if name == "pack" else int):
-        return f"`{name}` is {value}, but takes one number"
-    if name in _LARGEST_COUNTS and not 1 <= value <= _LARGEST_COUNTS[name]:
-        return f"`{name}` is {value}, not a number from 1 to {_LARGEST_COUNTS[name]}"
-    return None
 
 
 def set_target(module: "Module", arch: str) -> None:

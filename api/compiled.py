@@ -1,16 +1,18 @@
 """`CompiledKernel`: code for one signature and one target."""
 
 import os
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
-from tilery.compilation import Job, cubin_of
+from tilery.compilation import IR_PATH, Instance, Job, Source, cubin_of, default_arch, program_of
 from tilery.dialect.contract.conditions import manifest_data
 from tilery.dialect.contract.errors import CompileError, Diagnostic
 from tilery.dialect.contract.manifest import Manifest, TensorMap
 from tilery.dialect.contract.signature import Signature
+from tilery.dialect.contract.targets import full_arch
 from tilery.display import Text
 from tilery.files import FilePath, opened, write_file
 from tilery.launcher import Launcher
+from tilery.options import checked_options
 from tilery.runtime.arguments import CPU
 from tilery.runtime.binding import Bound, written_arrays
 from tilery.runtime.devices import Device, get_device
@@ -161,9 +163,17 @@ def compile_ir(module_or_text: Any, arch: str | None = None, **options: Any) -> 
 
     A module is left as it is.
     """
-    from tilery.ir_files import job_for_ir
+    from tilery.ir_files import IrProgram, text_of_ir
 
-    return CompiledKernel(job_for_ir(module_or_text, arch, options))
+    sources = (Source(IR_PATH, text_of_ir(module_or_text)),)
+    signatures = cast(IrProgram, program_of(sources)).signatures
+    if len(signatures) != 1:
+        message = f"expected one kernel, but the module has {len(signatures)}"
+        raise CompileError(Diagnostic("E0900", message))
+    ((entry, signature),) = signatures.items()
+    instance = Instance(entry, signature, checked_options(options))
+    target = str(full_arch(arch or "") or default_arch(sources))
+    return CompiledKernel(Job(sources, (instance,), target))
 
 
 def load_compiled(path: FilePath) -> CompiledKernel:

@@ -1,12 +1,20 @@
 """What `help`, `inspect.signature` and a notebook's `?` show of a kernel."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
+
+from tilery.compilation import Source
+from tilery.dialect.contract.declaration import Declaration
 
 if TYPE_CHECKING:
     from inspect import Signature
 
-    from tilery.kernels import Kernel
+
+class Entry(Protocol):
+    """A `Kernel`, which imports this module."""
+
+    sources: tuple[Source, ...]
+    declaration: Declaration
 
 
 class OfInstances:
@@ -19,7 +27,7 @@ class OfInstances:
         return self._default if instance is None else self._compute(instance)
 
 
-def documentation(kernel: "Kernel") -> str:
+def documentation(kernel: Entry) -> str:
     """The entry's doc comment, then its signature as written."""
     source, comment = kernel.sources[0], None
     if not source.is_bytecode and not source.is_ir:
@@ -32,7 +40,7 @@ def documentation(kernel: "Kernel") -> str:
     return "\n\n".join(filter(None, (comment, kernel.declaration.text)))
 
 
-def call_signature(kernel: "Kernel") -> "Signature":
+def call_signature(kernel: Entry) -> "Signature":
     """The entry's parameters, then the keywords that a call may add."""
     from inspect import Parameter, Signature
     from keyword import iskeyword

@@ -5,19 +5,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 from difflib import get_close_matches
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, Protocol
 
 from mlir import ir
 
-from tilery.compilation import (
-    IR_PATH,
-    Instance,
-    Job,
-    Source,
-    default_arch,
-    option_fault,
-    program_of,
-)
 from tilery.compiler.ir.settings import OPTIONS, Decisions
 from tilery.compiler.lowering.results import manifests_of
 from tilery.compiler.pass_manager import STAGES, arch_of, stage_of
@@ -28,16 +19,28 @@ from tilery.dialect.contract import wording
 from tilery.dialect.contract.declaration import Declaration, DeclaredParameter
 from tilery.dialect.contract.errors import ArgumentError, CompileError, Diagnostic
 from tilery.dialect.contract.signature import Signature
-from tilery.dialect.contract.targets import full_arch
 from tilery.dialect.kernel import Kernel, kernels_in
 from tilery.dialect.parsing import parse_module, quote_source
 from tilery.dialect.printer import decode_or_keep, print_generic
 from tilery.dialect.verifier import error_at
-from tilery.kernels import checked_options
+from tilery.options import option_fault
 
 _NEAR_MISS = 0.8
 """How alike two names are if one of five letters is wrong, or two are swapped."""
 _STATED_LOCATION = re.compile(r"(?<!=) loc\(#\w+\)")
+
+
+class Instance(Protocol):
+    """What a job asks for of one kernel."""
+
+    @property
+    def entry(self) -> str: ...
+
+    @property
+    def signature(self) -> Signature: ...
+
+    @property
+    def options(self) -> dict[str, Any]: ...
 
 
 def read_ir(text: str, path: str) -> ir.Module:
@@ -131,25 +134,16 @@ class IrProgram:
         return quote_source(error, self._text, self._path)
 
 
-def job_for_ir(module_or_text: Any, arch: str | None, options: dict[str, Any]) -> Job:
-    """What `compile_ir` compiles."""
+def text_of_ir(module_or_text: Any) -> str:
+    """What a caller gave as IR, as text."""
     if isinstance(module_or_text, str):
-        text = module_or_text.removeprefix("\ufeff")
-    elif isinstance(module_or_text, ir.Module):
-        with session():
-            if _has_tile_ops(module_or_text):
-                verify(module_or_text)  # here, so that errors have the module's own locations
-            text = print_generic(module_or_text)
-    else:
+        return module_or_text.removeprefix("\ufeff")
+    if not isinstance(module_or_text, ir.Module):
         raise ArgumentError.expected("an MLIR module or its text", module_or_text)
-    sources = (Source(IR_PATH, text),)
-    signatures = cast(IrProgram, program_of(sources)).signatures
-    if len(signatures) != 1:
-        message = f"expected one kernel, but the module has {len(signatures)}"
-        raise CompileError(Diagnostic("E0900", message))
-    ((entry, signature),) = signatures.items()
-    instance = Instance(entry, signature, checked_options(options))
-    return Job(sources, (instance,), str(full_arch(arch or "") or default_arch(sources)))
+    with session():
+        if _has_tile_ops(module_or_text):
+            verify(module_or_text)  # here, so that errors have the module's own locations
+        return print_generic(module_or_text)
 
 
 def _chooses(instance: Instance) -> bool:

@@ -6,7 +6,6 @@ from typing import Any, TypeVar
 from tilery.compilation import (
     Instance,
     Job,
-    Passes,
     Source,
     cubin_will_follow,
     declarations_of,
@@ -15,13 +14,13 @@ from tilery.compilation import (
 )
 from tilery.compiled import CompiledKernel
 from tilery.dialect.contract.declaration import Declaration
-from tilery.dialect.contract.errors import ArgumentError, CompileError, Diagnostic
+from tilery.dialect.contract.errors import ArgumentError, CompileError
 from tilery.dialect.contract.targets import DEFAULT_ARCH, full_arch
 from tilery.files import FilePath, path_text
 from tilery.introspection import OfInstances, call_signature, documentation
 from tilery.launcher import Launcher
+from tilery.options import checked_options
 from tilery.runtime import driver
-from tilery.runtime.arguments import as_integers
 from tilery.runtime.assumptions import assume_aligned
 from tilery.runtime.binding import check_types, with_axes_for
 from tilery.runtime.devices import Device, get_device
@@ -180,24 +179,6 @@ class Kernel(Launcher):
             show_requested_ir(self.declaration, job, stages)
             variant = remember(self._code, key, make(job, self.statics), MAX_VARIANTS)
         return variant
-
-
-def checked_options(options: Mapping[str, Any]) -> dict[str, Any]:
-    """In a fixed order, and without those that are None."""
-    return {k: _option_value(k, options[k]) for k in sorted(options) if options[k] is not None}
-
-
-def _option_value(name: str, value: Any) -> int | tuple[int, ...] | Passes:
-    if name == "passes":
-        return Passes.checked(value)
-    try:
-        numbers = as_integers(value)
-    except TypeError:
-        numbers = ()
-    if not numbers or not all(0 <= number < 2**31 for number in numbers):
-        message = f"option `{name}` must be a whole number, or a tuple of them, not {value!r:.40}"
-        raise CompileError(Diagnostic("E0800", message))
-    return numbers if len(numbers) > 1 else numbers[0]
 
 
 class Kernels:

@@ -13,7 +13,7 @@ from tilery import compiler, dialect
 from tilery.cli import plugins, selection, stages
 from tilery.cli.arguments import UsageError
 from tilery.cli.streams import report, show, write_output
-from tilery.compilation import check_not_past, set_options, set_target, text_of
+from tilery.compilation import check_not_past, set_target, text_of
 from tilery.compiled import compile_ir
 from tilery.compiler import user_passes
 from tilery.compiler.pass_manager import Pass, arch_of, set_stage, stage_of
@@ -22,6 +22,7 @@ from tilery.dialect.contract.errors import ArgumentError, CompileError, Diagnost
 from tilery.dialect.kernel import kernels_in
 from tilery.dialect.parsing import quote_source
 from tilery.ir_files import read_ir
+from tilery.options import set_options
 from tilery.runtime.driver import local_arch
 from tilery.runtime.request import suggestion
 

@@ -9,7 +9,7 @@ from tilery.compiled import CompiledKernel
 from tilery.cutile.arguments import Constant, Group, SortedArguments
 from tilery.cutile.variants import Variant
 from tilery.dialect.contract.errors import ArgumentError
-from tilery.kernels import checked_options
+from tilery.options import checked_options
 from tilery.runtime.binding import Bound
 from tilery.runtime.devices import get_device
 from tilery.runtime.dispatch import remember

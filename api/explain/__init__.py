@@ -3,13 +3,18 @@
 Both compile the kernel afresh, since the cache keeps neither IR nor reasons.
 """
 
-from typing import TYPE_CHECKING
+from typing import Protocol
 
-if TYPE_CHECKING:
-    from tilery.compiled import CompiledKernel
+from tilery.compilation import Job
 
 
-def explain(compiled: "CompiledKernel") -> str:
+class Compiled(Protocol):
+    """A `CompiledKernel`, which imports this package."""
+
+    job: Job
+
+
+def explain(compiled: Compiled) -> str:
     """Registers, spills, shared memory and occupancy, then the decisions by source line."""
     from tilery.display import Text
     from tilery.explain.inspection import inspect
@@ -18,7 +23,7 @@ def explain(compiled: "CompiledKernel") -> str:
     return Text(report(inspect(compiled.job)))
 
 
-def explain_html(compiled: "CompiledKernel") -> str:
+def explain_html(compiled: Compiled) -> str:
     """One self-contained page, with source, both stages of IR and PTX side by side."""
     from tilery.explain.inspection import inspect
     from tilery.explain.page import page
