@@ -262,6 +262,7 @@ class Tensor(Strided):
     def __cuda_array_interface__(self) -> dict[str, Any]:
         if self.ordinal == CPU:
             raise AttributeError("a tensor on the CPU has no `__cuda_array_interface__`")
+        self._raise_if_failed()
         # Some consumers, PyTorch among them, ignore `stream` and assume the default one.
         hand_over(default_stream(self.ordinal), [self.storage])
         dtype = numpy_dtype(self.element)
