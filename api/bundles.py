@@ -16,6 +16,8 @@ MAGIC = b"tilery-bundle"
 
 @dataclass(frozen=True)
 class Bundle:
+    """The JSON that follows the header."""
+
     manifest: Manifest
     ptx: str
     cubin: str
@@ -25,6 +27,7 @@ class Bundle:
 
 
 def pack(manifest: Manifest, ptx: str, cubin: bytes, job: Job) -> bytes:
+    """The contents of a bundle's file."""
     bundle = Bundle(
         manifest, ptx, binascii.b2a_base64(cubin, newline=False).decode(), job.portable()
     )
@@ -34,6 +37,7 @@ def pack(manifest: Manifest, ptx: str, cubin: bytes, job: Job) -> bytes:
 
 
 def unpack(contents: bytes, name: str) -> tuple[Manifest, str, bytes, Job]:
+    """The manifest, PTX, cubin and job. Errors call the file `name`."""
     header, _, body = contents.partition(b"\n")
     words = header[:200].split()
     if len(words) != 3 or words[0] != MAGIC:

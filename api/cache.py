@@ -22,6 +22,7 @@ from tilery.dialect.contract.storage import cache_folder, publish
 T = TypeVar("T")
 
 MAX_BYTES = 512 << 20
+"""Room for some thousands of kernels, and little beside the toolchain's own size."""
 _SHARDS = 256
 """Each holds its share of `MAX_BYTES`, so that a write looks at few files."""
 
@@ -73,6 +74,7 @@ def read(key: Any) -> bytes | None:
 
 
 def write(key: Any, contents: bytes) -> None:
+    """Adds an entry if it can, and drops old ones to make room."""
     if path := _path(key):
         with suppress(OSError):
             _make_room(path.parent, len(contents))
@@ -95,6 +97,7 @@ def _make_room(shard: Path, needed: int) -> None:
 
 
 def cached_bytes(key: Any, make: Callable[[], bytes]) -> bytes:
+    """The entry, which is made and kept if it is missing."""
     contents = read(key)
     if contents is None:
         write(key, contents := make())

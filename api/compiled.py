@@ -66,10 +66,12 @@ class CompiledKernel(Launcher):
 
     @property
     def signature(self) -> Signature:
+        """Its parameters and generics, and what it assumes."""
         return self.launch_manifest.signature
 
     @property
     def arch(self) -> str:
+        """The target, such as `sm_90a`."""
         return self.launch_manifest.arch
 
     @property
@@ -79,6 +81,7 @@ class CompiledKernel(Launcher):
 
     @property
     def cubin(self) -> bytes:
+        """Assembled when it is first asked for."""
         if self._cubin is None:
             self._cubin = cubin_of(self.ptx, self.arch)
         return self._cubin
@@ -97,6 +100,7 @@ class CompiledKernel(Launcher):
         return explain(self)
 
     def to_bundle(self) -> bytes:
+        """What `save` writes."""
         from tilery.bundles import pack
 
         return pack(self.launch_manifest, self.ptx, self.cubin, self.job)

@@ -21,7 +21,9 @@ from tilery.dialect.contract.errors import CompileError
 Outcome = CompiledKernel | CompileError
 
 JOBS_TO_REPAY_A_PROCESS = 3
+"""Starting a process and importing MLIR takes about as long as so many small compiles."""
 MAX_PROCESSES = 16
+"""Each holds about 170 MB."""
 _BAR_WIDTH = 24
 
 
@@ -40,6 +42,7 @@ class Progress:
         self._show("")
 
     def advance(self, steps: float = 1) -> None:
+        """Any thread may call it."""
         with self._lock:
             self._done += steps
             bar = "#" * round(_BAR_WIDTH * self._done / self._total)
@@ -51,10 +54,12 @@ class Progress:
 
 
 def usable_cores() -> int:
+    """How many this process may run on."""
     return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 
 
 def compile_one(job: Job) -> Outcome:
+    """Compiles and assembles. An error is returned, so that it can cross a pipe."""
     try:
         compiled = CompiledKernel(job)
         compiled.cubin  # noqa: B018  (assembling can fail too)
@@ -64,6 +69,7 @@ def compile_one(job: Job) -> Outcome:
 
 
 def compile_all(jobs: Sequence[Job], on_done: Callable[[], None]) -> list[Outcome]:
+    """In the jobs' order. `on_done` is called as each ends, on any thread."""
     outcomes: dict[int, Outcome] = {}
     waiting = deque(enumerate(jobs))
 

@@ -109,6 +109,7 @@ class Strided:
 
     @property
     def size(self) -> int:
+        """The number of elements."""
         return math.prod(self.shape)
 
     @property

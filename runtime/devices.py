@@ -68,6 +68,7 @@ class Device:
 
     @cached_property
     def name(self) -> str:
+        """The GPU's model."""
         return str(self.cuda.cuDeviceGetName(256, self._handle).partition(b"\0")[0].decode())
 
     @contextmanager

@@ -59,9 +59,11 @@ class HostLaunch(NamedTuple):
 class Code(Protocol):
     """Where a dispatcher gets code for a request. Either may raise `LaunchError`."""
 
-    def for_gpu(self, request: Request, gpu: Device) -> Function: ...
+    def for_gpu(self, request: Request, gpu: Device) -> Function:
+        """Compiled and loaded."""
 
-    def for_cpu(self, request: Request) -> HostLaunch: ...
+    def for_cpu(self, request: Request) -> HostLaunch:
+        """Compiled, and checked against the request."""
 
 
 class Dispatcher:

@@ -64,6 +64,7 @@ class FaultRecord:
 
     @property
     def has_failed(self) -> bool:
+        """Whether there is an error to raise."""
         # A forked child does not inherit the driver's memory.
         is_readable = self._slot is None or self._process == os.getpid()
         return is_readable and bool(self.word.value)

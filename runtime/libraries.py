@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable, Iterable
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 from tilery.runtime.arguments import CPU, Bounds
@@ -39,17 +39,22 @@ def current_stream(library: str, ordinal: int) -> Stream:
     return Stream.borrow(get_device(ordinal), stream.ptr, stream)
 
 
+def _handle_readers(ordinal: int) -> dict[str, Callable[[], int]]:
+    """For each library that is using CUDA, a function that gives its current stream's handle."""
+    readers: dict[str, Callable[[], int]] = {}
+    if _has_started_cuda(torch := sys.modules.get(TORCH)):
+        assert torch
+        readers[TORCH] = partial(torch._C._cuda_getCurrentRawStream, ordinal)
+    cupy_cuda = getattr(sys.modules.get(CUPY), "cuda", None)
+    if current := getattr(cupy_cuda, "get_current_stream", None):
+        readers[CUPY] = lambda: current(ordinal).ptr
+    return readers
+
+
 def side_streams(ordinal: int) -> list[tuple[str, int]]:
     """Each library whose current stream is not the default one, and that stream's handle."""
-    found, modules = [], sys.modules
-    try:
-        if TORCH in modules and (torch := modules[TORCH]).cuda.is_initialized():
-            found.append((TORCH, torch._C._cuda_getCurrentRawStream(ordinal)))
-        if CUPY in modules:
-            found.append((CUPY, modules[CUPY].cuda.get_current_stream(ordinal).ptr))
-    except AttributeError:  # it is still being imported
-        pass
-    return [pair for pair in found if pair[1]] if found else found
+    handles = ((library, read()) for library, read in _handle_readers(ordinal).items())
+    return [(library, handle) for library, handle in handles if handle]
 
 
 def capturing_stream(ordinal: int) -> Stream | None:
@@ -60,12 +65,31 @@ def capturing_stream(ordinal: int) -> Stream | None:
     return next((stream for stream in streams if stream.is_capturing), None)
 
 
-def may_be_capturing(gpu: Device) -> bool:
-    """A quick test, true at least where there is a `capturing_stream`."""
-    for _, handle in side_streams(gpu.ordinal):  # noqa: SIM110  (`any` is slower)
-        if gpu.entry_points.may_be_capturing(handle):
+def capture_test(gpu: Device) -> Callable[[Any], bool]:
+    """A function that is true at least where there is a `capturing_stream`. It ignores its
+    argument. Launches call it, so it keeps what it has looked up."""
+    modules, may_be_capturing = sys.modules, gpu.entry_points.may_be_capturing
+    read_torch: Callable[[], int] | None = None
+    read_cupy: Callable[[], int] | None = None
+
+    def test(_: Any) -> bool:
+        nonlocal read_torch, read_cupy
+        if read_torch is None and TORCH in modules and _has_started_cuda(modules[TORCH]):
+            read_torch = _handle_readers(gpu.ordinal).get(TORCH)
+        if read_cupy is None and CUPY in modules:
+            read_cupy = _handle_readers(gpu.ordinal).get(CUPY)
+        if read_torch and (handle := read_torch()) and may_be_capturing(handle):
             return True
-    return False
+        return bool(read_cupy and (handle := read_cupy()) and may_be_capturing(handle))
+
+    return test
+
+
+def _has_started_cuda(torch: Any) -> bool:
+    try:
+        return bool(torch.cuda.is_initialized())
+    except AttributeError:  # it is not there, or is still being imported
+        return False
 
 
 def torch_allocation(tensor: Any) -> Bounds:

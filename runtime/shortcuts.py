@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 from tilery.runtime.arguments import Bounds, Wrapped, unwrapped
-from tilery.runtime.libraries import may_be_capturing, torch_allocation, version_raiser
+from tilery.runtime.libraries import capture_test, torch_allocation, version_raiser
 from tilery.runtime.plans import Plan
 from tilery.runtime.request import Request, lie_apart
 from tilery.runtime.streams import Launch
@@ -27,10 +27,9 @@ class Shortcut:
     def __init__(self, plan: Plan, launch: Launch, request: Request, args: Arguments) -> None:
         self.plan, self.launch, self.handle = plan, launch, launch.stream.handle
         (self.fault_record,) = launch.fault_records
-        steps = []
+        steps: list[Step] = []
         if request.stream is not None or not request.libraries:
-            gpu = plan.gpu
-            steps.append(lambda _: may_be_capturing(gpu))
+            steps.append(capture_test(plan.gpu))
         if plan.aliasing:
             steps.append(_aliasing_step(plan, request, args))
         self.prepare = _in_turn(steps + _writing_steps(plan, launch, args))

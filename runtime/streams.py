@@ -74,6 +74,7 @@ class Stream:
 
     @property
     def cuda_stream(self) -> int:
+        """The handle, under PyTorch's name for it."""
         return self.handle
 
     @property
@@ -82,6 +83,7 @@ class Stream:
 
     @property
     def device(self) -> str:
+        """As `cpu` or `cuda:1`."""
         return device_name(self.ordinal)
 
     @property

@@ -72,6 +72,7 @@ class Tensor(Strided):
 
     @property
     def device(self) -> str:
+        """As `cpu` or `cuda:1`."""
         return device_name(self.ordinal)
 
     @property

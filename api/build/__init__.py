@@ -7,3 +7,5 @@ launchers    what each kernel's function does, from its manifests, as `statement
 c, rust      print that, beside the support code that talks to the driver
 outputs      writes the files, and knows when they are up to date
 """
+
+LANGUAGES = ("c", "rust")

@@ -5,12 +5,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from tilery.build import c, rust, variants
+from tilery.build import LANGUAGES, c, rust, variants
 from tilery.build.compiling import Built, Recipe, compile_recipes
 from tilery.build.launchers import Library, library_of
 from tilery.build.names import check_function_names, check_identifier
 from tilery.build.project import SUFFIXES, KernelTable, Project
-from tilery.cli.arguments import LANGUAGES
 from tilery.compilation import Job
 from tilery.compiled import CompiledKernel
 from tilery.dialect.contract.errors import CompileError, TileryError

@@ -8,8 +8,8 @@ from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
+from tilery.build import LANGUAGES
 from tilery.build.names import check_identifier
-from tilery.cli.arguments import LANGUAGES
 from tilery.compilation import Source, read_source, source_from
 from tilery.dialect.contract.errors import TileryError
 from tilery.dialect.contract.targets import full_arch

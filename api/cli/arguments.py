@@ -5,10 +5,10 @@ from functools import partial
 from typing import Any
 
 from tilery import __version__
+from tilery.build import LANGUAGES
 from tilery.dialect.contract.targets import full_arch
 
 STAGES = ("tile", "block", "nvvm", "llvm", "llvm-ir", "ptx", "cubin", "bundle")
-LANGUAGES = ("c", "rust")
 
 
 class UsageError(Exception):

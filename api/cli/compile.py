@@ -6,8 +6,8 @@ from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import PurePath
 
+from tilery.build import LANGUAGES
 from tilery.cli import selection
-from tilery.cli.arguments import LANGUAGES
 from tilery.cli.streams import warn, write_output
 from tilery.compilation import (
     Job,

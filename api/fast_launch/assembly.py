@@ -123,6 +123,7 @@ class Writer:
         return self._value(f"ptrtoint {pointer} : !llvm.ptr to i64", self._entry)
 
     def variable(self, initial: Word) -> str:
+        """The address of a word on the stack."""
         self.store(initial, place := self.reserve())
         return place
 
@@ -165,6 +166,7 @@ class Writer:
 
     @contextmanager
     def when(self, condition: Word) -> Iterator[None]:
+        """The code written inside runs only if the condition is not 0."""
         self.jump_if(self.compare("eq", condition, 0), after := self.label())
         yield
         self.start(after)

@@ -137,8 +137,13 @@ def test_export_describes_the_view_and_keeps_it_alive(device, no_collector):
 
 def test_numpy_shares_memory_both_ways():
     values = np.zeros((2, 3))
-    np.from_dlpack(tilery.from_dlpack(values).T)[2, 1] = 5
-    assert values[1, 2] == 5
+    # Written from this side, since NumPy 2.1 imports every capsule as read-only.
+    shared = np.from_dlpack(tilery.from_dlpack(values).T)
+    values[1, 2] = 5
+    assert shared[2, 1] == 5
+    assert not tilery.from_dlpack(
+        tilery.from_dlpack(values).__dlpack__(max_version=(1, 0))
+    ).readonly
 
 
 def test_export_can_copy_to_the_host(gpu):
