@@ -1,7 +1,7 @@
 //! Sorting and searching
 //
-// Values become integer keys in the same order, so that one network of minima and maxima serves
-// every type. A key and its position share an `i64`, which makes the order stable.
+// Values become integer keys in the same order, so that one network of comparisons serves every
+// type. A key and its position share an integer twice as wide, which makes the order stable.
 #[cutile::module]
 mod sorting {
     /// The position of the first largest element along the axis. Here and below, NaN is above every
@@ -56,23 +56,27 @@ mod sorting {
         if E::BITS == 64 {
             // No room is left for a position, so sort by the low half, then stably by the high.
             let keys = x.keys::<i64>() ^ flip as i64;
-            let (_, by_low) = least_with_positions(keys as i32 ^ i32::MIN, S[A], A);
-            let (_, by_high) = least_with_positions(take_along((keys >> 32) as i32, by_low, A), K, A);
+            let (_, by_low) = least_with_positions::<i64, _, _, _, _>(keys as i32 ^ i32::MIN, S[A], A);
+            let high = take_along((keys >> 32) as i32, by_low, A);
+            let (_, by_high) = least_with_positions::<i64, _, _, _, _>(high, K, A);
             let order = take_along(by_low, by_high, A);
             (take_along(x, order, A), order)
+        } else if E::BITS <= 16 && S[A] <= 1 << 16 {
+            let (keys, order) = least_with_positions::<i32, _, _, _, _>(x.keys::<i16>() ^ flip as i16, K, A);
+            (<Tile<E, { S.with(A, K) }>>::from_keys(keys ^ flip as i16), order)
         } else {
-            let (keys, order) = least_with_positions(x.keys::<i32>() ^ flip, K, A);
+            let (keys, order) = least_with_positions::<i64, _, _, _, _>(x.keys::<i32>() ^ flip, K, A);
             (<Tile<E, { S.with(A, K) }>>::from_keys(keys ^ flip), order)
         }
     }
 
-    fn least_with_positions<S, const K: i32, const A: i32>(
-        keys: Tile<i32, S>,
+    fn least_with_positions<Pair, T, S, const K: i32, const A: i32>(
+        keys: Tile<T, S>,
         k: Const<K>,
         axis: Const<A>,
-    ) -> (Tile<i32, { S.with(A, K) }>, Tile<i32, { S.with(A, K) }>) {
-        let pairs = least((keys as i64) << 32 | positions(keys.shape(), A) as i64, K, A);
-        ((pairs >> 32) as i32, pairs as i32)
+    ) -> (Tile<T, { S.with(A, K) }>, Tile<i32, { S.with(A, K) }>) {
+        let pairs = least((keys as Pair) << T::BITS as Pair | positions(keys.shape(), A) as Pair, K, A);
+        ((pairs >> T::BITS as Pair) as T, pairs as i32 & (S[A] - 1))
     }
 
     // The bitonic network works on the flat tile, where neighbours along the axis are `UNIT` apart.
@@ -109,42 +113,45 @@ mod sorting {
         }
     }
 
-    /// Sorts each bitonic run. A falling run is a rising one of inverted keys.
+    /// Sorts each bitonic run.
     fn merge<T, const N: i32, const UNIT: i32, const RUN: i32>(
         x: Tile<T, { [N] }>,
         unit: Const<UNIT>,
         run: Const<RUN>,
         by_turns: bool,
     ) -> Tile<T, { [N] }> {
-        if by_turns {
-            let flips = select(iota(shape![N]) & RUN == 0, T::ZERO, !T::ZERO);
-            exchange(x ^ flips, UNIT, RUN / 2) ^ flips
-        } else {
-            exchange(x, UNIT, RUN / 2)
-        }
+        exchange(x, UNIT, RUN / 2, iota(shape![N]) & (if by_turns { RUN } else { 0 }) != 0)
     }
 
     /// Orders each pair that is `STEP` apart, then those half as far apart, and so on.
-    fn exchange<T, const N: i32, const UNIT: i32, const STEP: i32>(x: Tile<T, { [N] }>, unit: Const<UNIT>, step: Const<STEP>) -> Tile<T, { [N] }> {
+    fn exchange<T, const N: i32, const UNIT: i32, const STEP: i32>(
+        x: Tile<T, { [N] }>,
+        unit: Const<UNIT>,
+        step: Const<STEP>,
+        falls: Tile<bool, { [N] }>,
+    ) -> Tile<T, { [N] }> {
         if STEP < UNIT {
             x
         } else {
+            // The two exclusive ors cancel, and leave only the move of each element's partner.
             let pairs = x.reshape(shape![N / STEP / 2, 2, STEP]);
-            let ordered = cat(reduce_min(pairs, 1).unsqueeze(1), reduce_max(pairs, 1).unsqueeze(1), 1);
-            exchange(ordered.reshape(shape![N]), UNIT, STEP / 2)
+            let both = reduce(pairs, 1, T::ZERO, |a, b| a ^ b).unsqueeze(1);
+            let partner = (pairs ^ both).reshape(shape![N]);
+            let wants_larger = (iota(shape![N]) & STEP != 0) ^ falls;
+            exchange(select((x < partner) ^ wants_larger, x, partner), UNIT, STEP / 2, falls)
         }
     }
 
     impl<E: Float, S> Tile<E, S> {
         /// Read as signed, the bits of a negative float fall as it rises.
         fn keys<K>(self) -> Tile<K, S> {
-            let bits = if K::BITS == 64 { self.to_bits() as K } else { (self as f32).to_bits() as K };
+            let bits = if K::BITS == E::BITS { self.to_bits() as K } else { (self as f32).to_bits() as K };
             select(self.is_nan(), K::MAX, select(bits < 0, bits ^ K::MAX, bits))
         }
 
         fn from_keys<K>(keys: Tile<K, S>) -> Self {
             let bits = select(keys < 0, keys ^ K::MAX, keys);
-            if K::BITS == 64 { E::from_bits(bits as u64) } else { f32::from_bits(bits as u32) as E }
+            if K::BITS == E::BITS { bitcast(bits) } else { f32::from_bits(bits as u32) as E }
         }
 
         fn reversed(self) -> Self {
