@@ -9,7 +9,11 @@ mod sorting {
     pub fn argmax<E: Number, S, const A: i32>(x: Tile<E, S>, axis: Const<A>) -> Tile<i32, { S.without(A) }> {
         // Adding zero makes the two zeros equal.
         let x = x + E::ZERO;
-        if E::BITS == 64 { first_least(!x.keys::<i64>(), A) } else { first_least(!x.keys::<i32>(), A) }
+        if E::BITS == 64 {
+            first_least(!x.keys::<i64>(), A)
+        } else {
+            reduce_min(paired::<i64, _, _, _>(!x.keys::<i32>(), A), A) as i32
+        }
     }
 
     /// The position of the first smallest element, or of the first NaN.
@@ -75,8 +79,12 @@ mod sorting {
         k: Const<K>,
         axis: Const<A>,
     ) -> (Tile<T, { S.with(A, K) }>, Tile<i32, { S.with(A, K) }>) {
-        let pairs = least((keys as Pair) << T::BITS as Pair | positions(keys.shape(), A) as Pair, K, A);
+        let pairs = least(paired::<Pair, _, _, _>(keys, A), K, A);
         ((pairs >> T::BITS as Pair) as T, pairs as i32 & (S[A] - 1))
+    }
+
+    fn paired<Pair, T, S, const A: i32>(keys: Tile<T, S>, axis: Const<A>) -> Tile<Pair, S> {
+        (keys as Pair) << T::BITS as Pair | positions(keys.shape(), A) as Pair
     }
 
     // The bitonic network works on the flat tile, where neighbours along the axis are `UNIT` apart.

@@ -10,7 +10,9 @@ import numpy as np
 SIGNED = ("i8", "i16", "i32", "i64")
 INTEGERS = (*SIGNED, "u8", "u16", "u32", "u64")
 FLOATS = ("f16", "bf16", "f32", "f64")
-NARROW_FLOATS = ("f8e4m3fn", "f8e5m2", "f8e8m0fnu", "f8e5m3fnu", "f4e2m1fn")
+NARROW_FLOATS = ("f8e4m3fn", "f8e5m2", "f8e8m0fnu", "f4e2m1fn")
+if hasattr(ml_dtypes, "float8_e5m3fnu"):  # since 0.7
+    NARROW_FLOATS += ("f8e5m3fnu",)
 ALL_FLOATS = (*FLOATS, "tf32", *NARROW_FLOATS)
 ALL_INTEGERS = (*INTEGERS, "i4", "bool")
 TYPES = (*ALL_FLOATS, *ALL_INTEGERS)
@@ -24,11 +26,7 @@ DTYPES = {
     "i4": np.dtype(np.int8),
     "tf32": np.dtype(np.float32),
     "bf16": np.dtype(ml_dtypes.bfloat16),
-    "f8e4m3fn": np.dtype(ml_dtypes.float8_e4m3fn),
-    "f8e5m2": np.dtype(ml_dtypes.float8_e5m2),
-    "f8e8m0fnu": np.dtype(ml_dtypes.float8_e8m0fnu),
-    "f8e5m3fnu": np.dtype(ml_dtypes.float8_e5m3fnu),
-    "f4e2m1fn": np.dtype(ml_dtypes.float4_e2m1fn),
+    **{name: np.dtype(getattr(ml_dtypes, f"float{name[1]}_{name[2:]}")) for name in NARROW_FLOATS},
 }
 MODES = {
     "NearestEven": round,
