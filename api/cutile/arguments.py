@@ -17,6 +17,7 @@ from tilery.dialect.elements import BOOL, F32, I32, I64, Element
 from tilery.runtime.arguments import Spec, Strided
 from tilery.runtime.captures import choose_stream
 from tilery.runtime.creation import asarray
+from tilery.runtime.devices import has_gpu
 from tilery.runtime.dtypes import plain_number
 from tilery.runtime.interop import as_tensor, is_array, pointer
 from tilery.runtime.keys import divisor_of
@@ -173,7 +174,8 @@ class SortedArguments:
 
 def stream_for(given: Any, tensors: Iterable[Tensor]) -> Any:
     """`ct.launch` always names a CUDA stream, which means nothing to arrays on the CPU."""
-    return None if {tensor.device for tensor in tensors} == {"cpu"} else given
+    devices = {tensor.device for tensor in tensors}
+    return None if devices == {"cpu"} or not (devices or has_gpu()) else given
 
 
 def _is_always_constant(value: Any) -> bool:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from tilery.dialect import composites, rules, tile
 from tilery.dialect.definition import OPS
-from tilery.dialect.elements import BOOL, I8, I32, POINTER
+from tilery.dialect.elements import BOOL, I4, I8, I32, POINTER
 from tilery.frontend.emission.arithmetic import convert
 from tilery.frontend.emission.values import Tensor, Tile, apply
 from tilery.frontend.tile_ir.bytecode.model import Op, Promise
@@ -28,7 +28,7 @@ _INTEGER_OPS = (
     *("shli", "shri"),
 )
 _OTHER_OPS = (
-    *("andi", "ori", "xori", "select", "ftoi", "trunci", "int_to_ptr", "ptr_to_int"),
+    *("andi", "ori", "xori", "select", "trunci", "int_to_ptr", "ptr_to_int"),
     *("iota", "cat", "permute", "pack", "unpack", "mmaf", "mmai"),
 )
 
@@ -74,6 +74,14 @@ def _from_integer(translator: Translator, op: Op) -> list[Tile]:
         source = _as_byte(op, source)
     is_done = op.name == "exti" and source.element is result_type(op).element
     return [source if is_done else _namesake(op, [source])]
+
+
+@translates("ftoi")
+def _to_integer(translator: Translator, op: Op) -> list[Tile]:
+    source, element = translator.tile(op["source"]), result_type(op).element
+    if element not in (BOOL, I4):
+        return [_namesake(op, [source])]
+    return [convert(apply(tile.FTOI, source, element=I8, rounding=op["rounding"]), element)]
 
 
 @translates("reshape", "broadcast", "bitcast")
