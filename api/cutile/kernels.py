@@ -11,9 +11,7 @@ from tilery.cutile.variants import Variant
 from tilery.dialect.contract.errors import ArgumentError
 from tilery.options import checked_options
 from tilery.runtime.binding import Bound
-from tilery.runtime.devices import get_device
 from tilery.runtime.dispatch import remember
-from tilery.runtime.driver import local_arch
 from tilery.runtime.libraries import is_instance
 from tilery.runtime.request import launch_error
 from tilery.runtime.streams import Launch
@@ -65,17 +63,12 @@ class CutileKernel:
             self._with_options, repr(chosen), CutileKernel(self.kernel, chosen), MAX_VARIANTS
         )
 
-    def compile(
-        self, /, *args: Any, arch: str | None = None, grid: Any = None, **named: Any
-    ) -> CompiledKernel:
-        """Compiles for arguments like these, which may be `spec`s."""
-        stream = named.pop("stream", None)
-        variant, values = self.select(args, named, stream)
-        request = variant.dispatcher.parse(values, {"grid": grid})
-        if arch is None and (ordinal := request.gpu_ordinal()) is not None:
-            arch = get_device(ordinal).arch
-        bare = variant.bare_job(request, str(arch or local_arch()))
-        return _Compiled(variant.variants.for_examples(bare, request), self, variant)
+    def compile(self, /, *args: Any, **keywords: Any) -> CompiledKernel:
+        """Compiles for arguments like these, which may be `spec`s, and for `arch=`."""
+        stream, settings = keywords.pop("stream", None), ("arch", "disjoint", "grid")
+        how = {name: keywords.pop(name) for name in settings if name in keywords}
+        variant, values = self.select(args, keywords, stream)
+        return _Compiled(variant.job(*values, **how), self, variant)
 
     def select(
         self, args: Sequence[Any], named: Mapping[str, Any], stream: Any

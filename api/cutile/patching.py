@@ -40,9 +40,13 @@ def _benchmark(
     variant, values = from_cutile(kernel).select(arguments, {}, given)
     request = variant.dispatcher.parse(values, {"grid": grid, "stream": given})
     stream = request.choose_stream(request.ordinal())
+    if not stream.gpu:
+        # The interpreter's time says nothing of a GPU's, so all that can run there tie.
+        variant.for_cpu(request)
+        return 1.0
     with capture() as graph:
         variant.dispatcher.submit(request)
-    if flush_l2 and stream.gpu:
+    if flush_l2:
         zeros(_FLUSHED_BYTES, "u8", stream=stream)
     start = stream.record()
     graph.replay(stream)

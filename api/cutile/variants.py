@@ -16,9 +16,11 @@ from tilery.cutile.arguments import (
 from tilery.cutile.export import export
 from tilery.dialect.contract.declaration import Declaration
 from tilery.dialect.contract.signature import GenericValue, LaunchCheck, Parameter, Signature
+from tilery.dialect.contract.targets import full_arch
 from tilery.kernels import Kernel
 from tilery.runtime.binding import check_types
 from tilery.runtime.dispatch import Dispatcher, remember
+from tilery.runtime.driver import local_arch
 from tilery.runtime.request import Request
 from tilery.variants import MAX_VARIANTS
 
@@ -47,6 +49,11 @@ class Variant(Kernel):
         self.form, self._kernel = form, kernel
         self._generics = {key: _as_generic(value) for key, value in found.constants.items()}
         self._bytecode: dict[tuple[Layout, ...], Source] = {}
+
+    def job(self, /, *args: Any, arch: str | None = None, **keywords: Any) -> Job:
+        if args:
+            return super().job(*args, arch=arch, **keywords)
+        return self.job_for(self.dispatcher.parse((), {}), full_arch(arch or local_arch()))
 
     def bare_job(self, request: Request, arch: str) -> Job:
         layouts = {array.name: _layout(array, request) for array in _tensors_in(self.form)}

@@ -79,7 +79,6 @@ def test_causal_attention(backend):
     np.testing.assert_allclose(out[0], weights / weights.sum(1)[:, None] @ v[0], atol=2e-3)
 
 
-@pytest.mark.xfail(reason="needs the launch to find that the arrays are disjoint", strict=False)
 def test_products_use_the_copy_engine_and_wgmma():
     big = tilery.spec("f16", (4096, 4096))
     heads = tilery.spec("f16", (8, 4096, 128))

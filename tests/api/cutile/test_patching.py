@@ -41,6 +41,7 @@ def test_the_autotuner(device, monkeypatch):
         result = exhaustive_search(
             [16, 3, 32], 0, lambda tile: (64 // tile,), count, lambda tile: (out, tile), quiet=True
         )
+        ct.launch(0, (64 // result.best.config,), count, (out, result.best.config))
     assert {each.config for each in result.successes} == {16, 32}
     assert result.best.mean_us > 0
     assert out.numpy().tolist() == list(range(64))
