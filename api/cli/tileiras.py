@@ -1,14 +1,13 @@
 """`tilery-tileiras`: stands in for NVIDIA's assembler, for hosts that launch cubins themselves."""
 
 import argparse
-import sys
 from collections.abc import Sequence
 
 import tilery
 from tilery.cli import process
 from tilery.cli.streams import report
 from tilery.compilation import Instance, Job, Source, program_of, read_source
-from tilery.dialect.contract.errors import CompileError, TileryError
+from tilery.dialect.contract.errors import TileryError
 from tilery.files import write_file
 
 
@@ -50,7 +49,6 @@ def main(argv: Sequence[str] | None = None) -> int:
         if options.remarks_output_file:
             write_file(options.remarks_output_file, b"")
     except TileryError as error:
-        print(_located(error), end="", file=sys.stderr)
         report(error)
         return 1
     return 0
@@ -81,12 +79,3 @@ def _bytecode_versions() -> str:
     from tilery.frontend.tile_ir.bytecode.sections import NEWEST, OLDEST
 
     return "\n".join(f"{NEWEST[0]}.{minor}" for minor in range(OLDEST[1], NEWEST[1] + 1))
-
-
-def _located(error: TileryError) -> str:
-    """The line from which cuTile Python takes an error's place. Its columns count from 0."""
-    if not isinstance(error, CompileError) or error.diagnostics[0].primary is None:
-        return ""
-    message, span = error.diagnostics[0].message, error.diagnostics[0].primary.span
-    line = f'loc("{span.file}":{span.line}:{span.column - 1}): error: {message}'
-    return f"{line}\n" if line.isprintable() else ""

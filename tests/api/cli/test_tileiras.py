@@ -110,7 +110,7 @@ def test_an_error_points_at_the_python(tmp_path, capsys):
     out = tmp_path / "k.cubin"
     assert tileiras.main([str(tmp_path / "k.bc"), "--gpu-name", "sm_90", "-o", str(out)]) == 1
     printed = capsys.readouterr().err
-    assert printed.startswith(f'loc("{__file__}":')
+    assert f"--> {__file__}:" in printed
     assert "|     ct.store(x, (0, 0), ct.permute(" in printed
     assert not out.exists()
 
