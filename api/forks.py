@@ -11,14 +11,38 @@ import time
 from _thread import RLock, get_ident
 from types import FrameType
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
 _POLL_SECONDS = 0.001
 _PATIENCE_SECONDS = 30
 """Far longer than any of our imports. Past it, that thread may be waiting for this one."""
 
+_register = os.register_at_fork
 _turns: dict[int, RLock] = {}
 
 
 def _before_fork() -> None:
+    # A module that is imported while we wait, such as `logging`, may add hooks of its own. Python
+    # would then call those for after this fork, but not those for before it.
+    missed: list[Callable[[], object]] = []
+
+    def register_late(**hooks: "Any") -> None:
+        _register(**hooks)
+        missed.extend([hooks["before"]] if "before" in hooks else [])
+
+    vars(os)["register_at_fork"] = register_late
+    try:
+        _wait_for_quiet()
+    finally:
+        vars(os)["register_at_fork"] = _register
+    for hook in reversed(missed):
+        hook()
+
+
+def _wait_for_quiet() -> None:
     deadline = time.monotonic() + _PATIENCE_SECONDS
     while True:
         turn = _mlir_turn()
@@ -86,4 +110,4 @@ def _unlock_cached_properties() -> None:
 
 def make_forks_safe() -> None:
     """Call it once, before anything is imported lazily."""
-    os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_in_child)
+    _register(before=_before_fork, after_in_parent=_after_fork, after_in_child=_in_child)

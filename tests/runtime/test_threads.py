@@ -156,7 +156,7 @@ if os.fork() == 0:
 else:
     os.wait()
 """)
-    assert done.stdout == "3\n", done.stderr
+    assert (done.stdout, done.stderr) == ("3\n", "")
 
 
 def test_asking_for_a_gpu_does_not_start_the_driver(mock):
