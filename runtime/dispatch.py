@@ -125,7 +125,7 @@ class Dispatcher:
         gpu.cuda.refuse_if_forked()
         gpu.collect()
         plan = self._plan(request, gpu)
-        storages = [tensor.storage for tensor in request.tensors.values()] if plan else []
+        storages = request.storages() if plan else []
         was_ordered = all(storage.handle == stream.handle for storage in storages)
         with using(stream, storages) as recording:
             record = fault_record_for(stream, recording)
@@ -183,7 +183,7 @@ class Dispatcher:
                     raise
                 record.report(error)
 
-        with using(stream, (tensor.storage for tensor in request.tensors.values())) as recording:
+        with using(stream, request.storages()) as recording:
             _note_writes(request, written, record, recording)
             if isinstance(recording, Capture):
                 recording.host_steps.append(step)
@@ -232,9 +232,8 @@ def _note_writes(
     request: Request, names: list[str], record: FaultRecord, recording: Recording | None
 ) -> None:
     """What is written depends on this launch, and on those that its arguments came from."""
-    tensors = request.tensors
-    records = frozenset([record]).union(*(each.storage.fault_records for each in tensors.values()))
-    for storage in {tensors[name].storage for name in names}:
+    records = frozenset([record]).union(*(each.fault_records for each in request.storages()))
+    for storage in set(request.storages(names)):
         if isinstance(recording, Capture):
             recording.written.add(storage)
         else:

@@ -29,6 +29,7 @@ from tilery.runtime.dtypes import plain_number
 from tilery.runtime.interop import as_tensor
 from tilery.runtime.keys import is_immutable
 from tilery.runtime.libraries import libraries_of
+from tilery.runtime.storage import Storage
 from tilery.runtime.streams import Stream
 from tilery.runtime.tensor import Tensor
 
@@ -97,6 +98,12 @@ class Request:
     def tensors(self) -> dict[str, Tensor]:
         """The arrays that have memory."""
         return {name: a.array for name, a in self.arrays.items() if isinstance(a.array, Tensor)}
+
+    def storages(self, names: Iterable[str] | None = None) -> list[Storage]:
+        """The memory of these arguments, by default all, and of the targets of their tables."""
+        tensors = self.tensors
+        passed = tensors.values() if names is None else (tensors[name] for name in names)
+        return [each.storage for tensor in passed for each in (tensor, *tensor.targets)]
 
     def ordinal(self) -> int:
         """The device to run on: that of the arrays, else of the stream, else the default."""

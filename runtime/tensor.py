@@ -1,5 +1,6 @@
 """`Tensor`: a strided view of memory on the CPU or a GPU."""
 
+from collections.abc import Iterable
 from types import EllipsisType, NoneType, SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
@@ -36,6 +37,9 @@ class Tensor(Strided):
     """Made by `zeros`, `asarray`, `from_dlpack` and the like. `strides` count elements."""
 
     __slots__ = ("__weakref__", "key", "ordinal", "storage")
+
+    targets: tuple["Tensor", ...] = ()
+    """Those whose addresses it holds, if it is an `AddressTable`."""
 
     def __init__(self, array: Strided, storage: Storage) -> None:
         super().__init__(array.address, array.element, array.shape, array.strides, array.readonly)
@@ -271,6 +275,17 @@ class Tensor(Strided):
         return self._interface(typestr, self.address if self.size else 0) | {
             "stream": LEGACY_HANDLE
         }
+
+
+class AddressTable(Tensor):
+    """A table that Tilery has made. A launch on it also orders, keeps and may write its targets.
+
+    Its type is in no launcher's key, so every such launch goes the long way.
+    """
+
+    def __init__(self, table: Tensor, targets: Iterable[Tensor]) -> None:
+        super().__init__(table, table.storage)
+        self.targets = tuple(targets)
 
 
 def _consumer_stream(handle: int, ordinal: int) -> Stream:

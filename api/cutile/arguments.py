@@ -23,8 +23,7 @@ from tilery.runtime.interop import as_tensor, is_array, pointer
 from tilery.runtime.keys import divisor_of
 from tilery.runtime.libraries import is_instance, libraries_of
 from tilery.runtime.request import launch_error
-from tilery.runtime.storage import hand_over
-from tilery.runtime.tensor import Tensor
+from tilery.runtime.tensor import AddressTable, Tensor
 
 
 @dataclass(frozen=True)
@@ -160,10 +159,9 @@ class SortedArguments:
             raise TypeError("expected arrays that agree in type, rank and device, and at least one")
         layout, ordinal = common_layout(tensors, annotation), tensors[0].ordinal
         stream = choose_stream(stream_for(self._stream, tensors), ordinal, libraries_of(values))
-        hand_over(stream, (tensor.storage for tensor in tensors))
         addresses = [pointer(value).address for value in values]
         rows = [(at, *tensor.shape, *tensor.strides) for at, tensor in zip(addresses, tensors)]
-        table = asarray(rows, tensors[0].device, I64, stream)
+        table = AddressTable(asarray(rows, tensors[0].device, I64, stream), tensors)
         self._pass(name, "pointer", I64, pointer(table))
         self._pass(f"{name}.length", "scalar", I32, len(rows))
         return ArrayList(layout)

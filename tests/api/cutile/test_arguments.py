@@ -78,6 +78,19 @@ def test_a_list_of_arrays(device):
     assert out.numpy().tolist() == [0, 3, 4, 3]
 
 
+@ct.kernel
+def clear_first(arrays):
+    ct.store(arrays[0], (0,), ct.zeros((4,), ct.float32))
+
+
+def test_autograd_sees_a_write_to_an_array_in_a_list():
+    torch = pytest.importorskip("torch")
+    saved = torch.zeros(4, requires_grad=True).exp()
+    tilery.from_cutile(clear_first)([saved], grid=1)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        saved.sum().backward()
+
+
 Static = Annotated[ct.Array, ct.ArrayAnnotation(static_shape_dims=(-1,), static_stride_dims=(0,))]
 
 
