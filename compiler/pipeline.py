@@ -50,6 +50,7 @@ def _block_passes(gpu: Target) -> list[Pass]:
     from tilery.compiler.passes.schedule.pipeline_loads import pipeline_loads
     from tilery.compiler.passes.schedule.prefetch import prefetch_next_block, prefetch_next_trip
     from tilery.compiler.passes.schedule.promote_sums import promote_sums
+    from tilery.compiler.passes.schedule.round_in_copies import round_in_copies
     from tilery.compiler.passes.schedule.sink_reductions import sink_reductions
     from tilery.compiler.passes.schedule.specialize_warps import specialize_warps
     from tilery.compiler.passes.schedule.split_loops import split_loops
@@ -81,6 +82,8 @@ def _block_passes(gpu: Target) -> list[Pass]:
         step("widen-multiplies", partial(widen_multiplies, target=gpu)),
         step("sink-reductions", sink_reductions),
         step("pipeline-loads", partial(pipeline_loads, target=gpu)),
+        # Before `orient-multiplies`, to which a rounded operand is then a plain one.
+        step("round-in-copies", round_in_copies),
         # After `pipeline-loads`, which shows how each operand lies in shared memory.
         step("orient-multiplies", partial(orient_multiplies, target=gpu)),
         # After `pipeline-loads`, so that operands can stay in their rings.

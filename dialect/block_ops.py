@@ -255,8 +255,10 @@ RING_FILL = _step(
     ("ring", "view", "*indices"),
     _fill,
     "Starts a `load_view` into the next slot, or as many `parts` as are stacked along its first"
-    " long axis. TMA reaches a view that is made in the kernel from the parameter named `anchor`.",
+    " long axis. TMA reaches a view that is made in the kernel from the parameter named `anchor`."
+    " With `rounds_to_tf32`, the view holds `f32`.",
     parts=Attr(int, 1),
+    rounds_to_tf32=FLAG,
     **_COPY,
 )
 RING_GATHER = _step(

@@ -150,7 +150,7 @@ class MemoryOp(OpView):
     view, pointers, mask = _Operand(), _Operand(), _Operand()
     value, fill, expected, ring = _Operand(), _Operand(), _Operand(), _Operand()
     vector_axis, vector_width = _Attribute(0), _Attribute(1)
-    parts, anchor = _Attribute(1), _Attribute("")
+    parts, anchor, rounds_to_tf32 = _Attribute(1), _Attribute(""), _Attribute(False)
     ordering, padding, mode = _Attribute("weak"), _Attribute("zero"), _Attribute("")
 
     @property

@@ -10,6 +10,7 @@ view's, and the engine then pads and clips there as usual:
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from mlir import ir
 
@@ -26,7 +27,8 @@ from tilery.dialect.traversal import view_parts
 
 def map_argument(low: Lowering, op: MemoryOp, boxes: tma.Boxes) -> ir.Value:
     """The kernel parameter that holds the op's tensor map."""
-    return low.argument(tma.tensor_map(low.facts, op.view, boxes, op.anchor))
+    described = tma.tensor_map(low.facts, op.view, boxes, op.anchor)
+    return low.argument(replace(described, rounds_to_tf32=op.rounds_to_tf32))
 
 
 class Corner:

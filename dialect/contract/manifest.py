@@ -31,6 +31,8 @@ class TensorMap:
     box: tuple[int, ...]
     swizzle_bytes: int
     """0, 32, 64 or 128."""
+    rounds_to_tf32: bool = field(default=False, metadata=OMITTED_IF_DEFAULT)
+    """The type is `TFLOAT32` instead, so a load rounds each `f32` to the nearest `tf32`."""
 
 
 @dataclass(frozen=True)
@@ -95,7 +97,8 @@ class Manifest:
 
     def __post_init__(self) -> None:
         is_new = self.signature.extra_axes or any(map(_needs_version_2, self.signature.parameters))
-        if self.version == 1 and is_new:
+        maps = (each.value for each in self.arguments if isinstance(each.value, TensorMap))
+        if self.version == 1 and (is_new or any(each.rounds_to_tf32 for each in maps)):
             object.__setattr__(self, "version", 2)
 
 

@@ -64,10 +64,11 @@ def encode(argument: dict[str, Any], inputs: dict[tuple, Any]) -> bytes:
     if kind != "tensor_map":
         # The driver reads only as many bytes as the parameter has.
         return (evaluate(value, inputs) % 2**64).to_bytes(8, "little")
-    bits, swizzle = 8 * value["element_bytes"], (0, 32, 64, 128).index(value["swizzle_bytes"])
+    element = "TFLOAT32" if value.get("rounds_to_tf32") else f"UINT{8 * value['element_bytes']}"
+    swizzle = (0, 32, 64, 128).index(value["swizzle_bytes"])
     tensor_map = ok(
         cu.cuTensorMapEncodeTiled(
-            getattr(cu.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_UINT{bits}"),
+            getattr(cu.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_{element}"),
             len(value["box"]),
             evaluate(value["address"], inputs),
             [cu.cuuint64_t(evaluate(extent, inputs)) for extent in value["extents"]],

@@ -379,10 +379,13 @@ class MockDriver:
     def _TensorMapEncodeTiled(
         self, kind, rank, address, extents, strides, box, _, __, swizzle, *rest
     ):
-        size = int(kind.name.rpartition("UINT")[2]) // 8
+        rounds = kind.name.endswith("TFLOAT32")
+        size = 4 if rounds else int(kind.name.rpartition("UINT")[2]) // 8
         width = swizzle.name.rpartition("_")[2].replace("NONE", "0").removesuffix("B")
         extents, strides, box = (tuple(map(int, part)) for part in (extents, strides, box))
-        self._tensor_maps.append(TensorMap(size, 0, extents, strides[: rank - 1], box, int(width)))
+        self._tensor_maps.append(
+            TensorMap(size, 0, extents, strides[: rank - 1], box, int(width), rounds)
+        )
         words = (ctypes.c_uint64 * (TENSOR_MAP_BYTES // 8))(address, len(self._tensor_maps) - 1)
         return SimpleNamespace(getPtr=lambda: ctypes.addressof(words))
 

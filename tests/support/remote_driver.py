@@ -263,13 +263,15 @@ class RemoteDriver:
         assert place % 64 == 0 and self._get(f"{rank}I", steps) == (1,) * rank
         assert not _int(gaps) and not _int(fill)
         assert real.CUtensorMapL2promotion(_int(l2)).name.endswith("128B")
+        element = real.CUtensorMapDataType(_int(kind)).name.rpartition("_")[2]
         fields = (
-            int(real.CUtensorMapDataType(_int(kind)).name.rpartition("UINT")[2]) // 8,
+            int(element.removeprefix("UINT").removeprefix("TFLOAT")) // 8,
             address,
             self._get(f"{rank}Q", extents),
             self._get(f"{rank - 1}Q", strides),
             self._get(f"{rank}I", box),
             0 if width == "NONE" else int(width.removesuffix("B")),
+            element == "TFLOAT32",
         )
         EncodedMap(*fields)  # which knows the driver's limits
         self._maps.append(TensorMap(*fields))

@@ -84,6 +84,17 @@ def test_converted_or_in_either_order(backend, arch, types, tile, orders, apart)
     np.testing.assert_array_equal(c, expected)
 
 
+@pytest.mark.parametrize("order", "CF")
+def test_tf32_is_rounded_to_nearest_even_on_its_way_in(backend, order):
+    last_bits = np.arange(64 * 64).reshape(64, 64) % 9 * 2.0**-12
+    a, b = (1 + last_bits).astype(np.float32), np.eye(64, dtype=np.float32, order=order)
+    generics = {"E": "tf32", "BM": 64, "BN": 64, "BK": 32, "APART": False}
+    for left, right in ((a, b), (b, a)):
+        c = np.zeros_like(a)
+        backend.run(kernels.converted, c, left, right, **generics)
+        np.testing.assert_array_equal(c, 1 + np.rint(last_bits * 2**10) / 2**10)
+
+
 def test_signs_follow_their_operands(backend):
     a, b = np.random.default_rng(2).integers(-128, 128, (2, 128, 128), np.int8)
     c = np.zeros((64, 64), np.int32)

@@ -21,6 +21,7 @@ class EncodedMap:
     strides: tuple
     box: tuple
     swizzle_bytes: int
+    rounds_to_tf32: bool = False
 
     def __post_init__(self):
         rank, row = len(self.extents), self.box[0] * self.element_bytes

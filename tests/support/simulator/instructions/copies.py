@@ -11,6 +11,7 @@ import numpy as np
 
 from support.simulator.decoding import SPACES, instruction, items
 from support.simulator.errors import require
+from support.simulator.floats import narrow
 from support.simulator.instructions.accesses import CACHE_HINTS
 from support.simulator.instructions.mbarriers import Copy, mbarrier_of, mbarriers_at
 from support.simulator.memory import check_alignment
@@ -169,6 +170,7 @@ def copy_in_bulk(at):
     team, cta, site, loads = at.team, at.cta, at.site, at.space() == "shared"
     box = (_tensor_box if at.has("tensor") else _linear_box)(at, int(loads))
     shared = at.address(int(not loads))
+    pointer = loads and at.has("tensor") and at.address(f"[{items(at.operands[1])[0]}]")
     cta.clocks.asynchronous[site] = True
 
     def in_global(addresses, size, thread, verb):
@@ -184,6 +186,8 @@ def copy_in_bulk(at):
         rows = np.zeros((len(inside), size), np.uint8)
         if in_global(addresses, size, thread, "reads"):
             rows[inside] = cta.globals.load(addresses, size, np.full(len(addresses), thread), site)
+        if pointer and cta.tensor_maps[int(pointer(lane))].rounds_to_tf32:
+            rows = narrow(rows.view(np.float32), "tf32").view(np.uint8)
         memory.shadow.check_async(memory.offsets(chunks, 16), 16, [thread], "writes")
         writers = np.full(len(chunks), thread)
         memory.store(chunks, rows.reshape(-1, 16), writers, site, in_flight=True)
