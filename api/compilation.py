@@ -11,6 +11,7 @@ from functools import lru_cache
 from itertools import compress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO, cast
+from weakref import WeakValueDictionary
 
 from tilery import cache
 from tilery.dialect.contract.declaration import Declaration
@@ -87,12 +88,17 @@ def program_of(sources: tuple[Source, ...]) -> "Program | BytecodeProgram | IrPr
     return Program([_parsed(source) for source in sources])
 
 
-@lru_cache(maxsize=32)
+_trees: "WeakValueDictionary[Source, SourceFile]" = WeakValueDictionary()
+"""Programs that import one file share its tree."""
+
+
 def _parsed(source: Source) -> "SourceFile":
     """A function's body is parsed only once a kernel that uses it is compiled."""
     from tilery.frontend import parse
 
-    return parse(source.text, source.path, lazy=True)
+    if (tree := _trees.get(source)) is None:
+        tree = _trees[source] = parse(source.text, source.path, lazy=True)
+    return tree
 
 
 def declarations_of(sources: tuple[Source, ...]) -> tuple[Declaration, ...]:

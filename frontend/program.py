@@ -30,7 +30,7 @@ class Program:
     """
 
     def __init__(self, files: Sequence[ast.SourceFile]) -> None:
-        self._file = files[0]
+        self._files = tuple(files)
         self._sources = {file.source.path: file.source for file in reversed(files)}
         self._entries: dict[str, Entry] = {}
         self._names: dict[str, ast.Name] = {}
@@ -38,7 +38,7 @@ class Program:
             self._crate = Crate(files)
             self.declarations = [
                 self._declare(item, self._crate.namespaces[module])
-                for module in self._file.modules
+                for module in self._files[0].modules
                 for item in module.items
                 if isinstance(item, ast.Function | ast.Unreadable)
                 if isinstance(item, ast.Unreadable) or item.entry is not None
@@ -78,7 +78,7 @@ class Program:
         from tilery.frontend.resolution import definitions_in
 
         if declaration is None:
-            modules = [] if self._file.is_bare else self._file.modules
+            modules = [] if self._files[0].is_bare else self._files[0].modules
             homes = (self._crate.namespaces[module] for module in modules)
             with limits.deep_stack():
                 return self._resolver.errors_from(d for h in homes for d in definitions_in(h))

@@ -10,13 +10,15 @@ from typing import Any
 from tilery.cli import crates, selection
 from tilery.cli.arguments import UsageError
 from tilery.cli.streams import report, show, warn
-from tilery.compilation import Job, default_arch, program_of
+from tilery.compilation import Job, Source, default_arch, program_of
 from tilery.dialect import session
 from tilery.dialect.contract.errors import CompileError, Diagnostic
 from tilery.dialect.contract.rendering import to_json
 from tilery.dialect.contract.signature import GenericValue
 from tilery.frontend import Program
 from tilery.kernels import Kernel, Kernels
+
+Sources = tuple[Source, ...]
 
 _STAND_INS: dict[str, tuple[GenericValue, ...]] = {
     "type": ("f32", "f16", "i32"),
@@ -55,7 +57,7 @@ class _Errors:
 def run(options: Namespace) -> int:
     errors, warnings = _Errors(), list[str]()
     files = _load(options, errors, warnings)
-    kernels = [kernel for file in files for kernel in file]
+    kernels = [kernel for file in files.values() for kernel in file]
     chosen = [k for k in kernels if options.kernel in (None, k.name, k.declaration.path)]
     if options.kernel and not chosen and not errors:
         names = selection.listed(kernel.name for kernel in kernels)
@@ -75,8 +77,8 @@ def run(options: Namespace) -> int:
         lines.append(f"{place}: {name}: {status}{advice * (status == 'parsed')}\n")
         if isinstance(program := program_of(kernel.sources), Program):
             warnings += program.ignored_hints(kernel.declaration)
-    for file in () if options.kernel else files:
-        if isinstance(program := program_of(file._sources), Program):
+    for sources in () if options.kernel else files:
+        if isinstance(program := program_of(sources), Program):
             errors.add(program.errors_without_generics())
 
     if options.format == "json":
@@ -90,13 +92,15 @@ def run(options: Namespace) -> int:
     return int(bool(errors))
 
 
-def _load(options: Namespace, errors: _Errors, warnings: list[str]) -> list[Kernels]:
+def _load(options: Namespace, errors: _Errors, warnings: list[str]) -> dict[Sources, Kernels]:
+    """The entries of each file, by that file and those that it sees."""
     sources = crates.read_files(options.files, errors.collecting, warnings)
     others = [selection.read_input(path) for path in dict.fromkeys(options.others)]
-    imports, files = crates.Imports(sources, errors.collecting), []
+    imports, files = crates.Imports(sources, errors.collecting), {}
     for source in sources:
         with errors.collecting():
-            files.append(Kernels(dict.fromkeys([source, *others, *imports.seen_by(source)])))
+            together = tuple(dict.fromkeys([source, *others, *imports.seen_by(source)]))
+            files[together] = Kernels(together)
     return files
 
 

@@ -61,7 +61,10 @@ class Imports:
     def __init__(self, sources: Sequence[Source], collecting: Collector) -> None:
         self._holders: dict[str, list[Source]] = {}
         self._own: dict[Source, list[str]] = {}
-        for source in filter(is_rust, sources):
+        self._steps = {
+            source: list(_path_steps(source.text)) for source in filter(is_rust, sources)
+        }
+        for source in self._steps:
             with collecting():
                 self._own[source] = module_names(source.text, source.path)
                 for name in self._own[source]:
@@ -70,8 +73,8 @@ class Imports:
     def seen_by(self, source: Source) -> list[Source]:
         """The file itself, then those that it needs."""
         needed, known = [source], set(self._own.get(source, ()))
-        for each in filter(is_rust, needed):
-            for outer, name in _path_steps(each.text):
+        for each in needed:
+            for outer, name in self._steps.get(each, ()):
                 if name in self._holders and name not in known:
                     # Of several modules with one name, `outer::name` is that in the file `outer`.
                     holder = min(self._holders[name], key=lambda s: _module_name(s.path) != outer)
