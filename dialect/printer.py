@@ -374,11 +374,10 @@ def _value_text(value: Any) -> str:
 def _expression_text(text: str) -> str | None:
     """Attributes hold launch expressions as JSON. These show as `min(a, b)` or `(a + b)`."""
     with suppress(ValueError, RecursionError):
-        expression = from_json(text) if text.startswith('["') else None
+        expression = from_json(text)
         if _is_expression(expression) and json.dumps(expression) == text:
-            assert isinstance(expression, tuple)
             shown = wording.expression_text(expression, nested=True)
-            return f"({shown})" if expression[0] == "value" else shown
+            return shown if shown.endswith(")") else f"({shown})"
     return None
 
 

@@ -13,14 +13,11 @@ lit_config = globals()["lit_config"]
 
 config.name = "tilery"
 config.test_format = lit.formats.ShTest()
-config.suffixes = [".mlir", ".tile", ".rs", ".test"]
-config.excludes = ["Inputs"]
+config.suffixes = [".mlir", ".tile", ".rs"]
 config.test_source_root = str(Path(__file__).parent)
 config.test_exec_root = lit_config.params.get("scratch") or str(
     Path(tempfile.gettempdir(), f"tilery-lit-{os.getuid()}")
 )
-config.substitutions.append(("%{examples}", str(Path(__file__).parent.parent / "examples")))
-config.substitutions.append(("%{inputs}", str(Path(__file__).with_name("Inputs"))))
 
 # `tilery` is this Python's; FileCheck, `not`, `count` and `split-file` come with the LLVM wheel.
 llvm = Path(find_spec("llvm").submodule_search_locations[0], "bin")

@@ -13,6 +13,7 @@ Integers are unbounded, and truth values are 0 and 1.
     ("blocks", p)         how many blocks the host gave mapped partition p
     ("grid", axis)        the grid, in logical blocks
     ("processors",)       the device's multiprocessor count
+    ("cluster_size",)     the thread blocks to a cluster that the host launches with
     ("fault_record",)     the address of 8 zeroed bytes, where a failed check reports
     ("fault_tag",)        any 32-bit number by which the host knows this kernel
     ("generic", name[, i])  a const generic; only in declarations, never in a manifest
@@ -30,7 +31,7 @@ Input: TypeAlias = tuple[Any, ...]
 INPUTS: dict[str, tuple[type, ...]] = {
     **dict.fromkeys(("address", "value", "blocks"), (str,)),
     **dict.fromkeys(("extent", "stride"), (str, int)),
-    **dict.fromkeys(("processors", "fault_record", "fault_tag"), ()),
+    **dict.fromkeys(("processors", "cluster_size", "fault_record", "fault_tag"), ()),
     "grid": (int,),
 }
 """What follows the head of each input of a manifest: a parameter's name, an axis, or both."""
