@@ -293,7 +293,8 @@ def set_target(module: "Module", arch: str) -> None:
 
 
 def without_line_info(ptx: str) -> str:
-    return re.sub(r"(?m)^\t\.(loc|file)\t.*\n", "", ptx)
+    """Less the directives of the line table, and the labels that mark where inlined code starts."""
+    return re.sub(r"(?m)^(\t\.(loc|file)\t.*|\$L__tmp\d+:)\n", "", ptx)
 
 
 class _HeadStart(ExitStack):

@@ -53,14 +53,6 @@ def _compile(command: argparse.ArgumentParser) -> None:
     _source(command)
     _specialisation(command)
     _output(command, (*STAGES, "manifest", *LANGUAGES))
-    command.add_argument(
-        "--no-line-info",
-        dest="line_info",
-        nargs=0,
-        const=False,
-        default=True,
-        help="leave out the tables that lead profilers to the source",
-    )
 
 
 def _build(command: argparse.ArgumentParser) -> None:
@@ -97,6 +89,7 @@ def _check(command: argparse.ArgumentParser) -> None:
     command.add_argument(
         "--portable", action="store_true", help="refuse all that cuTile Rust would refuse"
     )
+    _plugins(command)
     command.add_argument("--format", choices=("text", "json"), default="text")
 
 
@@ -170,7 +163,7 @@ def _arch(command: argparse.ArgumentParser) -> None:
     )
 
 
-def _overrides(command: argparse.ArgumentParser) -> None:
+def _plugins(command: argparse.ArgumentParser) -> None:
     command.add_argument(
         "--load",
         action="append",
@@ -178,6 +171,10 @@ def _overrides(command: argparse.ArgumentParser) -> None:
         metavar="FILE.py",
         help="run this file, and use the passes and ops that it defines",
     )
+
+
+def _overrides(command: argparse.ArgumentParser) -> None:
+    _plugins(command)
     _assignments(command, "--set", dest="settings", help="override a choice, as in warps=8")
 
 
@@ -189,6 +186,14 @@ def _output(command: argparse.ArgumentParser, stages: tuple[str, ...] = STAGES) 
     )
     command.add_argument(
         "--print-after-all", action="store_true", help="print the IR to stderr after each pass"
+    )
+    command.add_argument(
+        "--no-line-info",
+        dest="line_info",
+        nargs=0,
+        const=False,
+        default=True,
+        help="leave out the tables that lead profilers to the source",
     )
     command.add_argument("--timing", action="store_true", help="print each pass's time to stderr")
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from tilery.cli import crates, selection
+from tilery.cli import crates, plugins, selection
 from tilery.cli.arguments import UsageError
 from tilery.cli.streams import report, show, warn
 from tilery.compilation import Job, Source, default_arch, program_of
@@ -56,6 +56,7 @@ class _Errors:
 
 def run(options: Namespace) -> int:
     errors, warnings = _Errors(), list[str]()
+    plugins.load(options.load)
     files = _load(options, errors, warnings)
     kernels = [kernel for file in files.values() for kernel in file]
     chosen = [k for k in kernels if options.kernel in (None, k.name, k.declaration.path)]

@@ -34,12 +34,13 @@ def run(options: Namespace) -> int:
         write_output(options.output, _launchers(kernels, job, stage, options))
     else:
         with cubin_will_follow() if stage in ("cubin", "bundle") else nullcontext():
-            content = _content(job, stage, options)
+            content = output_of(job, stage, options)
         write_output(options.output, content, stage)
     return 0
 
 
-def _content(job: Job, stage: str, options: Namespace) -> str | bytes:
+def output_of(job: Job, stage: str, options: Namespace) -> str | bytes:
+    """What `--emit` gives for the job."""
     if stage not in ("ptx", "cubin", "bundle", "manifest"):
         return job.text(stage, options.generic)
     code = job.code()

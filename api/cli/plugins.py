@@ -3,7 +3,8 @@
 import runpy
 import traceback
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
 
 from tilery.cli.arguments import UsageError
 from tilery.dialect.contract.errors import TileryError
@@ -18,7 +19,7 @@ def load(paths: Sequence[str]) -> list["Pass"]:
     found: dict[Pass, None] = {}
     for path in paths:
         found |= dict.fromkeys(_load(path))
-    return list(found)
+    return list(map(_reporting, found))
 
 
 def _load(path: str) -> list["Pass"]:
@@ -39,6 +40,22 @@ def _load(path: str) -> list["Pass"]:
         example = 'tidy = compiler.kernel_pass("tidy", "tile", rewrite)'
         raise UsageError(f"`{path}` defines no pass and no op; name one, as in `{example}`")
     return passes
+
+
+def _reporting(step: "Pass") -> "Pass":
+    """A fault in the user's code shows as its traceback, and not as a bug in Tilery."""
+    from tilery.compiler.user_passes import BUILT_IN
+
+    def run(module: Any) -> None:
+        try:
+            step.run(module)
+        except TileryError:
+            raise
+        except Exception as error:
+            shown = "".join(traceback.format_exception(error)).rstrip()
+            raise TileryError(f"pass `{step.name}` failed:\n{shown}") from None
+
+    return step if step in BUILT_IN else replace(step, run=run)
 
 
 def _own_traceback(error: Exception, path: str) -> str:

@@ -12,7 +12,7 @@ from mlir import ir
 from tilery import compiler
 from tilery.cli import arguments
 from tilery.cli.streams import show
-from tilery.compilation import LAST_STAGE_FOR, text_of
+from tilery.compilation import LAST_STAGE_FOR, text_of, without_line_info
 from tilery.compiler.pass_manager import Observer
 
 
@@ -61,7 +61,11 @@ def emit(
     """The module at the end of `stage`; for a bundle, its cubin."""
     last = LAST_STAGE_FOR.get(stage, stage) if stage in arguments.STAGES else "ptx"
     compiler.lower(module, arch, last, partial(progress.after, module), passes)
-    if stage in (last, "llvm-ir"):
+    if last != "ptx":
         return text_of(module, stage, options.generic)
+    ptx = compiler.ptx_of(module)
+    ptx = ptx if options.line_info else without_line_info(ptx)
+    if stage == "ptx":
+        return ptx
     with progress.step("ptxas"):
-        return compiler.assemble(compiler.ptx_of(module), arch).cubin
+        return compiler.assemble(ptx, arch).cubin

@@ -69,7 +69,7 @@ def parameter_text(parameter: Parameter) -> str:
 
 
 def shape_text(shape: tuple[int, ...]) -> str:
-    return "x".join(map(str, shape))
+    return "x".join("?" if extent < 0 else str(extent) for extent in shape)
 
 
 def assumptions(parameter: Parameter) -> list[str]:

@@ -74,17 +74,17 @@ class Header:
         if not is_output:
             return parameter
         cursor.expect("in", "tiles", "of")
-        parameter = replace(parameter, tile=self._shape(len(shape)))
+        parameter = replace(parameter, tile=self._shape(len(shape), barred=0))
         if cursor.accept(","):
             cursor.expect("mapped", "by")
-            parameter = replace(parameter, map=self._shape(len(shape), least=0))
+            parameter = replace(parameter, map=self._shape(len(shape), barred=-1))
         return parameter
 
-    def _shape(self, rank: int, least: int = 1) -> tuple[int, ...]:
+    def _shape(self, rank: int, barred: int) -> tuple[int, ...]:
         if not rank:
             return ()
         shape, rest = self._literals.split_shape(self._cursor.next, "x")
-        if rest or len(shape) != rank or min(shape) < least:
+        if rest or len(shape) != rank or barred in shape:
             raise self._cursor.expected(f"a shape of rank {rank}")
         self._cursor.take()
         return shape

@@ -1,9 +1,9 @@
 """Readable IR of every example, at both stages, parses back to the same PTX."""
 
 import importlib
-import re
 import sys
 from contextlib import suppress
+from itertools import cycle
 from pathlib import Path
 from unittest import mock
 
@@ -11,10 +11,13 @@ import pytest
 
 import tilery
 from tilery import dialect
+from tilery.compilation import without_line_info
 from tilery.dialect.parsing import parse_module
 from tilery.dialect.printer import print_module
 
-with mock.patch.object(sys, "path", [str(Path(__file__).parents[2] / "examples"), *sys.path]):
+EXAMPLES = Path(__file__).parents[2] / "examples"
+
+with mock.patch.object(sys, "path", [str(EXAMPLES), *sys.path]):
     CHECKS = importlib.import_module("check_all").all_checks()
 
 
@@ -34,18 +37,34 @@ def first_launch(check, arch):
     return compiled[0]
 
 
-def instructions(ptx):
-    """The PTX less its line table, which points into whichever file was compiled."""
-    code = re.split(r"^\t\.(?:file|section)\s", ptx, flags=re.M)[0]
-    return [line for line in code.split("\n") if not re.match(r"\t\.loc\s|\$L__tmp|$", line)]
-
-
-@pytest.mark.parametrize("name", CHECKS)
-def test_an_example_parses_back(name):
-    compiled = first_launch(CHECKS[name], "sm_80" if len(name) % 3 == 0 else "sm_90a")
+def assert_parses_back(compiled):
+    """The line table is left out, since it points into whichever file was compiled."""
     for stage in ("tile", "block"):
         text = compiled.ir(stage)
         assert '\\"' not in text
         with dialect.session():
             assert print_module(parse_module(text)) == text
-        assert instructions(tilery.compile_ir(text).ptx) == instructions(compiled.ptx)
+        assert without_line_info(tilery.compile_ir(text).ptx) == without_line_info(compiled.ptx)
+
+
+@pytest.mark.parametrize(("name", "arch"), list(zip(CHECKS, cycle(["sm_90a", "sm_90a", "sm_80"]))))
+def test_a_checked_example(name, arch):
+    assert_parses_back(first_launch(CHECKS[name], arch))
+
+
+@pytest.mark.parametrize(
+    ("file", "generics"),
+    [
+        ("add.rs", {"E": "f32", "B": 128}),
+        ("interop/dlpack_round_trip.rs", {"BM": 16, "BN": 32}),
+        ("interop/torch_op.rs", {"B": 256}),
+    ],
+)
+def test_the_other_examples(file, generics):
+    for kernel in tilery.load(EXAMPLES / file):
+        assert_parses_back(kernel.compile(arch="sm_90a", **generics))
+
+
+def test_the_second_kernel_of_split_attention():
+    kernel = tilery.load(EXAMPLES / "serving.rs").merge_splits
+    assert_parses_back(kernel.compile(arch="sm_90a", E="bf16", S=4, D=64))

@@ -2,11 +2,13 @@
 
 import re
 import subprocess
+import sys
 from importlib.resources import files
 from pathlib import Path
 
 import pytest
 
+LLC = files("llvm") / "bin" / "llc"
 ADD = "compile examples/add.rs -G E=f32 -G B=8"
 VALUES = "z=zeros:4 x=arange:4 y=arange:4"
 PLUGIN = """
@@ -56,9 +58,10 @@ def test_one_kernel_of_several_under_a_new_name(cli):
     assert "own assumptions" in cli("compile - --strided", stdin=text, status=2).err
 
 
+@pytest.mark.skipif(not LLC.is_file(), reason="this LLVM has no llc")
 def test_llvm_ir_is_what_llvm_reads(cli):
     text = cli(f"{ADD} --emit llvm-ir").out
-    llc = [str(files("llvm") / "bin" / "llc"), "-mcpu=sm_90a", "-mattr=+ptx80"]
+    llc = [str(LLC), "-mcpu=sm_90a", "-mattr=+ptx80"]
     assert ".entry add" in subprocess.run(llc, input=text, capture_output=True, text=True).stdout
     assert cli("opt - --emit llvm-ir", stdin=cli(f"{ADD} --emit llvm --generic").out).out == text
 
@@ -71,6 +74,33 @@ def test_loaded_passes_join_the_pipeline(cli):
     assert "mul.rn.f32" in cli("opt - --load mine.py", stdin=text).out
     assert "mul.rn.f32" in cli(f"{ADD} --load mine.py").out
     assert "[0. 1. 4. 9.]" in cli(f"run - {VALUES} --device cpu --load mine.py", stdin=text).out
+
+
+def test_a_fault_in_a_loaded_pass_is_its_own(cli):
+    Path("mine.py").write_text(PLUGIN.replace("op.erase()", "op.erased()"))
+    report = cli(f"{ADD} --load mine.py", status=1).err
+    assert "pass `products` failed" in report and "op.erased()" in report
+
+
+def test_loaded_ops_can_be_checked_and_run(cli):
+    definition = 'define_op("flip", ["f32"], "f32", ptx="neg.f32 $0, $1;", numpy=lambda x: -x)'
+    Path("ops.py").write_text(f"from tilery import define_op\n{definition}\n")
+    Path("k.rs").write_text(
+        "#[cutile::entry()] fn k(z: &mut Tensor<f32, {[2]}>) { z.store(flip(z.load())); }"
+    )
+    # In processes of their own, since a definition outlasts the command.
+    for line, shown in (("check", "ok"), ("run --device cpu", "[-1. -1.]")):
+        command = f"{line} k.rs {'z=ones:2' * line.startswith('run')} --load ops.py".split()
+        done = subprocess.run([sys.executable, "-m", "tilery", *command], capture_output=True)
+        assert shown in done.stdout.decode(), done.stderr
+
+
+@pytest.mark.parametrize("output", ["ptx", "cubin"])
+def test_resumed_code_differs_only_in_its_line_table(cli, output):
+    flags = f"--emit {output} --no-line-info -o"
+    cli(f"{ADD} {flags} direct")
+    cli(f"opt - {flags} resumed", stdin=cli(f"{ADD} --emit block").out)
+    assert Path("resumed").read_bytes() == Path("direct").read_bytes()
 
 
 def test_a_file_that_gives_nothing_is_an_error(cli):
