@@ -22,7 +22,7 @@ from typing import Any
 
 from mlir import ir
 
-from tilery.dialect import builder
+from tilery.dialect import builder, tile
 from tilery.dialect.contract import wording
 from tilery.dialect.contract.errors import Span
 from tilery.dialect.contract.expressions import INPUTS, OPERATORS, Input, from_json
@@ -30,7 +30,7 @@ from tilery.dialect.contract.signature import Parameter
 from tilery.dialect.definition import OpDef, decode, definition
 from tilery.dialect.kernel import Kernel
 from tilery.dialect.names import names_of, values_of
-from tilery.dialect.traversal import blocks_of, ops_in
+from tilery.dialect.traversal import blocks_of, find_all, ops_in
 from tilery.dialect.types import Layout, RuleError, SharedLayout, TileType, from_mlir
 
 _PHRASED = {
@@ -46,6 +46,11 @@ _PHRASED = {
     ),
 }
 """The optional fields of a signature that have a phrase. Any other is `with name=value`."""
+
+GROUP = "group"
+"""Numbers the `assert`s that are copies of one check, so that they still fail as one when read."""
+
+_Failure = tuple[str, Span | None]
 
 _INDENT = "  "
 _USER_TEXT = ("message", "text")
@@ -126,10 +131,11 @@ class _Printer:
         self._counts: Counter[str] = Counter()
         """How many values have asked for each name. Those without one count under ""."""
         self._wishes: dict[ir.Value, str] = {}
+        self._groups: dict[_Failure, int] = {}
 
     def function(self, op: ir.Operation) -> None:
         self._names, self._taken, self._counts = {}, set(), Counter()
-        self._wishes = _wishes(op)
+        self._wishes, self._groups = _wishes(op), _groups(op)
         body = builder.body_of(op)
         if "sym_visibility" in op.attributes:
             symbol = _symbol_text(op.attributes["sym_name"].value)
@@ -161,7 +167,10 @@ class _Printer:
     def _block(self, block: ir.Block, depth: int) -> None:
         for op in ops_in(block):
             if row := definition(op):
-                self._plain(op, row.name, _table_attributes(op, row), depth)
+                attributes = _table_attributes(op, row)
+                if row is tile.ASSERT and (group := self._groups.get(_failure(op))):
+                    attributes.append(f"{GROUP}={group}")
+                self._plain(op, row.name, attributes, depth)
             elif op.name == "scf.for":
                 self._for(op, depth)
             elif op.name == "scf.if":
@@ -297,6 +306,16 @@ def _wishes(function: ir.Operation) -> dict[ir.Value, str]:
 
     visit(function)
     return wishes
+
+
+def _failure(check: ir.Operation) -> _Failure:
+    return str(check.attributes.get("message")), builder.span_of(check)
+
+
+def _groups(function: ir.Operation) -> dict[_Failure, int]:
+    counts = Counter(map(_failure, find_all(builder.body_of(function), tile.ASSERT)))
+    repeated = (failure for failure, count in counts.items() if count > 1)
+    return {failure: number for number, failure in enumerate(repeated, 1)}
 
 
 def _settings(op: ir.Operation) -> list[tuple[str, Any]]:

@@ -19,7 +19,7 @@ from tilery.dialect.parsing.generic import translated
 from tilery.dialect.parsing.headers import Header
 from tilery.dialect.parsing.literals import Literals
 from tilery.dialect.parsing.tokens import Cursor, Token
-from tilery.dialect.printer import input_name
+from tilery.dialect.printer import GROUP, input_name
 from tilery.dialect.traversal import terminator
 from tilery.dialect.types import RuleError, TileType, scalar, to_mlir
 
@@ -46,6 +46,7 @@ class _Parser:
         self._cursor, self._literals = cursor, Literals(cursor)
         self._module = ir.Module.create()
         self._scope: dict[str, ir.Value] = {}
+        self._groups: dict[object, ir.Location] = {}
         self._structured: dict[str, Callable[[list[Token]], ir.Operation]] = {
             "for": self._for,
             "if": self._if,
@@ -65,7 +66,7 @@ class _Parser:
                 read = self._kernel if cursor.take().text == "kernel" else self._function
                 cursor.expect("@")
                 with builder.location(cursor.span(cursor.next)):
-                    self._scope = {}
+                    self._scope, self._groups = {}, {}
                     read(cursor.name("a name"))
             else:
                 raise cursor.expected("`kernel`, `function`, `module` or a layout")
@@ -156,6 +157,7 @@ class _Parser:
             token, value = attributes["value"]
             if types[0].element.is_float and isinstance(value, int | float) and value == value:
                 attributes["value"] = token, types[0].element.fit(value)
+        group = attributes.pop(GROUP, None) if row is tile.ASSERT else None
         encoded, span = self._encoded(attributes), cursor.span(head, cursor.last)
         with builder.location(span):
             if types:
@@ -166,7 +168,10 @@ class _Parser:
             except RuleError as error:
                 message = f"invalid `tile.{row.name}`: {error}"
                 raise CompileError(Diagnostic("E0900", message, Label(span))) from None
-        return terminator(ir.InsertionPoint.current.block)
+        op = terminator(ir.InsertionPoint.current.block)
+        if group:
+            op.location = self._groups.setdefault(group[1], op.location)
+        return op
 
     def _for(self, results: list[Token]) -> ir.Operation:
         cursor, index, bounds = self._cursor, self._new_value(), []
@@ -247,7 +252,7 @@ class _Parser:
                     value = cursor.name("a choice") if is_choice else self._literals.value()
                 else:
                     name, value = self._bare_word(token, row)
-            if row and name not in row.attributes:
+            if row and name not in row.attributes and (row, name) != (tile.ASSERT, GROUP):
                 raise cursor.unknown(token, f"attribute of `{row.name}` named", row.attributes)
             if name in found:
                 raise cursor.error(token, f"`{name}` is given twice")
