@@ -1,13 +1,14 @@
 """Lowers the elementwise ops that users define."""
 
+import ctypes
 import re
-import subprocess
 from collections.abc import Mapping, Sequence
 from functools import cache
-from importlib.resources import files
+from pathlib import Path
 from typing import Any
 
 from mlir import ir
+from mlir._mlir_libs import _mlir
 
 from tilery.compiler.lowering.arithmetic_functions import call_library
 from tilery.compiler.lowering.emitter import Emitter, register_type
@@ -66,11 +67,25 @@ def _libdevice_types(symbol: str) -> list[str]:
     """Those of the operands, then of the result; none if there is no such function."""
     from cuda.pathfinder import find_bitcode_lib
 
-    tool = str(files("llvm") / "bin" / "llvm-extract")
-    command = [tool, "-S", f"--func={symbol}", find_bitcode_lib("device")]
-    text = subprocess.run(command, capture_output=True, text=True).stdout
-    found = re.search(rf"^define .*?(\S+) @{symbol}\((.*)\)", text, re.MULTILINE)
-    if found is None:
-        return []
-    names = [*(operand.split()[0] for operand in found[2].split(",") if operand), found[1]]
-    return [_FROM_LLVM.get(name, name) for name in names]
+    # MLIR's bindings cannot read bitcode, but they have loaded LLVM, whose C API can.
+    llvm = ctypes.CDLL(_mlir.__file__)
+
+    def call(name: str, *arguments: Any) -> ctypes.c_void_p:
+        function = llvm[name]
+        function.restype = ctypes.c_void_p
+        return ctypes.c_void_p(function(*arguments))
+
+    bitcode = Path(find_bitcode_lib("device")).read_bytes()
+    context, module = call("LLVMContextCreate"), ctypes.c_void_p()
+    try:
+        size = ctypes.c_size_t(len(bitcode))
+        buffer = call("LLVMCreateMemoryBufferWithMemoryRange", bitcode, size, b"libdevice", 0)
+        call("LLVMGetBitcodeModuleInContext2", context, buffer, ctypes.byref(module))
+        if not (function := call("LLVMGetNamedFunction", module, symbol.encode())):
+            return []
+        printed = call("LLVMPrintTypeToString", call("LLVMGlobalGetValueType", function))
+        result, *operands = re.findall(r"\w+", ctypes.string_at(printed).decode())
+        call("LLVMDisposeMessage", printed)
+    finally:
+        call("LLVMContextDispose", context)
+    return [_FROM_LLVM.get(name, name) for name in (*operands, result)]
