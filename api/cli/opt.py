@@ -15,13 +15,14 @@ from tilery.cli.arguments import UsageError
 from tilery.cli.compile import output_of
 from tilery.cli.streams import report, show, write_output
 from tilery.compilation import check_not_past, set_target, text_of
+from tilery.compiled import compile_ir
 from tilery.compiler import user_passes
 from tilery.compiler.pass_manager import Pass, arch_of, set_stage, stage_of
 from tilery.compiler.verifier import verifying
 from tilery.dialect.contract.errors import ArgumentError, CompileError, Diagnostic, TileryError
 from tilery.dialect.kernel import kernels_in
 from tilery.dialect.parsing import quote_source
-from tilery.ir_files import job_for_ir, read_ir
+from tilery.ir_files import read_ir
 from tilery.options import set_options
 from tilery.runtime.driver import local_arch
 from tilery.runtime.request import suggestion
@@ -106,7 +107,7 @@ def _process(
         if stage is None and stage_of(module) != "ptx":
             return text_of(module, stage_of(module), options.generic)
         if stage == "bundle":
-            job = job_for_ir(module, arch, {"passes": loaded or None})
+            job = compile_ir(module, arch, passes=loaded or None).job
             return output_of(job, stage, options)
         return stages.emit(module, arch, stage or "ptx", options, progress, loaded or None)
 
