@@ -104,7 +104,7 @@ class Kernel(Launcher):
         """For compiling with no arguments to look at. If `strided`, it assumes nothing."""
         given = read_generics(self.name, self.dispatcher.generics, {"generics": generics})
         signature = self.declaration.instantiate(complete_generics(self.declaration, given))
-        signature = signature if strided else assume_aligned(signature)
+        signature = with_axes_for(signature if strided else assume_aligned(signature))
         return Instance(self.declaration.path, signature, self.options)
 
     def job(self, /, *args: Any, arch: str | None = None, **keywords: Any) -> Job:

@@ -87,12 +87,17 @@ def _output_problem(parameter: Parameter, array: Strided) -> str | None:
     return None
 
 
-def with_axes_for(signature: Signature, request: Request) -> Signature:
-    """Sets `extra_axes` if the request needs it. Code without it knows more of its grid."""
+def with_axes_for(signature: Signature, request: Request | None = None) -> Signature:
+    """Sets `extra_axes` if the request needs it, or with none, if a shared output may.
+
+    Code without it knows more of its grid.
+    """
     outputs = [p for p in signature.parameters if p.is_output and p.map is None]
-    counts = [_tile_counts(output, request.arrays[output.name]) for output in outputs]
     rank = min([3, *(len(output.shape) for output in outputs if output.is_shared)])
-    is_needed = any(size > 1 for sizes in (*counts, request.grid or ()) for size in sizes[rank:])
+    is_needed = rank < 3
+    if request is not None:
+        counts = [_tile_counts(output, request.arrays[output.name]) for output in outputs]
+        is_needed = any(n > 1 for sizes in (*counts, request.grid or ()) for n in sizes[rank:])
     return replace(signature, extra_axes=True) if is_needed else signature
 
 

@@ -96,7 +96,8 @@ class Manifest:
     clusters: Clusters | None = field(default=None, metadata=OMITTED_IF_DEFAULT)
 
     def __post_init__(self) -> None:
-        is_new = self.signature.extra_axes or any(map(_needs_version_2, self.signature.parameters))
+        signature = self.signature
+        is_new = signature.folded_output() or any(map(_needs_version_2, signature.parameters))
         maps = (each.value for each in self.arguments if isinstance(each.value, TensorMap))
         if self.version == 1 and (is_new or any(each.rounds_to_tf32 for each in maps)):
             object.__setattr__(self, "version", 2)

@@ -147,6 +147,11 @@ def test_a_shared_output_leaves_every_axis_free(backend):
     assert (z == np.arange(4)).all() and counts.tolist() == [6] * 4
 
 
+def test_a_shared_output_leaves_them_free_with_no_examples_too():
+    manifest = kernels.count_blocks.compile(arch="sm_90a").manifest
+    assert manifest["signature"]["extra_axes"] and manifest["version"] == 1
+
+
 @pytest.mark.parametrize("dtype", [np.float32, np.uint32])
 def test_aggregation(backend, dtype):
     x = (counting(3, 8, dtype=np.uint32) * 7 % 11).astype(dtype)
