@@ -113,7 +113,7 @@ def operate(checker: Checker, symbol: str, lhs: ast.Node, rhs: ast.Node) -> Term
     _require(checker, symbol, _OPERANDS[symbol], lhs, left)
     _require(checker, symbol, _OPERANDS[symbol], rhs, right)
     element, shapes = element_of(left), [s for s in map(shape_of, (left, right)) if s is not None]
-    is_count = symbol in ("<<", ">>") and not shapes
+    is_count = symbol in ("<<", ">>") and shape_of(right) is None
     if not (is_count or checker.unify(element, element_of(right))):
         (found,) = mismatch(rhs, right, in_shape(element, shape_of(right))).diagnostics
         raise _differ(symbol, lhs, rhs, checker, found.help)

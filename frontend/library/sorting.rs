@@ -80,11 +80,11 @@ mod sorting {
         axis: Const<A>,
     ) -> (Tile<T, { S.with(A, K) }>, Tile<i32, { S.with(A, K) }>) {
         let pairs = least(paired::<Pair, _, _, _>(keys, A), K, A);
-        ((pairs >> T::BITS as Pair) as T, pairs as i32 & (S[A] - 1))
+        ((pairs >> T::BITS) as T, pairs as i32 & (S[A] - 1))
     }
 
     fn paired<Pair, T, S, const A: i32>(keys: Tile<T, S>, axis: Const<A>) -> Tile<Pair, S> {
-        (keys as Pair) << T::BITS as Pair | positions(keys.shape(), A) as Pair
+        (keys as Pair) << T::BITS | positions(keys.shape(), A) as Pair
     }
 
     // The bitonic network works on the flat tile, where neighbours along the axis are `UNIT` apart.

@@ -24,6 +24,7 @@ CASES = {
     "if reduce_sum(x.reshape(shape![32]), 0) > 100.0 { 1.0 } else { x }": X,
     "(x * 10.0) as i8 as f32": np.trunc(X * 10),
     "f32::from_bits(x.to_bits() & 0x7FFFFFFF)": abs(X),
+    "(x.to_bits() as u64 >> u32::BITS - 1) as f32": np.signbit(X),
     "twice(3.0) + x": X + 6,
     "{ let mut t: Tile<f32, {[4, 8]}> = 2.0; t += row; t }": np.broadcast_to(TOPS + 2, X.shape),
     "{ let (mut a, mut b) = (x, x * 2.0); (a, b) = (b, a); a - b }": X,
