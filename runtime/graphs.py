@@ -7,6 +7,7 @@ from typing import Any
 
 from tilery.dialect.contract.errors import DeviceError, LaunchError
 from tilery.runtime.captures import Capture, capturing, choose_stream, refuse_in_capture
+from tilery.runtime.faults import FaultRecord
 from tilery.runtime.storage import using
 from tilery.runtime.streams import HOST_STREAM, Launch, Stream
 
@@ -17,7 +18,8 @@ class Graph:
     def __init__(self) -> None:
         self._capture = Capture()
         self._executable: Any = None
-        self._is_complete = False
+        self._fault_record: FaultRecord | None = None
+        """Where its kernels report, once it is complete."""
 
     def __del__(self, is_finalizing: Any = sys.is_finalizing) -> None:
         stream = self._capture.stream
@@ -27,15 +29,14 @@ class Graph:
 
     def replay(self, stream: Any = None) -> Launch:
         """Queues the recorded work, on the stream that a launch with its arguments would use."""
-        recorded = self._capture
-        if not self._is_complete:
+        recorded, record = self._capture, self._fault_record
+        if record is None:
             raise LaunchError("a graph can be replayed only after its `capture()` block has ended")
         source = recorded.stream or HOST_STREAM
         refuse_in_capture("replay a graph", source.ordinal)
         if recorded.stream is None:
-            return Launch(source, source.fault_record())
+            return Launch(source, record)
         target = choose_stream(stream, source.ordinal, recorded.libraries)
-        (record,) = source.fault_records.values()
         target.raise_if_failed([record, target.fault_record()])
         with using(target, recorded.storages):
             self._run_on(target)
@@ -66,9 +67,8 @@ class Graph:
                         self._executable = cuda.cuGraphInstantiate(recorded, 0) if keep else None
                     finally:
                         cuda.cuGraphDestroy(recorded)
-        if stream:
-            stream.fault_record()
-        self._is_complete = keep
+        if keep:
+            self._fault_record = (stream or HOST_STREAM).fault_record()
 
 
 @contextmanager
