@@ -33,7 +33,7 @@ mod matmul {
         }
         let shift: Tile<f32, { [BN] }> = convert_tile(bias.load_tile(const_shape![BN], [column]));
         let x = acc + shift.reshape(const_shape![1, BN]).broadcast(acc.shape());
-        c.store(convert_tile(gated(x, x * (x * x * 0.07135482 + 1.5957691))));
+        c.store(convert_tile(gated(x, x * (x * x).mul_add(0.07135482, 1.5957691))));
     }
 
     /// This block's tile of `a` times the transpose of `b`.
