@@ -165,7 +165,7 @@ ALLOCATE = OpDef(
     "A buffer, or a ring of `slots` of them. The copy engine fills a `tma` ring, a producer's"
     " threads a `gather` ring, and the threads that compute a `cp_async` ring; `store_async` drains"
     " a `store` ring. `allocate-shared` sets any open `slots`, the byte `offset`, and that of the"
-    " `barriers` of a ring that a producer fills.",
+    " `barriers` of a ring that a producer fills. Only the producer's `warp` does so, if given.",
     {
         "ring": choice("", "tma", "gather", "cp_async", "store"),
         "slots": Attr(int, 0),
@@ -173,6 +173,7 @@ ALLOCATE = OpDef(
         "offset": Attr(int, None),
         "barriers": Attr(int, None),
         "paired": FLAG,
+        "warp": Attr(int, None),
     },
     Effect.SCHEDULE,
 )
@@ -317,7 +318,12 @@ IS_PRODUCER = OpDef(
     effect=Effect.SCHEDULE,
 )
 ELECT = OpDef(
-    "elect", (), rules.yields(BOOL), "True in one producer thread.", effect=Effect.SCHEDULE
+    "elect",
+    (),
+    rules.yields(BOOL),
+    "True in one thread of this `warp` of the producer, or in the `whole` of it.",
+    {"warp": Attr(int, 0), "whole": FLAG},
+    Effect.SCHEDULE,
 )
 SET_REGISTERS = _step(
     "set_registers", (), _nothing, "Sheds or claims registers.", count=Attr(int), grow=FLAG

@@ -219,7 +219,7 @@ class Allocation(OpView):
 
     ROWS = (block_ops.ALLOCATE,)
     ring, slots, most_slots = _Attribute(""), _Attribute(0), _Attribute(0)
-    paired = _Attribute(False)
+    paired, warp = _Attribute(False), _Attribute[int | None](None)
     offset, barriers = _Attribute[int | None](None), _Attribute[int | None](None)
 
     @classmethod

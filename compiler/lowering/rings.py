@@ -44,6 +44,12 @@ def _ring_of(op: ir.Operation) -> Allocation:
     return Allocation(operand(op, "ring").owner)
 
 
+def _filling_warps(low: Lowering, ring: Allocation) -> int:
+    if ring.warp is not None:
+        return 1
+    return low.decided.producer_warps if ring.has_producer else low.warps
+
+
 def _advance(low: Lowering, op: ir.Operation) -> _Slot:
     """The slot under the op's cursor, which then moves on."""
     emit, ring = low.emit, _ring_of(op)
@@ -85,7 +91,7 @@ def lower_ring_init(low: Lowering, op: ir.Operation) -> None:
     # The producer's lanes set up one slot each.
     mask = lane.compare("ult", ring.slots)
     full = (low.shared_address(ring.barriers or 0) + lane * SLOT_BARRIER_BYTES).value
-    fillers = 1 if ring.ring == "tma" else WARP_THREADS * low.decided.producer_warps
+    fillers = 1 if ring.ring == "tma" else WARP_THREADS * _filling_warps(low, ring)
     releases = (clusters.releases_per_warp(low) * low.warps).value if ring.paired else low.warps
     for offset, count in ((0, fillers), (_EMPTY, releases)):
         low.emit.ptx(ptx.MBARRIER_INIT, mask=mask, address=full, offset=offset, count=count)
@@ -145,7 +151,7 @@ def _fill_by_tma(low: Lowering, fill: MemoryOp, slot: _Slot) -> None:
 
 
 def _fill_by_threads(low: Lowering, fill: MemoryOp, slot: _Slot) -> None:
-    layout = decided(fill).copy_layout(low.warps)
+    layout = decided(fill).copy_layout(_filling_warps(low, _ring_of(fill.op)))
     for part, indices in enumerate(fill.indices_by_part):
         view = ViewAddresses(low, fill.op, layout, indices)
         _copy(low, fill, slot, layout, part * fill.type.size, view.address, view.bytes_inside)

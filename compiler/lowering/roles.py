@@ -40,9 +40,12 @@ def lower_is_producer(low: Lowering, op: ir.Operation) -> Registers:
 
 
 @rule(block_ops.ELECT)
-def lower_elect(low: Lowering, _: ir.Operation) -> Registers:
+def lower_elect(low: Lowering, op: ir.Operation) -> Registers:
+    attributes = attributes_of(op)
+    if attributes["whole"]:
+        return [low.warp.compare("eq", attributes["warp"])]
     elected = low.emit.create("nvvm.elect.sync", ["i1"], []).result
-    return [low.emit.op("llvm.and", "i1", elected, low.warp.compare("eq", 0))]
+    return [low.emit.op("llvm.and", "i1", elected, low.warp.compare("eq", attributes["warp"]))]
 
 
 @rule(block_ops.SET_REGISTERS)

@@ -64,6 +64,10 @@ MOST_SLOTS = 8
 """For small tiles. A producer's ring grows to this while under `BYTES_AHEAD`."""
 BYTES_AHEAD = 128 * 1024
 """More than this in flight hides no more latency, and was measured to slow a large GEMM."""
+MOST_WARP_GATHER_BYTES = 1024
+"""A tile of scales or statistics this small is a copy or two for each lane of one warp."""
+MOST_DEALT_BYTES = 0
+"""x"""
 SLOTS_WORTH_KEEPING = 3
 """One slot in use, one about to be released and one on its way. A second thread block, or a ring
 for an epilogue's load, gets shared memory only while the loop's rings stay this deep."""

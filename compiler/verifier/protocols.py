@@ -27,9 +27,10 @@ def verify_protocols(kernel: Kernel) -> None:
     if not has_rings and not find_all(kernel.body, block_ops.MMA_START):
         return
     skeleton = Skeleton(kernel)
-    roles = (False, True) if Decisions(kernel).producer_warps else (False,)
+    fillers = {ring.warp or 0 for ring in Allocation.all_in(kernel.body) if ring.has_producer}
+    warps = (None, *sorted(fillers)) if Decisions(kernel).producer_warps else (None,)
     for launch in sample_launches(Premises(kernel)):
-        _Replay().run([trace(skeleton, launch, as_producer) for as_producer in roles])
+        _Replay().run([trace(skeleton, launch, warp) for warp in warps])
 
 
 def _require(holds: bool, event: Event, problem: str) -> None:

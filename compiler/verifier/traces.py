@@ -137,8 +137,9 @@ def _integer_function(op: ir.Operation) -> Callable[..., float | None] | None:
     return cache(lambda *numbers: compute(numbers))
 
 
-def trace(skeleton: Skeleton, launch: SampleLaunch, as_producer: bool) -> Trace:
-    run = _Run(skeleton.kernel, launch, as_producer)
+def trace(skeleton: Skeleton, launch: SampleLaunch, warp: int | None) -> Trace:
+    """What this warp of the producer does; for None, one that computes."""
+    run = _Run(skeleton.kernel, launch, warp)
     inputs = [
         element.signless.fit(launch.read(name)) if is_any_integer(element) else position
         for position, (name, element) in enumerate(skeleton.kernel.signature.inputs())
@@ -151,8 +152,8 @@ def trace(skeleton: Skeleton, launch: SampleLaunch, as_producer: bool) -> Trace:
 
 
 class _Run:
-    def __init__(self, kernel: Kernel, launch: SampleLaunch, as_producer: bool) -> None:
-        self._decisions, self._launch, self._as_producer = Decisions(kernel), launch, as_producer
+    def __init__(self, kernel: Kernel, launch: SampleLaunch, warp: int | None) -> None:
+        self._decisions, self._launch, self._warp = Decisions(kernel), launch, warp
         self._values: dict[int, Any] = {}
         self._trips = 0
         self.events: list[Event] = []
@@ -215,8 +216,10 @@ class _Run:
         match step.row:
             case tile.CONSTANT:
                 return 0 if element.is_float else int(step.attributes["value"])
-            case block_ops.IS_PRODUCER | block_ops.ELECT:
-                return int(self._as_producer)
+            case block_ops.IS_PRODUCER:
+                return int(self._warp is not None)
+            case block_ops.ELECT:
+                return int(self._warp == step.attributes["warp"])
             case block_ops.LAUNCH_VALUE:
                 expression = from_json(step.attributes["expression"])
                 return int(I32.fit(evaluate(expression, launch.read)))

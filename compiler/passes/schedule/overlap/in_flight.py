@@ -75,7 +75,18 @@ class Scheduler:
                 needed = self._needed_after(place, start)
                 if needed is not None and self._try(block, needed, _following(place, needed)):
                     break
+        for start in starts_in(block)[:1]:
+            self._read_under(block, start)
         self._hold_slots(block)
+
+    def _read_under(self, block: ir.Block, start: Multiply) -> None:
+        """Starts the multiply before waiting for rings that it does not need, such as scales'."""
+        ops = ops_in(block)
+        wanted = backward_slice(start.op.operands, lambda op: op.block == block)
+        acquires = [op for op in ops[: ops.index(start.op)] if op.name == "tile.ring_acquire"]
+        own = [op for op in acquires if op.result in wanted]
+        if own and own[-1] != acquires[-1] and (needed := self._needed_after(own[-1], start)):
+            self._try(block, needed, _following(own[-1], needed))
 
     def wait_late(self, block: ir.Block) -> None:
         """Moves each wait to just before the first op that needs it."""

@@ -132,9 +132,10 @@ def _rewrite(multiply: Multiply, wait: ir.Operation, total: _Sum, bits: Bases) -
             with multiply.op.location:
                 zero = pieces.of(multiply.acc, part)
                 started = multiply.like(factor(Side.LEFT, part), factor(Side.RIGHT, part), zero)
+                moved = Part(apply(total.images, part.fixed), apply(total.images, part.origin))
+                pieces.read_for(result, moved)
                 product = block_ops.MMA_WAIT(started, result=type_of(started))
             pieces.made[wait.result, part] = product
-            moved = Part(apply(total.images, part.fixed), apply(total.images, part.origin))
             sums[moved.origin] = pieces.of(result, moved)
         joined = join([sums[origin] for origin in sorted(sums)], moved.fixed, type_of(result))
     for buffer in multiply.factors:
