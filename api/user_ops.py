@@ -7,6 +7,7 @@ from typing import Any
 from tilery.compilation import program_of
 from tilery.dialect.contract.errors import ArgumentError
 from tilery.dialect.custom_ops import DEFINED, OPERAND_NAMES, CustomOp, Definition
+from tilery.frontend import library
 from tilery.frontend.builtins import FUNCTIONS
 from tilery.frontend.builtins.table import Builtin, Call
 from tilery.frontend.emission.values import Tile
@@ -29,7 +30,7 @@ def define_op(
     """
     if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
         raise ArgumentError.expected("an op's name", name)
-    if name in FUNCTIONS and name not in DEFINED:
+    if (name in FUNCTIONS and name not in DEFINED) or name in library.exports():
         raise ArgumentError(f"`{name}` is a built-in function already")
     if not isinstance(operands, list | tuple):
         raise ArgumentError.expected('a list of element types, such as `["f32"]`', operands)

@@ -6,10 +6,12 @@ from mlir import ir
 
 from tilery.compiler.analysis.memory import Memory
 from tilery.compiler.ir.control_flow import loops_around
-from tilery.compiler.ir.views import ATOMICS, MemoryOp, Multiply
+from tilery.compiler.ir.views import ATOMICS, MemoryOp, Multiply, operand
 from tilery.compiler.notes import Note
+from tilery.dialect import tile
 from tilery.dialect.builder import Site, site_of
 from tilery.dialect.contract.wording import shape_text
+from tilery.dialect.definition import definition
 from tilery.dialect.kernel import Kernel
 from tilery.dialect.traversal import walk
 from tilery.dialect.types import TileType, type_of
@@ -51,8 +53,9 @@ def subjects_of(kernel: Kernel) -> dict[Site, Finding]:
 
 
 def _subject(op: ir.Operation, memory: Memory) -> str | None:
-    if multiply := Multiply.of(op):
-        return f"multiply of {' by '.join(_tile_text(type_of(x)) for x in multiply.factors)}"
+    if Multiply.of(op) or definition(op) is tile.MMAF_SCALED:
+        factors = (_tile_text(type_of(operand(op, side))) for side in ("lhs", "rhs"))
+        return f"multiply of {' by '.join(factors)}"
     if (access := MemoryOp.of(op)) is None:
         return None
     verb, way = ("store", "to") if access.writes else ("load", "from")

@@ -21,7 +21,7 @@ from tilery.dialect.parsing.literals import Literals
 from tilery.dialect.parsing.tokens import Cursor, Token
 from tilery.dialect.printer import GROUP, input_name
 from tilery.dialect.traversal import terminator
-from tilery.dialect.types import RuleError, TileType, scalar, to_mlir
+from tilery.dialect.types import RuleError, TileType, scalar, to_mlir, type_of
 
 _OPENING = re.compile(r"^[^\S\n]*+(?:(?:kernel|function)[^\S\n]|module[^\S\n]++\w++=)", re.M)
 _TERMINATORS = {"yield": "scf.yield", "condition": "scf.condition", "return": "func.return"}
@@ -159,19 +159,18 @@ class _Parser:
                 attributes["value"] = token, types[0].element.fit(value)
         group = attributes.pop(GROUP, None) if row is tile.ASSERT else None
         encoded, span = self._encoded(attributes), cursor.span(head, cursor.last)
-        with builder.location(span):
-            if types:
-                results = list(map(to_mlir, types))
-                return ir.Operation.create(f"tile.{row.name}", results, operands, encoded)
+        if not types:
+            given = {name: value for name, (_, value) in attributes.items()}
             try:
-                row(*operands, **{name: value for name, (_, value) in attributes.items()})
+                types = list(filter(None, [row.infer(list(map(type_of, operands)), given, None)]))
             except RuleError as error:
                 message = f"invalid `tile.{row.name}`: {error}"
                 raise CompileError(Diagnostic("E0900", message, Label(span))) from None
-        op = terminator(ir.InsertionPoint.current.block)
+        place = builder.location(span)
         if group:
-            op.location = self._groups.setdefault(group[1], op.location)
-        return op
+            place = self._groups.setdefault(group[1], place)
+        results = list(map(to_mlir, types))
+        return ir.Operation.create(f"tile.{row.name}", results, operands, encoded, loc=place)
 
     def _for(self, results: list[Token]) -> ir.Operation:
         cursor, index, bounds = self._cursor, self._new_value(), []

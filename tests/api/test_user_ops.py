@@ -105,6 +105,7 @@ def test_a_call_is_type_checked():
     ("changes", "message"),
     [
         ({"name": "exp"}, "built-in"),
+        ({"name": "sigmoid"}, "built-in"),
         ({"name": "a b"}, "name"),
         ({"operands": "f32"}, "list"),
         ({"operands": ["f8e5m2"]}, "`f8e5m2` is not"),
