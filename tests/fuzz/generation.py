@@ -7,7 +7,7 @@ from fuzz.builder import NUMBERS, Builder, Value
 from fuzz.effects import EFFECTS, output
 from fuzz.loops import counted_loop
 from fuzz.operations import OPERATIONS
-from fuzz.products import PRODUCTS, running_product
+from fuzz.products import PRODUCTS, running_product, tiled_product
 from fuzz.promises import PROMISES
 from fuzz.sharing import SHARING
 from fuzz.sources import condition, integer, tile
@@ -68,6 +68,8 @@ def generate(seed, arch=None):
         running_product(b)
     elif multiplies and len(grid) == 1 and b.chance(0.2):
         _mapped_output(b, lambda: _run_one(b, PRODUCTS))
+    elif multiplies and len(grid) == 2 and b.chance(0.3):
+        tiled_product(b)
     elif multiplies:
         _statements(b, rng.choice((0, 0, 0, 1, 2)))
         if b.chance(0.15):
@@ -86,8 +88,8 @@ def generate(seed, arch=None):
     arch = arch or rng.choice(("sm_80", "sm_90a", "sm_90a"))
     if multiplies and rng.random() < 0.5:
         options["cluster"] = rng.choice((2, 2, 4))
-    if multiplies and rng.random() < 0.2:
-        options["pack"] = (2, 2, 2)
+    if multiplies and rng.random() < 0.3:
+        options["pack"] = rng.choice(((2, 1), (1, 2), (2, 2)))
     return Case(seed, b.items, b.lines, b.arguments, grid, arch, options)
 
 

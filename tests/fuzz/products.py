@@ -163,6 +163,20 @@ def product_loop(b):
         _finish(b, total, bound if result is el.F16 else 2 * SMALL * bound)
 
 
+def tiled_product(b):
+    """All that the kernel does, so that its blocks can be joined and its sum shared."""
+    element, result = b.pick(*_TYPES)
+    m, n, k = _sizes(b, element)
+    k = min(k, 64) if result is el.F16 else k
+    row, column = b.ids[:: b.pick(1, -1)]
+    total = _variable(b, _start(b, result, (m, n)))
+    with _steps(b) as step:
+        left = load(b, element, (m, k), [row, step], small=True)
+        right = load(b, element, (k, n), [step, column], small=True)
+        b.emit(f"{total} = {_multiply(left, right, total)};")
+    _finish(b, total, SMALL**2 * k * _MOST_TRIPS + 8)
+
+
 def running_sum(b):
     """Row sums of products, which cancel exactly, added to numbers that round."""
     m, n, k, f32 = b.pick(16, 64, 128), b.pick(16, 64), b.pick(16, 64), el.F32
