@@ -351,6 +351,12 @@ def _cluster_sum(types: Types, attributes: Attributes, result: Result) -> Result
     return rules.uniform(lambda element: element in (I32, F32, F64))(types[1:], attributes, result)
 
 
+def _cluster_reduce(types: Types, attributes: Attributes, result: Result) -> Result:
+    buffer, source = _buffer(types[0]), types[1]
+    rules.expect(buffer, (buffer.shape[0], source.size), source.element)
+    return rules.uniform(rules.is_data)([source], attributes, result)
+
+
 CLUSTER_SIZE = OpDef(
     "cluster_size", (), rules.yields(I32), "The thread blocks of a cluster; 1 with no clusters."
 )
@@ -361,6 +367,19 @@ CLUSTER_SUM = OpDef(
     "In the first thread block of a cluster of two or more, the sum of each one's tile, in the"
     " order of their ranks. It overwrites the buffer, a ring that must never be filled again.",
     effect=Effect.SCHEDULE,
+)
+ENTER_CLUSTER = _step(
+    "enter_cluster", (), _nothing, "Tells the others that this thread block has started."
+)
+CLUSTER_REDUCE = OpDef(
+    "cluster_reduce",
+    ("buffer", "source"),
+    _cluster_reduce,
+    "Combines the tiles of all the cluster's thread blocks element by element, in the order of"
+    " their ranks. The `paired` buffer has a row for each, and serves once. The `first` such op"
+    " waits for each one's `enter_cluster`.",
+    {**COMBINE.attributes, "first": FLAG},
+    Effect.SCHEDULE,
 )
 PAIR_UP = _step(
     "pair_up",

@@ -37,6 +37,7 @@ class BitClasses:
         self.loose: set[ir.Value] = set()
         self._parents: dict[Bit, Bit] = {}
         self._dependent: list[Bit] = []
+        self._reduced: list[Bit] = []
         self._distances: list[tuple[Bit, int]] = []
         self.tied: list[ir.Value | ir.Operation] = []
         """Every tile that is not loose, and every store and assert of a tile."""
@@ -49,11 +50,14 @@ class BitClasses:
         """For each class, roughly how far apart in memory it sets elements, as log2 of bytes."""
         for bit, distance in self._distances:
             self.distance[self.find(bit)] = min(self.distance[self.find(bit)], distance)
-        self.dependent = {self.find(bit) for bit in self._dependent}
-        """The classes along which elements depend on each other."""
+        entangled = {self.find(bit) for bit in self._dependent}
         for holder in self.tied:
             classes = self.of(holder)
-            self.dependent.update(bit for bit in classes if classes.count(bit) > 1)
+            entangled.update(bit for bit in classes if classes.count(bit) > 1)
+        self.dependent = entangled | {self.find(bit) for bit in self._reduced}
+        """The classes along which elements depend on each other."""
+        self.only_reduced = self.dependent - entangled
+        """Those along which they do so through reductions alone."""
 
     def find(self, bit: Bit) -> Bit:
         """The bit that stands for this one's class."""
@@ -92,7 +96,9 @@ class BitClasses:
                 if image:
                     self._join((operand, bit), (holder, image))
                 else:
-                    self._dependent.append((operand, bit))
+                    (self._reduced if row is tile.REDUCE else self._dependent).append(
+                        (operand, bit)
+                    )
         self._distances += [((holder, bit), distance) for bit, distance in _distances(op)]
 
     def _visit_structure(self, op: ir.Operation) -> None:

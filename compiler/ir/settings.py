@@ -8,9 +8,11 @@ import json
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
-from tilery.compiler.target import DEFAULT_ARCH, Target, target
+from tilery.compiler.target import DEFAULT_ARCH, LARGEST_CLUSTER, Target, target
 from tilery.dialect.contract.expressions import Expr, from_json
 from tilery.dialect.kernel import Kernel
+from tilery.dialect.types import is_power_of_two
+from tilery.dialect.verifier import error_at
 
 T = TypeVar("T")
 
@@ -67,8 +69,17 @@ class Options(_Settings):
         None, "Elements in each strip of a tile that is too large for the registers."
     )
     cluster = Setting[int | None](
-        None, "Thread blocks in a cluster of a matrix kernel; 1 never splits a sum along K."
+        None, "Thread blocks in a cluster; with 1, none shares a sum or a row with another."
     )
+
+    @property
+    def checked_cluster(self) -> int | None:
+        """`cluster`. Raises `CompileError` for a size that no cluster can have."""
+        asked = self.cluster
+        if asked and not (is_power_of_two(asked) and asked <= LARGEST_CLUSTER):
+            message = f"`cluster` is {asked!r}, not a power of two up to {LARGEST_CLUSTER}"
+            raise error_at(self.kernel.op, "E0811", message, "`cluster=1` turns clusters off")
+        return asked
 
     @property
     def deny_in_kernel_checks(self) -> bool:
@@ -100,6 +111,7 @@ class Decisions(_Settings):
 
     shared_shortfall = Setting(0, "Bytes by which earlier attempts overran shared memory.")
     split = Setting(1, "Thread blocks that share one logical block.")
+    fixed_cluster = Setting(1, "Those of them that form a cluster in every launch.")
     packed = Setting[tuple[int, ...]](
         UNPACKED,
         "Logical blocks in one thread block, along each grid axis.",

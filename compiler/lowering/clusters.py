@@ -3,7 +3,7 @@
 A launch without clusters has clusters of one, so the same code serves it.
 """
 
-from functools import partial
+from functools import partial, reduce
 
 from mlir import ir
 
@@ -11,11 +11,13 @@ from tilery.compiler.ir.views import Allocation, operand, source_of
 from tilery.compiler.lowering import instructions as ptx
 from tilery.compiler.lowering import words
 from tilery.compiler.lowering.integers import Int, conjunction
+from tilery.compiler.lowering.reductions import Combiner
 from tilery.compiler.lowering.registers import select
 from tilery.compiler.lowering.shared import lower_barrier
 from tilery.compiler.lowering.state import Lowering, Registers, rule
 from tilery.compiler.target import LARGEST_CLUSTER, VECTOR_BYTES, WARP_THREADS
 from tilery.dialect import block_ops
+from tilery.dialect.definition import attributes_of
 from tilery.dialect.elements import Element
 from tilery.dialect.types import type_of
 
@@ -52,7 +54,38 @@ def lower_cta_count(low: Lowering, _: ir.Operation) -> Registers:
 def meet_cluster(low: Lowering, _: ir.Operation) -> None:
     """Waits for every thread of the cluster that has not exited, if there are other blocks."""
     with low.emit.when(cluster_size(low).compare("ne", 1)):
-        low.emit.ptx(ptx.CLUSTER_BARRIER_RELAXED)
+        low.emit.ptx(ptx.CLUSTER_ARRIVE_RELAXED)
+        low.emit.ptx(ptx.CLUSTER_WAIT)
+
+
+class _Vectors:
+    """Loads and stores of so many elements in a row, in the cluster's shared memory."""
+
+    def __init__(self, low: Lowering, element: Element, vector: int) -> None:
+        self._low, self._element, self.vector = low, element, vector
+        self._form = words.access_form(element, vector)
+
+    def load(
+        self, how: ptx.Instruction, address: ir.Value, offset: int, mask: ir.Value | None = None
+    ) -> Registers:
+        emit, types = self._low.emit, words.word_types(self._element, self.vector)
+        fields = {"mask": mask, "form": self._form, "address": address, "offset": offset}
+        # What a masked load may leave as it is would otherwise be live from the kernel's start.
+        zeros = [] if mask is None else [emit.constant(0, kind) for kind in types]
+        loaded = emit.ptx(how, () if zeros else types, zeros, **fields)
+        return words.from_words(emit, self._element, loaded, self.vector)
+
+    def store(
+        self,
+        how: ptx.Instruction,
+        mask: ir.Value | None,
+        address: ir.Value,
+        offset: int,
+        vector: Registers,
+    ) -> None:
+        emit = self._low.emit
+        data = words.to_words(emit, self._element, vector)
+        emit.ptx(how, mask=mask, form=self._form, address=address, offset=offset, data=data)
 
 
 # Multicast
@@ -104,6 +137,38 @@ def multicast_roles(low: Lowering, ring: Allocation, turn: Int) -> tuple[ir.Valu
     return is_shared.compare("eq", 0), for_both, low.emit.op("llvm.trunc", "i16", ranks.value)
 
 
+# Reductions
+
+
+@rule(block_ops.ENTER_CLUSTER)
+def lower_enter_cluster(low: Lowering, _: ir.Operation) -> None:
+    low.emit.ptx(ptx.CLUSTER_ARRIVE_RELAXED)
+
+
+@rule(block_ops.CLUSTER_REDUCE)
+def lower_cluster_reduce(low: Lowering, op: ir.Operation) -> Registers:
+    """Each thread block writes to all, so none is needed once it has passed the barrier."""
+    buffer, source = op.operands
+    (ranks, size), element = type_of(buffer).shape, type_of(source).element
+    layout, row_bytes = low.layout(source), size * element.bytes
+    start = low.scalar(buffer) + low.thread.linear(layout.lanes + layout.warps) * element.bytes
+    elements = _Vectors(low, element, 1)
+    if attributes_of(op)["first"]:
+        low.emit.ptx(ptx.CLUSTER_WAIT)
+    for rank in range(ranks):
+        row = _in_rank(low, start + _rank(low) * row_bytes, low.number(rank))
+        for index, value in low.by_index(source).items():
+            mask, offset = low.is_owner(layout), index * element.bytes
+            elements.store(ptx.STORE_IN_CLUSTER, mask, row, offset, [value])
+    low.emit.ptx(ptx.CLUSTER_BARRIER)
+    combine, results = Combiner(low, op), []
+    for index in low.indices(source):
+        offsets = range(index * element.bytes, ranks * row_bytes, row_bytes)
+        partials = (elements.load(ptx.LOAD_SHARED, start.value, offset)[0] for offset in offsets)
+        results.append(reduce(combine, partials))
+    return results
+
+
 # Sums
 
 
@@ -119,14 +184,13 @@ def lower_cluster_sum(low: Lowering, op: ir.Operation) -> Registers:
     return [total for part in passes for total in rows.add_up(part)]
 
 
-class _Rows:
+class _Rows(_Vectors):
     """A ring's memory as rows that each hold one vector of every thread."""
 
     def __init__(self, low: Lowering, ring: Allocation, element: Element, vector: int) -> None:
-        self._low, self._element, self.vector = low, element, vector
+        super().__init__(low, element, vector)
         self.row_bytes = vector * element.bytes * WARP_THREADS * low.warps
         self._own = low.scalar(ring.result) + low.thread * (vector * element.bytes)
-        self._form = words.access_form(element, vector)
 
     def add_up(self, registers: Registers) -> Registers:
         """Each thread block stores its rows. Each then sums a share of the rows over all ranks,
@@ -134,13 +198,13 @@ class _Rows:
         low, emit, count = self._low, self._low.emit, len(registers) // self.vector
         for row in range(count):
             vector = registers[row * self.vector :][: self.vector]
-            self._store(ptx.STORE_SHARED, None, self._own.value, row * self.row_bytes, vector)
+            self.store(ptx.STORE_SHARED, None, self._own.value, row * self.row_bytes, vector)
         emit.ptx(ptx.CLUSTER_BARRIER)
         start, stop, step = (low.number(bound).value for bound in (0, count, LARGEST_CLUSTER))
         emit.loop(start, stop, step, [], partial(self._sum_batch, count))
         emit.ptx(ptx.CLUSTER_BARRIER)
         offsets = range(0, count * self.row_bytes, self.row_bytes)
-        loaded = (self._load(ptx.LOAD_SHARED, self._own.value, offset) for offset in offsets)
+        loaded = (self.load(ptx.LOAD_SHARED, self._own.value, offset) for offset in offsets)
         return [value for vector in loaded for value in vector]
 
     def _sum_batch(self, count: int, first: ir.Value, _: Registers) -> Registers:
@@ -153,7 +217,7 @@ class _Rows:
             row = first_row + (source ^ step)
             exists = row.compare("ult", count) if count % LARGEST_CLUSTER else None
             place = _in_rank(low, self._own + row * self.row_bytes, source)
-            steps.append((source, exists, row, self._load(ptx.LOAD_IN_CLUSTER, place, 0, exists)))
+            steps.append((source, exists, row, self.load(ptx.LOAD_IN_CLUSTER, place, 0, exists)))
         name, total = "llvm.fadd" if self._element.is_float else "llvm.add", steps[0][-1]
         totals = Int(low.emit, _in_rank(low, self._own, low.number(0)))
         for step, (source, exists, row, vector) in enumerate(steps[1:], 1):
@@ -162,30 +226,8 @@ class _Rows:
             if step % 2:
                 is_done = conjunction(low.emit, exists, source.compare("eq", last_rank))
                 place = totals + row * self.row_bytes
-                self._store(ptx.STORE_IN_CLUSTER, is_done, place.value, 0, total)
+                self.store(ptx.STORE_IN_CLUSTER, is_done, place.value, 0, total)
             else:
                 starts = source.compare("eq", 0)
                 total = [select(low.emit, starts, new, more) for new, more in zip(vector, total)]
         return []
-
-    def _load(
-        self, how: ptx.Instruction, address: ir.Value, offset: int, mask: ir.Value | None = None
-    ) -> Registers:
-        emit, types = self._low.emit, words.word_types(self._element, self.vector)
-        fields = {"mask": mask, "form": self._form, "address": address, "offset": offset}
-        # What a masked load may leave as it is would otherwise be live from the kernel's start.
-        zeros = [] if mask is None else [emit.constant(0, kind) for kind in types]
-        loaded = emit.ptx(how, () if zeros else types, zeros, **fields)
-        return words.from_words(emit, self._element, loaded, self.vector)
-
-    def _store(
-        self,
-        how: ptx.Instruction,
-        mask: ir.Value | None,
-        address: ir.Value,
-        offset: int,
-        vector: Registers,
-    ) -> None:
-        emit = self._low.emit
-        data = words.to_words(emit, self._element, vector)
-        emit.ptx(how, mask=mask, form=self._form, address=address, offset=offset, data=data)

@@ -118,7 +118,8 @@ MAP_TO_RANK = pure("mapa.shared::cluster.u32 <out>, <address>, <rank>;")
 LOAD_IN_CLUSTER = Instruction("@<mask> ld.shared::cluster<form> <out>, [<address>+<offset>];")
 STORE_IN_CLUSTER = Instruction("@<mask> st.shared::cluster<form> [<address>+<offset>], <data>;")
 CLUSTER_BARRIER = Instruction("barrier.cluster.arrive; barrier.cluster.wait;")
-CLUSTER_BARRIER_RELAXED = Instruction("barrier.cluster.arrive.relaxed; barrier.cluster.wait;")
+CLUSTER_ARRIVE_RELAXED = Instruction("barrier.cluster.arrive.relaxed;")
+CLUSTER_WAIT = Instruction("barrier.cluster.wait;")
 MBARRIER_ARRIVE_IN_CLUSTER = Instruction(
     "@<mask> mbarrier.arrive.shared::cluster.b64 _, [<address>];"
 )

@@ -40,8 +40,8 @@ class Combiner:
     def __init__(self, low: Lowering, op: ir.Operation) -> None:
         self.low, self.emit = low, low.emit
         self.how = attributes_of(op)
-        first, *_ = op.operands
-        self.element, self.layout = type_of(first).element, low.layout(first)
+        *_, last = op.operands
+        self.element, self.layout = type_of(last).element, low.layout(last)
         self.is_builtin = bool(self.how["combiner"])
         self.reverse = self.how.get("reverse", False)
         self.bits = bits_along(op) if "axis" in self.how else ()

@@ -129,6 +129,8 @@ def _declare(function: ir.Operation, low: Lowering, threads: int) -> None:
     }
     if low.arguments:
         attributes["arg_attrs"] = f"[{', '.join(passing)}]"
+    if (size := low.decided.fixed_cluster) > 1:
+        attributes["nvvm.cluster_dim"] = f"array<i32: {size}, 1, 1>"
     if resident := low.decided.residency:
         attributes["nvvm.minctasm"] = f"{resident} : i32"
     for name, text in attributes.items():

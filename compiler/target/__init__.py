@@ -31,7 +31,8 @@ PORTABLE_STATIC_BYTES = 48 * 1024
 SLOT_BARRIER_BYTES = 16
 """The two mbarriers that guard a slot of a ring: `full`, and then `empty`."""
 LARGEST_CLUSTER = 16
-"""In thread blocks. Only 8 are portable to every GPU that has clusters."""
+LARGEST_PORTABLE_CLUSTER = 8
+"""In thread blocks. A larger one may not fit on every GPU that has clusters."""
 MAX_BOX_EXTENT = 256
 MAX_MAP_RANK = 5
 """Limits of a tensor map."""

@@ -131,6 +131,12 @@ CHUNK_ELEMENTS = 8192
 """32 elements for each thread of eight warps: enough loads in flight, and no spills."""
 REREAD_BYTES = 65536
 """The chunk of a row that is read twice: four vectors for each of 1,024 threads."""
+LEAST_STRETCH_WORDS = 8192
+"""Of a row that is spread over a cluster. Shorter stretches would mostly wait for one another."""
+LONGEST_STRETCH_WORDS = TILE_WORDS
+"""The most that one thread block of the cluster holds."""
+MOST_ROWS_IN_A_CLUSTER = 64
+"""Each thread block sends a partial result of every row to every other."""
 MOST_SINKS = 8
 """In one loop over chunks, since each holds a chunk in registers."""
 LEAST_HINTED_PART_WORDS = 64 * 64

@@ -1,4 +1,4 @@
-// RUN: tilery opt %s --passes strip-large-tiles | FileCheck %s
+// RUN: tilery opt %s --arch sm_80 --passes strip-large-tiles | FileCheck %s
 
 !row = tensor<65536xf32>
 

@@ -86,7 +86,7 @@ def generate(seed, arch=None):
     if not any(getattr(argument, "written", False) for argument in b.arguments):
         output(b, tile(b))
     arch = arch or rng.choice(("sm_80", "sm_90a", "sm_90a"))
-    if multiplies and rng.random() < 0.5:
+    if rng.random() < (0.5 if multiplies else 0.3):
         options["cluster"] = rng.choice((2, 2, 4))
     if multiplies and rng.random() < 0.3:
         options["pack"] = rng.choice(((2, 1), (1, 2), (2, 2)))

@@ -83,7 +83,8 @@ def _intervals(kernel: Kernel) -> list[_Buffer]:
             unshared += buffer.slot_bytes * stays_apart
             # No barrier can tell when another role, or the copy engine, is done with these.
             is_consumers = consumer in (op.block, *(outer.block for outer in ancestors(op)))
-            if stays_apart or buffer.has_barriers or buffer.ring == "store" or not is_consumers:
+            is_remote = allocation.paired or buffer.has_barriers or buffer.ring == "store"
+            if stays_apart or is_remote or not is_consumers:
                 buffer.first, buffer.last = 0, len(ops)
         for owner in buffers_used(op):
             around = set(ancestors(op)) - set(ancestors(owner.op))

@@ -32,4 +32,18 @@ mod clusters {
         let sums: Tile<f32, { [64] }> = reduce_sum(gate * up, 1);
         c.store(sums.reshape(const_shape![64, 1]));
     }
+
+    /// Centres each row in place. Also gives its sum, and the last of its elements that is not 0.
+    #[cutile::entry()]
+    fn centre<const BM: i32, const BN: i32>(
+        x: &mut Tensor<i32, { [BM, BN] }>, sums: &mut Tensor<i32, { [BM, 1] }>, lasts: &mut Tensor<i32, { [BM, 1] }>,
+    ) {
+        let rows = x.load();
+        let sum: Tile<i32, { [BM] }> = reduce_sum(rows, 1);
+        let last: Tile<i32, { [BM] }> = reduce(rows, 1, 0, |a, b| if b == 0 { a } else { b });
+        let sum = sum.reshape(const_shape![BM, 1]);
+        x.store(rows - sum.broadcast(rows.shape()));
+        sums.store(sum);
+        lasts.store(last.reshape(const_shape![BM, 1]));
+    }
 }

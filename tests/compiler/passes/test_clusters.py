@@ -76,6 +76,19 @@ def test_a_host_may_ignore_the_clusters_of_a_long_sum(follows):
     assert report.cluster_size == report.ctas == 1 + follows
 
 
+@pytest.mark.parametrize(("size", "tile"), [(None, (1, 65536)), (2, (4, 64)), (4, (2, 16384))])
+def test_a_row_is_spread_over_a_cluster(backend, size, tile):
+    x = whole_numbers(2, tile[1] * 3 // 4 + 1, dtype=np.int32)
+    sums, lasts, old = np.zeros((2, 1), np.int32), np.zeros((2, 1), np.int32), x.copy()
+    kernel, sizes = kernels.centre.with_options(cluster=size), {"BM": tile[0], "BN": tile[1]}
+    explained = kernel.compile(x, sums, lasts, arch="sm_90a", **sizes).explain()
+    assert f"spread over a cluster of {size or 8}" in explained
+    backend.run(kernel, x, sums, lasts, **sizes)
+    np.testing.assert_array_equal(sums[:, 0], old.sum(axis=1))
+    np.testing.assert_array_equal(x, old - sums)
+    assert list(lasts[:, 0]) == [row[row != 0][-1] for row in old]
+
+
 def test_a_cluster_of_one_leaves_no_trace():
     generics = {"E": "f16", "S": "f32", "BM": 64, "BN": 64, "BK": 64, "ADD": False, "STEP": 1}
     compiled = kernels.gemm.with_options(cluster=1).compile(arch="sm_90a", **generics)

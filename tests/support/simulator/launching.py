@@ -98,8 +98,11 @@ class Program:
         size = 1
         if manifest.clusters and options.clusters:
             count, size = count_clustered_ctas(manifest, value_of)
-        require(count % size == 0, "launch", f"{count} CTAs are not whole clusters of {size}")
         self._check(manifest, count)
+        size *= math.prod(
+            self.module.scope.find(manifest.symbol).settings.get("reqnctapercluster", [1])
+        )
+        require(count % size == 0, "launch", f"{count} CTAs are not whole clusters of {size}")
         parameters, tensor_maps = _pack(manifest, value_of)
         variables = [(address, variable.size) for variable, address in self.addresses.items()]
         regions = [*regions, *variables, (record.ctypes.data, 8)]

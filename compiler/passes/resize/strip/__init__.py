@@ -1,7 +1,8 @@
 """`strip-large-tiles`: make tiles that are larger than the registers fit them.
 
-Work that is independent within a block is first split among several thread blocks. Whatever is
-still too large then runs as loops over chunks. A kernel that allows neither is left as it is.
+Work that is independent within a block is first split among several thread blocks. A long row
+may spread over a cluster too. Whatever is still too large then runs as loops over chunks. A kernel
+that allows none of that is left as it is.
 """
 
 from dataclasses import replace
@@ -40,8 +41,10 @@ def strip_large_tiles(kernel: Kernel) -> None:
     may_check = _holds_more_than(kernel, LARGEST_TILE) and not target_of(kernel).is_bare
     threshold, target = (chunk, chunk) if chunk else _split_sizes(kernel)
     is_whole = not Decisions(kernel).is_resized
-    if is_whole and any(working_words(value) > threshold for value in _tiles(kernel)):
-        _split(kernel, target, may_check)
+    is_large = any(working_words(value) > threshold for value in _tiles(kernel))
+    wants_cluster = (Options(kernel).checked_cluster or 1) > 1 and not Multiply.all_in(kernel.body)
+    if is_whole and (is_large or wants_cluster):
+        _split(kernel, target if is_large else TILE_WORDS, may_check)
     too_large = [type_of(value).size for value in _tiles(kernel) if _is_too_large(value)]
     # One limit in elements for all types, so that an op's operands and result agree.
     limit = min([chunk or TILE_WORDS, *(size // 2 for size in too_large)])
@@ -88,16 +91,27 @@ def _split(kernel: Kernel, target: int, may_check: bool) -> None:
     from tilery.compiler.analysis.bit_classes import BitClasses
     from tilery.compiler.passes.resize.strip.order import Hazards
     from tilery.compiler.passes.resize.strip.parts import PartBuilder, choose_split
+    from tilery.compiler.passes.resize.strip.rows import StretchBuilder, choose_row_split
 
     facts, classes = Facts(kernel), BitClasses(kernel)
     hazards = Hazards(kernel, facts, may_check)
     fixed = choose_split(kernel, classes, hazards, target)
-    if not fixed:
+    has_clusters = target_of(kernel).largest_cluster > 1 and not Options(kernel).chunk
+    ranked = choose_row_split(kernel, classes, hazards, fixed) if has_clusters else None
+    decided = Decisions(kernel)
+    if isinstance(ranked, str):
+        refuse(kernel.op, "strip", "no row is spread over a cluster", ranked)
+    if isinstance(ranked, list):
+        StretchBuilder(kernel, facts, classes, ranked, fixed).rebuild()
+        decided.fixed_cluster, fixed = 1 << len(ranked), ranked + fixed
+        record(kernel.op, "strip", f"each row is spread over a cluster of {decided.fixed_cluster}")
+    elif fixed:
+        PartBuilder(kernel, facts, classes, fixed).rebuild()
+    else:
         refuse(kernel.op, "strip", "not split", "a block's work has no independent parts")
         return
-    PartBuilder(kernel, facts, classes, fixed).rebuild()
-    Decisions(kernel).split = 1 << len(fixed)
-    record(kernel.op, "strip", f"each block is split among {1 << len(fixed)} thread blocks")
+    decided.split = 1 << len(fixed)
+    record(kernel.op, "strip", f"each block is split among {decided.split} thread blocks")
     _finish(kernel, hazards)
 
 

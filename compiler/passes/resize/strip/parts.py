@@ -58,7 +58,6 @@ def choose_split(kernel: Kernel, classes: BitClasses, hazards: Hazards, target: 
 
 
 def _independent(kernel: Kernel, classes: BitClasses, hazards: Hazards, target: int) -> set[Bit]:
-    accesses = find_all(kernel.body, *ACCESSES)
     if not hazards.writes or communication(kernel):
         return set()
     # Every part would repeat a reduction that lacks the class.
@@ -68,6 +67,11 @@ def _independent(kernel: Kernel, classes: BitClasses, hazards: Hazards, target: 
     ]
     bits = set.intersection(*(set(classes.of(holder)) for holder in [*hazards.writes, *costly]))
     bits = {bit for bit in bits - classes.dependent if 1 << classes.distance[bit] >= SECTOR_BYTES}
+    return kept_apart(kernel, classes, hazards, bits)
+
+
+def kept_apart(kernel: Kernel, classes: BitClasses, hazards: Hazards, bits: set[Bit]) -> set[Bit]:
+    """Those of the classes along which no part writes what another part touches."""
     loops = [op for op in walk(kernel.body) if op.name in LOOPS]
     repeated = {op for loop in loops for op in walk_op(loop)}
 
@@ -79,7 +83,7 @@ def _independent(kernel: Kernel, classes: BitClasses, hazards: Hazards, target: 
             kinds[how, access.address, access.type, op in repeated, *classes.of(op)].append(op)
         return [op for alike in kinds.values() for op in alike[:2]]
 
-    accesses = distinct(accesses)
+    accesses = distinct(find_all(kernel.body, *ACCESSES))
     for write in distinct(hazards.writes):
         moves = any(is_inside(MemoryOp(write).address, loop) for loop in loops)
         for other in accesses:

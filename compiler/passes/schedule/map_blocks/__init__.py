@@ -19,7 +19,7 @@ from tilery.compiler.ir.editing import replace
 from tilery.compiler.ir.settings import Decisions
 from tilery.compiler.ir.slicing import backward_slice
 from tilery.compiler.passes.schedule.map_blocks import rounds
-from tilery.compiler.passes.schedule.map_blocks.clusters import check_cluster_option, plan_clusters
+from tilery.compiler.passes.schedule.map_blocks.clusters import plan_clusters
 from tilery.compiler.passes.schedule.map_blocks.order import (
     PART,
     Order,
@@ -36,7 +36,6 @@ from tilery.dialect.traversal import find_all, ops_in, producer, terminator
 
 def map_blocks(kernel: Kernel) -> None:
     """Replaces every query of the logical grid."""
-    check_cluster_option(kernel)
     decided, facts = Decisions(kernel), Facts(kernel)
     pack, split = decided.packed, decided.split
     counts: list[Expr] = [

@@ -19,15 +19,12 @@ from tilery.compiler.passes.schedule.map_blocks import costs, multicast, rounds
 from tilery.compiler.passes.schedule.map_blocks.multicast import Ids, Multicast
 from tilery.compiler.passes.schedule.map_blocks.order import Order
 from tilery.compiler.passes.schedule.map_blocks.shared_sums import SharedSum, find_shared_sum
-from tilery.compiler.target import LARGEST_CLUSTER
 from tilery.dialect import block_ops, tile
 from tilery.dialect.builder import i32
 from tilery.dialect.contract.expressions import Expr
 from tilery.dialect.contract.manifest import CLUSTER_SIZE
 from tilery.dialect.kernel import Kernel
 from tilery.dialect.traversal import terminator
-from tilery.dialect.types import is_power_of_two
-from tilery.dialect.verifier import error_at
 
 
 @dataclass(frozen=True)
@@ -86,7 +83,7 @@ class ClusterPlan:
 
 def plan_clusters(kernel: Kernel, facts: Facts, order: Order, blocks: Expr) -> ClusterPlan | None:
     """None if the kernel would gain nothing from clusters."""
-    asked, largest = Options(kernel).cluster, target_of(kernel).largest_cluster
+    asked, largest = Options(kernel).checked_cluster, target_of(kernel).largest_cluster
     if asked == 1 or largest == 1 or order.out_and_back:
         return None
     found = find_shared_sum(kernel, facts)
@@ -111,11 +108,3 @@ def plan_clusters(kernel: Kernel, facts: Facts, order: Order, blocks: Expr) -> C
     for each in multicasts:
         notes.record(each.ring.op, "cluster", "multicast to a neighbour that needs the same tile")
     return plan
-
-
-def check_cluster_option(kernel: Kernel) -> None:
-    """Raises `CompileError` for a size that no cluster can have."""
-    asked = Options(kernel).cluster
-    if asked and not (is_power_of_two(asked) and asked <= LARGEST_CLUSTER):
-        message = f"`cluster` is {asked!r}, not a power of two up to {LARGEST_CLUSTER}"
-        raise error_at(kernel.op, "E0811", message, "`cluster=1` turns clusters off")
