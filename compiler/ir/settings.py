@@ -76,7 +76,7 @@ class Options(_Settings):
     def checked_cluster(self) -> int | None:
         """`cluster`. Raises `CompileError` for a size that no cluster can have."""
         asked = self.cluster
-        if asked and not (is_power_of_two(asked) and asked <= LARGEST_CLUSTER):
+        if asked is not None and not (is_power_of_two(asked) and asked <= LARGEST_CLUSTER):
             message = f"`cluster` is {asked!r}, not a power of two up to {LARGEST_CLUSTER}"
             raise error_at(self.kernel.op, "E0811", message, "`cluster=1` turns clusters off")
         return asked

@@ -70,9 +70,7 @@ def test_two_sums_and_a_reduction_after_them(backend):
 
 @pytest.mark.parametrize("follows", [True, False])
 def test_a_host_may_ignore_the_clusters_of_a_long_sum(follows):
-    report = check_gemm(
-        Simulator(clusters=follows), kernels.gemm.with_options(cluster=0), (64, 32, 4096)
-    )
+    report = check_gemm(Simulator(clusters=follows), kernels.gemm, (64, 32, 4096))
     assert report.cluster_size == report.ctas == 1 + follows
 
 
@@ -112,5 +110,17 @@ def test_a_size_that_no_cluster_has_is_refused():
     ],
 )
 def test_the_launch_picks_the_size(blocks, trips, processors, launch):
-    size = evaluate(Workload(blocks, 1, trips, 600, 65536).best_size(16), lambda _: processors)
+    size = evaluate(
+        Workload(blocks, 1, trips, 600, 49152, sum_bytes=65536).best_size(16), lambda _: processors
+    )
     assert (size, evaluate(ctas_in_clusters(blocks, 1, size), lambda _: processors)) == launch
+
+
+@pytest.mark.parametrize(("splits_sectors", "size"), [(0, 1), (1, 2)])
+def test_neighbours_pair_up_where_rows_start_within_a_sector(splits_sectors, size):
+    load = Workload(528, 1, 64, 600, 49152, splits_sectors=splits_sectors, multicasts=True)
+    assert evaluate(load.best_size(16), lambda _: 132) == size
+
+
+def test_a_short_last_band_joins_the_one_before(backend):
+    check_gemm(backend, kernels.gemm, (16 * 19, 40, 16), tile=(16, 16, 16))

@@ -11,8 +11,11 @@ from collections.abc import Sequence
 from mlir import ir
 
 from tilery.compiler import notes
+from tilery.compiler.analysis import Facts
+from tilery.compiler.analysis.accesses import describe
 from tilery.compiler.analysis.index_bits import MMAS, domain, entangled_bits, operand_images
 from tilery.compiler.analysis.memory import writes
+from tilery.compiler.analysis.multiplies import before_relabels
 from tilery.compiler.analysis.resources import held_words
 from tilery.compiler.ir.control_flow import receivers
 from tilery.compiler.ir.rebuild import Rebuilder, like
@@ -156,7 +159,7 @@ class _JoinBuilder(Rebuilder):
 def join_blocks(kernel: Kernel, allowed: Sequence[int]) -> int | None:
     """Joins pairs along one of these grid axes, and returns which; None if it refuses."""
     multiply, *others = Multiply.all_in(kernel.body)
-    if reason := "the kernel has several multiplies" if others else _lacks_room(multiply):
+    if reason := "the kernel has several multiplies" if others else _obstacle(kernel, multiply):
         notes.refuse(multiply.op, "pack", "blocks are not joined", reason)
         return None
     variation, builders = Variation(kernel), []
@@ -175,10 +178,13 @@ def join_blocks(kernel: Kernel, allowed: Sequence[int]) -> int | None:
     return best.grid_axis
 
 
-def _lacks_room(multiply: Multiply) -> str | None:
+def _obstacle(kernel: Kernel, multiply: Multiply) -> str | None:
     if 2 * held_words(multiply.result) > tuning.TILE_WORDS:
         return "the accumulator would not fit in registers"
     smaller, larger = sorted(type_of(factor).bytes for factor in multiply.factors)
     if 2 * smaller + larger > tuning.MOST_JOINED_STAGE_BYTES:
         return "too few stages of the operands would fit in shared memory"
-    return None
+    loads = filter(None, (MemoryOp.defining(before_relabels(f)[0]) for f in multiply.factors))
+    limits = (describe(load, Facts(kernel)).limit for load in loads)
+    # Narrow loads go through registers, which a larger accumulator would leave too few of.
+    return next(filter(None, limits), None)

@@ -6,7 +6,6 @@ and back, as `0 1 2 2 1 0`, which evens it out.
 """
 
 from collections.abc import Callable
-from functools import reduce
 
 from mlir import ir
 
@@ -28,6 +27,7 @@ from tilery.compiler.passes.schedule.map_blocks.order import (
 )
 from tilery.dialect import block_ops, tile
 from tilery.dialect.builder import i32
+from tilery.dialect.contract.conditions import product
 from tilery.dialect.contract.expressions import Expr
 from tilery.dialect.definition import attributes_of
 from tilery.dialect.kernel import Kernel
@@ -43,7 +43,7 @@ def map_blocks(kernel: Kernel) -> None:
     ]
     width = ("mul", ("processors",), decided.resident_ctas)
     order = choose_order(kernel, counts, width)
-    blocks = _product([counts[axis] for axis in order.axes] + [split] * (split > 1))
+    blocks = product([counts[axis] for axis in order.axes] + [split] * (split > 1))
     queries = find_all(kernel.body, tile.GET_TILE_BLOCK_ID, tile.GET_NUM_TILE_BLOCKS, tile.GET_PART)
     ranges = [facts.range(op.result) for op in queries]
 
@@ -102,7 +102,3 @@ def _answer(query: ir.Operation, ids: dict[int, ir.Value]) -> ir.Value:
     if tile.GET_NUM_TILE_BLOCKS.defines(query.result):
         return at_launch(("grid", axis))
     return ids[axis] if axis in ids else i32(0)
-
-
-def _product(factors: list[Expr]) -> Expr:
-    return reduce(lambda a, b: ("mul", a, b), factors) if factors else 1

@@ -6,20 +6,24 @@ left for the last round, each goes to a whole cluster, which shares its sum.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 
 from mlir import ir
 
 from tilery.compiler import notes
 from tilery.compiler.analysis import Facts
+from tilery.compiler.analysis.multiplies import matrix_loops
 from tilery.compiler.ir.addressing import at_launch, both, less
+from tilery.compiler.ir.control_flow import ForLoop
 from tilery.compiler.ir.editing import before
 from tilery.compiler.ir.settings import Decisions, Options, target_of
 from tilery.compiler.passes.schedule.map_blocks import costs, multicast, rounds
 from tilery.compiler.passes.schedule.map_blocks.multicast import Ids, Multicast
 from tilery.compiler.passes.schedule.map_blocks.order import Order
 from tilery.compiler.passes.schedule.map_blocks.shared_sums import SharedSum, find_shared_sum
-from tilery.dialect import block_ops, tile
+from tilery.compiler.passes.schedule.map_blocks.workload import count_trips, workload_of
+from tilery.dialect import block_ops, builder, tile
 from tilery.dialect.builder import i32
 from tilery.dialect.contract.expressions import Expr
 from tilery.dialect.contract.manifest import CLUSTER_SIZE
@@ -33,10 +37,11 @@ class ClusterPlan:
 
     kernel: Kernel
     blocks: Expr
-    size: Expr
     multicasts: list[Multicast]
     shared_sum: SharedSum | None
+    size: Expr
     is_worth_sharing: Expr
+    sharers_per_processor: int
 
     def loop_over_blocks(
         self, work: list[ir.Operation], ids_at: Callable[[ir.Value], Ids]
@@ -49,10 +54,20 @@ class ClusterPlan:
         )
         own, width, size = block_ops.CTA_ID(), block_ops.CTA_COUNT(), block_ops.CLUSTER_SIZE()
         blocks, is_clustered = at_launch(self.blocks), less(i32(1), size)
-        whole_rounds = tile.DIVI(blocks, width, unsigned=True)
-        left = tile.SUBI(blocks, tile.MULI(whole_rounds, width))
-        sharers = self._sharers(left, width, size)
-        last_place = tile.DIVI(own, sharers, unsigned=True)
+
+        def in_clusters() -> list[ir.Value]:
+            whole = tile.DIVI(blocks, width, unsigned=True)
+            left = tile.SUBI(blocks, tile.MULI(whole, width))
+            sharers = self._sharers(left, width, size)
+            return [whole, left, sharers, tile.DIVI(own, sharers, unsigned=True)]
+
+        def alone() -> list[ir.Value]:
+            """The host has done the division, which would show in the time of a small launch."""
+            whole, left = (at_launch((how, self.blocks, decided.ctas)) for how in ("div", "rem"))
+            return [whole, left, i32(1), own]
+
+        dealt = builder.if_else(is_clustered, [own.type] * 4, in_clusters, alone)
+        whole_rounds, left, sharers, last_place = dealt
         loop = rounds.loop_around(work, whole_rounds, less(last_place, left))
         with before(work[0]):
             is_last = tile.CMPI(loop.index, whole_rounds, predicate="equal")
@@ -73,8 +88,7 @@ class ClusterPlan:
         """How many thread blocks share each of the blocks that are left for the last round."""
         if self.shared_sum is None:
             return i32(1)
-        if Decisions(self.kernel).resident_ctas > 1:
-            # Two thread blocks of one multiprocessor would be no faster than one.
+        if Decisions(self.kernel).resident_ctas > self.sharers_per_processor:
             width = tile.MINI(width, at_launch(("processors",)))
         fits = less(tile.MULI(left, size), tile.ADDI(width, i32(1)))
         is_worthwhile = less(i32(0), at_launch(self.is_worth_sharing))
@@ -91,15 +105,13 @@ def plan_clusters(kernel: Kernel, facts: Facts, order: Order, blocks: Expr) -> C
         notes.refuse(kernel.op, "cluster", "no cluster shares a sum along K", found)
     shared_sum = found if isinstance(found, SharedSum) else None
     multicasts = multicast.find_multicasts(kernel, order)
-    if asked and (shared_sum or multicasts):
-        plan = ClusterPlan(kernel, blocks, min(asked, largest), multicasts, shared_sum, 1)
-    elif shared_sum and asked == 0:
-        resident = Decisions(kernel).resident_ctas
-        load = costs.Workload(
-            blocks, resident, shared_sum.trips, shared_sum.trip_time, shared_sum.sum_bytes
-        )
-        size = load.best_size(largest)
-        plan = ClusterPlan(kernel, blocks, size, multicasts, shared_sum, load.is_worth_sharing)
+    if not shared_sum and not multicasts:
+        return None
+    plan = partial(ClusterPlan, kernel, blocks, multicasts, shared_sum)
+    if asked:
+        chosen = plan(min(asked, largest), 1, Decisions(kernel).resident_ctas)
+    elif load := _workload(kernel, facts, blocks, shared_sum, bool(multicasts)):
+        chosen = plan(load.best_size(largest), load.is_worth_sharing, load.sharers_per_processor)
     else:
         return None
     if shared_sum:
@@ -107,4 +119,17 @@ def plan_clusters(kernel: Kernel, facts: Facts, order: Order, blocks: Expr) -> C
         notes.record(shared_sum.loop.op, "cluster", text)
     for each in multicasts:
         notes.record(each.ring.op, "cluster", "multicast to a neighbour that needs the same tile")
-    return plan
+    return chosen
+
+
+def _workload(
+    kernel: Kernel, facts: Facts, blocks: Expr, shared_sum: SharedSum | None, multicasts: bool
+) -> costs.Workload | None:
+    """None unless one loop, whose length the host knows, is all the work of a block."""
+    loops = list(map(ForLoop, matrix_loops(kernel)))
+    if len(loops) != 1 or loops[0].op.block != kernel.body:
+        return None
+    if (trips := count_trips(loops[0], facts)) is None:
+        return None
+    load = workload_of(kernel, facts, loops[0], blocks, trips)
+    return replace(load, multicasts=multicasts, sum_bytes=shared_sum.sum_bytes if shared_sum else 0)

@@ -8,6 +8,7 @@ blocks on 132 multiprocessors:
     size 2    132 + 12, in halves       1.5 waves and an exchange
     size 4    120 + 24, in quarters     1.25 waves and an exchange
 
+Any size but 1 also lets neighbours multicast, which pays where loading is what takes the time.
 Everything here is an expression for the host, and times are in nanoseconds.
 """
 
@@ -15,6 +16,7 @@ from dataclasses import dataclass
 from functools import reduce
 
 from tilery.compiler.target import tuning
+from tilery.dialect.contract.conditions import all_of
 from tilery.dialect.contract.expressions import Expr
 
 _PROCESSORS = ("processors",)
@@ -31,38 +33,74 @@ class Workload:
     resident: int
     """Thread blocks to a multiprocessor."""
     trips: Expr
-    trip_time: int
-    sum_bytes: int
-    """Of the accumulators, which thread blocks that share a block must exchange."""
+    busy_time: int
+    """Of one trip, if its loads arrive in time."""
+    loaded_bytes: int
+    computes: bool = False
+    """Whether a trip has arithmetic too, during which a second thread block could multiply."""
+    splits_sectors: Expr = 0
+    """Whether rows of a loaded tile start in the middle of a sector."""
+    multicasts: bool = False
+    sum_bytes: int = 0
+    """Of the accumulators that thread blocks exchange to share a block; 0 if they cannot."""
+
+    @property
+    def sharers_per_processor(self) -> int:
+        """How many thread blocks of one multiprocessor make a shared block faster."""
+        return self.resident if self.computes else 1
+
+    @property
+    def is_worth_sharing(self) -> Expr:
+        """Whether even two thread blocks would save more time than their exchange takes."""
+        return ("lt", 2 * self._exchange_time // self._trip_time, self.trips)
 
     @property
     def _exchange_time(self) -> int:
         return tuning.EXCHANGE_NANOSECONDS + self.sum_bytes // tuning.EXCHANGE_BYTES_PER_NANOSECOND
 
     @property
-    def is_worth_sharing(self) -> Expr:
-        """Whether even two thread blocks would save more time than their exchange takes."""
-        return ("lt", 2 * self._exchange_time // self.trip_time, self.trips)
+    def _trip_time(self) -> int:
+        return max(self.busy_time, self.loaded_bytes // tuning.LOADED_BYTES_PER_NANOSECOND)
+
+    @property
+    def _unpaired_trip_time(self) -> Expr:
+        usual = self._trip_time
+        if not self.multicasts:
+            return usual
+        if self.computes:
+            usual += usual * tuning.MULTICAST_GAIN_PERCENT // 100
+        slow = max(usual, self.loaded_bytes // tuning.SPLIT_SECTOR_BYTES_PER_NANOSECOND)
+        return ("select", self.splits_sectors, slow, usual) if slow > usual else usual
 
     def best_size(self, largest: int) -> Expr:
         """The power of two that takes the least time; of equals, the smallest."""
-        sizes = (1 << k for k in range(largest.bit_length()))
+        sizes = (1 << k for k in range(largest.bit_length())) if self.sum_bytes else (1, 2)
         ranked: list[Expr] = [("add", ("shl", self._time(n), _SIZE_BITS), n) for n in sizes]
         return ("and", reduce(lambda a, b: ("min", a, b), ranked), (1 << _SIZE_BITS) - 1)
 
     def _time(self, size: int) -> Expr:
-        room = _usable_processors(size)
-        whole = ("mul", self.trips, self.trip_time)
-        unshared = ("mul", ("ceil_div", self.blocks, room), whole)
         if size == 1:
+            waves = ("ceil_div", self.blocks, _PROCESSORS)
+            return ("mul", waves, ("mul", self.trips, self._unpaired_trip_time))
+        room = _usable_processors(size)
+        whole = ("mul", self.trips, self._trip_time)
+        unshared: Expr = _NEVER
+        if size == 2:
+            waves = ("ceil_div", self.blocks, room)
+            unshared = ("add", ("mul", waves, whole), tuning.CLUSTER_NANOSECONDS)
+        if not self.sum_bytes:
             return unshared
-        last_wave = ("rem", self.blocks, ("mul", room, self.resident))
-        fits: Expr = ("and", ("lt", 0, last_wave), ("le", ("mul", last_wave, size), room))
+        left = ("rem", self.blocks, ("mul", room, self.resident))
+        most_left = ("div", ("mul", room, self.sharers_per_processor), size)
+        tests = [("lt", 0, left), ("le", left, most_left), self.is_worth_sharing]
         if size > 2:
-            fits = ("and", fits, ("le", tuning.LEAST_PROCESSORS_FOR_LARGE_CLUSTERS, _PROCESSORS))
-        shared = ("add", ("div", whole, size), self._exchange_time)
-        time = ("add", ("mul", ("div", self.blocks, room), whole), shared)
-        return ("select", ("and", fits, self.is_worth_sharing), time, _NEVER)
+            tests.append(("le", tuning.LEAST_PROCESSORS_FOR_LARGE_CLUSTERS, _PROCESSORS))
+        # Thread blocks that share a block load different tiles, which all come from L2.
+        by_cache = ("div", ("mul", left, self.loaded_bytes), tuning.L2_BYTES_PER_NANOSECOND)
+        shared = ("mul", self.trips, ("max", self._trip_time // size, by_cache))
+        earlier = ("mul", ("div", self.blocks, room), whole)
+        time = ("add", earlier, ("add", shared, self._exchange_time))
+        return ("select", all_of(tests), time, unshared)
 
 
 def ctas_in_clusters(blocks: Expr, resident: int, size: Expr) -> Expr:

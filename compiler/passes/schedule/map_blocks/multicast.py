@@ -15,7 +15,7 @@ from tilery.compiler.ir.control_flow import ancestors, controls, loops_around
 from tilery.compiler.ir.settings import Decisions
 from tilery.compiler.ir.views import FILLS, Allocation, MemoryOp
 from tilery.compiler.passes.schedule.map_blocks.order import PART, Order, grid_axes
-from tilery.dialect import block_ops, tile
+from tilery.dialect import block_ops, builder, tile
 from tilery.dialect.builder import i32
 from tilery.dialect.kernel import Kernel
 
@@ -53,10 +53,16 @@ def pair_up(
     ids_at: Callable[[ir.Value], Ids],
 ) -> None:
     """Builds what starts the block at this place in the order."""
-    own, other = ids_at(place), ids_at(tile.XORI(place, i32(1)))
     block_ops.PAIR_UP(is_paired)
-    for each in multicasts:
+
+    def compare() -> list[ir.Value]:
+        own, other = ids_at(place), ids_at(tile.XORI(place, i32(1)))
+        same = {axis: tile.CMPI(own[axis], other[axis], predicate="equal") for axis in own}
+        needed = ([same[axis] for axis in same if axis in each.axes] for each in multicasts)
+        return [reduce(tile.ANDI, tests, is_paired) for tests in needed]
+
+    apart = [is_paired] * len(multicasts)
+    alike = builder.if_else(is_paired, [each.type for each in apart], compare, lambda: apart)
+    for each, condition in zip(multicasts, alike):
         each.ring.paired = True
-        axes = sorted(each.axes.intersection(own))
-        same = (tile.CMPI(own[axis], other[axis], predicate="equal") for axis in axes)
-        block_ops.MULTICAST(each.ring.result, reduce(tile.ANDI, same, is_paired))
+        block_ops.MULTICAST(each.ring.result, condition)

@@ -38,6 +38,7 @@ class Order:
     band: Expr = 0
     out_and_back: bool = False
     """Whether every other round is dealt in reverse, which evens out work that grows steadily."""
+    shortest_band: int = 1
 
     def __str__(self) -> str:
         names = ", then ".join("xyz"[axis] for axis in self.axes)
@@ -51,10 +52,26 @@ class Order:
             within = linear
             if axes:
                 linear, within = divide(linear, ("mul", counts[banded], counts[swept]))
-            ids[banded], ids[swept] = _in_bands(within, counts[banded], counts[swept], self.band)
+            ids[banded], ids[swept] = self._in_bands(within, counts[banded], counts[swept])
         for axis in axes[:-1]:
             linear, ids[axis] = divide(linear, counts[axis])
         return ids | dict.fromkeys(axes[-1:], linear)
+
+    def _in_bands(self, linear: ir.Value, rows: Expr, columns: Expr) -> tuple[ir.Value, ir.Value]:
+        """A row and a column. The last band sweeps backward, and so ends on the lightest blocks."""
+        band = self.band
+        full_bands = ("div", ("max", 0, ("sub", rows, self.shortest_band)), band)
+        last, band_blocks = at_launch(full_bands), ("mul", ("min", band, rows), columns)
+        number, within = divide(linear, band_blocks)
+        if self.shortest_band > 1:
+            number = tile.MINI(number, last)
+            within = tile.SUBI(linear, tile.MULI(number, at_launch(band_blocks)))
+        is_full, last_height = less(number, last), ("sub", rows, ("mul", full_bands, band))
+        choices = zip(divide(within, band), divide(within, last_height))
+        column, row = (tile.SELECT(is_full, full, other) for full, other in choices)
+        mirrored = tile.SUBI(at_launch(("sub", columns, 1)), column)
+        column = tile.SELECT(is_odd(tile.SUBI(last, number)), column, mirrored)
+        return tile.ADDI(tile.MULI(number, at_launch(band)), row), column
 
 
 def choose_order(kernel: Kernel, counts: list[Expr], width: Expr) -> Order:
@@ -70,13 +87,13 @@ def choose_order(kernel: Kernel, counts: list[Expr], width: Expr) -> Order:
     real = [axis for axis in axes if axis in asked and not _is_whole(kernel, axis)]
     sharing = [axis for axis in real if any(axis not in need for need in needs)]
 
-    def order(*first: int, band: Expr = 0, out_and_back: bool = False) -> Order:
-        return Order(tuple(dict.fromkeys((*first, *axes))), band, out_and_back)
+    def order(*first: int, band: Expr = 0, out_and_back: bool = False, shortest: int = 1) -> Order:
+        return Order(tuple(dict.fromkeys((*first, *axes))), band, out_and_back, shortest)
 
     if not sharing:
         return order()
     if len(sharing) > 1:
-        return order(sharing[1], *sharing, band=tuning.SQUARE_BAND)
+        return order(sharing[1], *sharing, band=tuning.SQUARE_BAND, shortest=tuning.SHORTEST_BAND)
     ends = [end for loop in loops for end in (loop.start, loop.stop)]
     (swept,), bounds = sharing, grid_axes(ends)
     private = [axis for axis in axes if axis != swept and all(axis in need for need in needs)]
@@ -93,7 +110,10 @@ def choose_order(kernel: Kernel, counts: list[Expr], width: Expr) -> Order:
     # Neighbours that look up what to load, such as their expert's weights, often find the same.
     direct = [grid_axes(values, through_loads=False) for values in operands]
     alike = [axis for axis in real if any(swept in need and axis not in need for need in direct)]
-    return order(alike[0], swept, band=tuning.SQUARE_BAND) if alike else order(swept)
+    if not alike:
+        return order(swept)
+    is_long = ("le", tuning.LEAST_SWEEP_FOR_BANDS, counts[swept])
+    return order(alike[0], swept, band=("select", is_long, tuning.SQUARE_BAND, 1))
 
 
 def _axes_in_memory_order(kernel: Kernel) -> list[int]:
@@ -149,16 +169,3 @@ def divide(value: ir.Value, divisor: Expr) -> tuple[ir.Value, ir.Value]:
 def is_odd(value: ir.Value) -> ir.Value:
     """Of an `i32`."""
     return tile.CMPI(tile.ANDI(value, i32(1)), i32(0), predicate="not_equal")
-
-
-def _in_bands(linear: ir.Value, rows: Expr, columns: Expr, band: Expr) -> tuple[ir.Value, ir.Value]:
-    """A row and a column. The last band sweeps backward, and so ends on the lightest blocks."""
-    number, within = divide(linear, ("mul", ("min", band, rows), columns))
-    last = at_launch(("div", ("sub", rows, 1), band))
-    is_full = less(number, last)
-    last_height = ("add", ("rem", ("sub", rows, 1), band), 1)
-    choices = zip(divide(within, band), divide(within, last_height))
-    column, row = (tile.SELECT(is_full, full, short) for full, short in choices)
-    mirrored = tile.SUBI(at_launch(("sub", columns, 1)), column)
-    column = tile.SELECT(is_odd(tile.SUBI(last, number)), column, mirrored)
-    return tile.ADDI(tile.MULI(number, at_launch(band)), row), column

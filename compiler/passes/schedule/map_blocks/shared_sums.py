@@ -8,8 +8,8 @@ After:   %part = for %k in this thread block's share of 0..%n { mma }
 That changes the order of the sum, so the loop must do nothing but accumulate products.
 """
 
-import math
 from dataclasses import dataclass
+from functools import partial
 
 from mlir import ir
 
@@ -20,11 +20,11 @@ from tilery.compiler.ir.addressing import less, together
 from tilery.compiler.ir.control_flow import Branch, ForLoop, anchor
 from tilery.compiler.ir.editing import after, before
 from tilery.compiler.ir.settings import Decisions
-from tilery.compiler.ir.views import FILLS, Allocation, MemoryOp, Multiply
-from tilery.compiler.target import VECTOR_BYTES, WARP_THREADS, tuning
+from tilery.compiler.ir.views import Allocation, Multiply
+from tilery.compiler.passes.schedule.map_blocks.workload import count_trips
+from tilery.compiler.target import VECTOR_BYTES, WARP_THREADS
 from tilery.dialect import block_ops, builder, tile
 from tilery.dialect.builder import i32
-from tilery.dialect.contract.expressions import Expr
 from tilery.dialect.kernel import Kernel
 from tilery.dialect.traversal import constant_value, ops_in, terminator, users, walk_op
 from tilery.dialect.types import type_of
@@ -38,7 +38,6 @@ class SharedSum:
     """A loop whose trips can be dealt out."""
 
     loop: ForLoop
-    trips: Expr
     ring: Allocation
     """One that is empty after the last block's loop, and so has room for the exchange."""
 
@@ -47,34 +46,30 @@ class SharedSum:
         """Of all its accumulators."""
         return sum(type_of(result).bytes for result in self.loop.results)
 
-    @property
-    def trip_time(self) -> int:
-        """In nanoseconds, as the tensor cores or the loads allow."""
-        multiplies = Multiply.all_in(self.loop.body)
-        work = sum(type_of(each.lhs).bytes * type_of(each.rhs).shape[-1] for each in multiplies)
-        loaded = sum(fill.type.bytes for fill in MemoryOp.all_in(self.loop.body, *FILLS))
-        by_work = work / tuning.MULTIPLIED_BYTES_PER_NANOSECOND
-        return math.ceil(max(by_work, loaded / tuning.LOADED_BYTES_PER_NANOSECOND))
-
     def share(self, part: ir.Value, parts: ir.Value) -> None:
         """Leaves this thread block the trips of one `part`, and the rest of the work if it is 0."""
         loop = self.loop
         rest = [op for op in ops_in(loop.op.block)[:-1] if loop.op.is_before_in_block(op)]
         with before(loop.op):
             is_first = less(part, i32(1))
-            _narrow(loop, part, parts)
+            is_shared, bounds = less(i32(1), parts), [loop.start, loop.stop]
+            # In a branch, so that other blocks do not wait for its division.
+            types, narrowed = [each.type for each in bounds], partial(_bounds_of, loop, part, parts)
+            start, stop = builder.if_else(is_shared, types, narrowed, lambda: bounds)
+            # Stated in terms of the old bounds, so that all that was known of the index still is.
+            loop.start, loop.stop = tile.MAXI(start, loop.start), tile.MINI(stop, loop.stop)
             for place, initial in enumerate(loop.initial):
                 if constant_value(initial) != 0:
                     zero = builder.constant(0, type_of(initial))
                     loop.set_initial(place, tile.SELECT(*together(is_first, initial, zero)))
-        partial = loop.results
-        uses = [[(use.owner, use.operand_number) for use in each.uses] for each in partial]
+        sums = loop.results
+        uses = [[(use.owner, use.operand_number) for use in each.uses] for each in sums]
         with after(loop.op):
             totals = builder.if_else(
-                less(i32(1), parts),
-                [each.type for each in partial],
-                lambda: [block_ops.CLUSTER_SUM(self.ring.result, each) for each in partial],
-                lambda: partial,
+                is_shared,
+                [each.type for each in sums],
+                lambda: [block_ops.CLUSTER_SUM(self.ring.result, each) for each in sums],
+                lambda: sums,
             )
         for total, places in zip(totals, uses):
             for user, position in places:
@@ -102,16 +97,13 @@ def find_shared_sum(kernel: Kernel, facts: Facts) -> SharedSum | str | None:
         return "memory is written before the loop ends"
     if any(type_of(result).element.bits < 32 for result in loop.results):
         return "partial sums would be rounded to 16 bits"
-    start, stop = map(facts.launch_expression, (loop.start, loop.stop))
-    step = constant_value(loop.step)
-    if start is None or stop is None or step is None:
+    if count_trips(loop, facts) is None:
         return "the launch cannot tell how long the loop is"
-    if facts.range(loop.start)[0] < 0 or step > _LARGEST_STEP:
+    if facts.range(loop.start)[0] < 0 or facts.range(loop.step)[1] > _LARGEST_STEP:
         return "the loop's bounds could overflow"
     if (ring := _ring_to_borrow(kernel, loop)) is None:
         return "the loop has no ring with room for the partial sums"
-    length = stop if start == 0 else ("sub", stop, start)
-    return SharedSum(loop, length if step == 1 else ("ceil_div", length, int(step)), ring)
+    return SharedSum(loop, ring)
 
 
 def _ring_to_borrow(kernel: Kernel, loop: ForLoop) -> Allocation | None:
@@ -125,7 +117,7 @@ def _ring_to_borrow(kernel: Kernel, loop: ForLoop) -> Allocation | None:
     return max(rings, key=lambda ring: ring.slot_bytes, default=None)
 
 
-def _narrow(loop: ForLoop, part: ir.Value, parts: ir.Value) -> None:
+def _bounds_of(loop: ForLoop, part: ir.Value, parts: ir.Value) -> list[ir.Value]:
     start, stop, step = loop.start, loop.stop, loop.step
     length = tile.SUBI(tile.MAXI(stop, start), start)
     each = tile.DIVI(length, tile.MULI(step, parts), rounding="positive_inf", unsigned=True)
@@ -134,6 +126,4 @@ def _narrow(loop: ForLoop, part: ir.Value, parts: ir.Value) -> None:
     has_work = less(skipped, length, unsigned=True)
     first = tile.SELECT(has_work, tile.ADDI(start, skipped), start)
     taken = tile.MINI(share, tile.SUBI(length, skipped), unsigned=True)
-    # Stated in terms of the old bounds, so that all that was known of the index still is.
-    loop.start = tile.MAXI(first, start)
-    loop.stop = tile.MINI(tile.SELECT(has_work, tile.ADDI(first, taken), start), stop)
+    return [first, tile.SELECT(has_work, tile.ADDI(first, taken), start)]

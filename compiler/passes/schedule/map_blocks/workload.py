@@ -1,0 +1,56 @@
+"""What one block's matrix loop asks of a multiprocessor, for the cost model."""
+
+import math
+
+from tilery.compiler.analysis import Facts
+from tilery.compiler.ir.control_flow import ForLoop
+from tilery.compiler.ir.settings import Decisions
+from tilery.compiler.ir.views import FILLS, MemoryOp, Multiply
+from tilery.compiler.passes.schedule.map_blocks.costs import Workload
+from tilery.compiler.target import SECTOR_BYTES, tuning
+from tilery.dialect.contract.conditions import any_of
+from tilery.dialect.contract.expressions import Expr
+from tilery.dialect.definition import OPS
+from tilery.dialect.kernel import Kernel
+from tilery.dialect.traversal import constant_value, view_parts, walk
+from tilery.dialect.types import type_of
+
+
+def count_trips(loop: ForLoop, facts: Facts) -> Expr | None:
+    """None if the host cannot tell. It may be negative."""
+    start, stop = map(facts.launch_expression, (loop.start, loop.stop))
+    step = constant_value(loop.step)
+    if start is None or stop is None or step is None:
+        return None
+    length = stop if start == 0 else ("sub", stop, start)
+    return length if step == 1 else ("ceil_div", length, int(step))
+
+
+def workload_of(kernel: Kernel, facts: Facts, loop: ForLoop, blocks: Expr, trips: Expr) -> Workload:
+    """Of a launch whose blocks each run so many trips of the loop."""
+    multiplies, fills = Multiply.all_in(loop.body), MemoryOp.all_in(loop.body, *FILLS)
+    multiplied = sum(type_of(each.lhs).bytes * type_of(each.rhs).shape[-1] for each in multiplies)
+    maps = (op for op in walk(loop.body) if op.name in OPS and OPS[op.name].elementwise)
+    computed = sum(type_of(op.result).size for op in maps if type_of(op.result).shape)
+    busy = multiplied / tuning.MULTIPLIED_BYTES_PER_NANOSECOND
+    if computed:
+        busy += tuning.COMPUTING_TRIP_NANOSECONDS + computed / tuning.COMPUTED_PER_NANOSECOND
+    return Workload(
+        blocks,
+        Decisions(kernel).resident_ctas,
+        trips,
+        math.ceil(busy),
+        sum(fill.type.bytes * fill.parts for fill in fills),
+        computes=bool(computed),
+        splits_sectors=_splits_sectors(fills, facts),
+    )
+
+
+def _splits_sectors(fills: list[MemoryOp], facts: Facts) -> Expr:
+    tests: dict[Expr, None] = {}
+    for fill in (fill for fill in fills if fill.view is not None):
+        elements = SECTOR_BYTES // fill.type.element.bytes
+        for stride, extent in zip(view_parts(fill.view)[2], fill.type.shape):
+            if extent > 1 and (known := facts.launch_expression(stride)) not in (None, 1):
+                tests["ne", ("rem", known, elements), 0] = None
+    return any_of(list(tests))
