@@ -28,6 +28,7 @@ HEADINGS = {
     "fused": "Other matrix kernels",
     "sampling": "Sorting, searching and indexing",
     "wide": "Wide sweep",
+    "shapes": "Random shapes and long rows",
     "compile": "Compile time",
     "launch": "Launch cost",
     "aot": "Launching from C and Rust",
@@ -108,7 +109,7 @@ def chart(records: dict[str, Any]) -> str | None:
     groups = {}
     for suite in GPU_SUITES:
         if suite in records and (bars := _speedups(_results(records[suite]))):
-            if suite == "wide":  # too many cases for a bar each
+            if suite in ("wide", "shapes"):  # too many cases for a bar each
                 mean = statistics.geometric_mean(bars.values())
                 bars = {f"geometric mean of {len(bars)} cases": mean, "worst": min(bars.values())}
             groups[HEADINGS[suite]] = bars

@@ -39,8 +39,9 @@ def softmax(x: Operand, heights: tuple[int, ...], *tuned: tuple[int, int]) -> Ca
     def function(x: torch.Tensor) -> torch.Tensor:
         return torch.softmax(x, -1)
 
+    covering = 1 << (x.shape[1] - 1).bit_length()
     contenders = [
-        *ours(entry("yardstick.softmax"), [{"BM": m, "BN": x.shape[1]} for m in heights]),
+        *ours(entry("yardstick.softmax"), [{"BM": m, "BN": covering} for m in heights]),
         *pytorch(function),
         *(triton(triton_peers.softmax, TILE=tile, num_warps=warps) for tile, warps in tuned),
     ]

@@ -80,7 +80,7 @@ class Workload:
 
     def _time(self, size: int) -> Expr:
         if size == 1:
-            waves = ("ceil_div", self.blocks, _PROCESSORS)
+            waves: Expr = ("ceil_div", self.blocks, _PROCESSORS)
             return ("mul", waves, ("mul", self.trips, self._unpaired_trip_time))
         room = _usable_processors(size)
         whole = ("mul", self.trips, self._trip_time)
