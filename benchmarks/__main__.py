@@ -16,6 +16,7 @@ from benchmarks.measurements import GPU_SUITES, PEERS
 
 HOST_SUITES = {
     "compile": "compile_time",
+    "growth": "growth",
     "launch": "launch",
     "interpreter": "interpreter",
     "aot": "aot",

@@ -30,6 +30,7 @@ HEADINGS = {
     "wide": "Wide sweep",
     "shapes": "Random shapes and long rows",
     "compile": "Compile time",
+    "growth": "Compile time by length",
     "launch": "Launch cost",
     "aot": "Launching from C and Rust",
     "build": "Build time",

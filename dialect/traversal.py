@@ -19,11 +19,13 @@ def blocks_of(op: ir.Operation) -> list[ir.Block]:
 
 def walk(block: ir.Block) -> Iterator[ir.Operation]:
     """Every op in program order, each before those nested in it."""
-    for op in ops_in(block):
-        yield op
+    # Nested generators would hand each op up through every level of nesting.
+    pending = ops_in(block)[::-1]
+    while pending:
+        yield (op := pending.pop())
         if op.name not in OPS:
-            for inner in blocks_of(op):
-                yield from walk(inner)
+            for inner in reversed(blocks_of(op)):
+                pending += reversed(ops_in(inner))
 
 
 def walk_op(op: ir.Operation) -> Iterator[ir.Operation]:

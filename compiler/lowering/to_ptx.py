@@ -1,7 +1,9 @@
 """The last two stages, which are MLIR's and LLVM's own passes."""
 
+import ctypes
 import json
 import re
+from functools import cache
 
 from mlir import ir
 from mlir.passmanager import PassManager
@@ -20,6 +22,9 @@ _TO_PTX = (
     "ensure-debug-info-scope-on-llvm-func{emission-kind=DebugDirectivesOnly},"
     "gpu-module-to-binary{format=isa}"
 )
+_SUPERLINEAR_PASSES = ("slsr", "nary-reassociate")
+"""Their time is quadratic, or worse, in the length of a chain of integer ops. They save at most
+a few instructions, before `ptxas` optimises again."""
 
 
 def lower_to_llvm(module: ir.Module) -> None:
@@ -45,10 +50,21 @@ def emit_ptx(module: ir.Module, target: Target) -> None:
     header = "".join(map(_header, manifests_of(module)))
     container = _container(module)
     container.attributes["targets"] = ir.Attribute.parse(_target(container, target))
+    _disable_superlinear_passes()
     _run(module, _TO_PTX)
     binary = next(op for op in ops_in(module.body) if op.name == "gpu.binary")
     code = bytes(ObjectAttr(binary.attributes["objects"][0]).object).rstrip(b"\0")
     set_ptx(module, header + _FILE_NAME.sub(_without_quotes, code.decode("utf-8", "replace")))
+
+
+@cache
+def _disable_superlinear_passes() -> None:
+    """MLIR has no switch for LLVM's passes, so this sets an option of the LLVM that it links."""
+    from mlir._mlir_libs import _mlir
+
+    arguments = [b"tilery", f"-opt-disable={','.join(_SUPERLINEAR_PASSES)}".encode()]
+    argv = (ctypes.c_char_p * len(arguments))(*arguments)
+    ctypes.CDLL(_mlir.__file__).LLVMParseCommandLineOptions(len(arguments), argv, None)
 
 
 def _container(module: ir.Module) -> ir.Operation:

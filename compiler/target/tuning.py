@@ -233,6 +233,9 @@ MOST_DISJUNCTS = 16
 """Conjunctions that a condition may expand to: four two-sided tests, since each doubles them."""
 LARGEST_FAILURE = 4 * LARGEST_EXPRESSION
 """Atoms in one way for a check to fail. A host would spend longer on it than the kernel does."""
+DEEPEST_MOVED_CHECK = 16
+"""Loops and branches around a check that moves to launch, unless it must. Its condition repeats
+every guard, so the work for the compiler and for each launch grows as the square of this."""
 MOST_ASSUMED_CHECKS = 32
 """How many checks that moved to launch a later one is compared with, to see if they imply it."""
 

@@ -8,6 +8,7 @@ plainly false. The search has a budget, so "no" only means "not proved".
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import islice
 
 from tilery.compiler.analysis.integers.affine import (
     AffineExpr,
@@ -84,6 +85,7 @@ class Knowledge:
     def __init__(self, constraints: Iterable[AffineExpr], outer: "Knowledge | None" = None) -> None:
         self._outer = outer
         self._by_leading_atom: dict[Atom, list[AffineExpr]] = {}
+        self._inherited: dict[Atom, list[AffineExpr]] = {}
         self._answers: dict[AffineExpr, bool] = {}
         for constraint in constraints:
             self._add(constraint)
@@ -119,20 +121,24 @@ class Knowledge:
             constraint = pending.pop(0)
             known = self._by_leading_atom.setdefault(constraint.terms[-1][0], [])
             if constraint not in known and len(known) < tuning.MOST_CONSEQUENCES:
-                pending += (_combine(constraint, bound) for bound in self._bounds(constraint))
+                bounds = islice(self._bounds(constraint), tuning.MOST_CONSEQUENCES)
+                pending += (_combine(constraint, bound) for bound in bounds)
                 known.append(constraint)
 
     def _bounds(self, constraint: AffineExpr) -> Iterator[AffineExpr]:
         """What limits the constraint's leading atom on the side that would satisfy it."""
         atom, factor = constraint.terms[-1]
         yield from (bound for bound in atom.constraints if _opposes(bound, constraint))
-        scope: Knowledge | None = self
-        while scope is not None:
-            known = scope._by_leading_atom.get(atom, ())
-            yield from (bound for bound in known if _opposes(bound, constraint))
-            scope = scope._outer
+        yield from (bound for bound in self._known(atom) if _opposes(bound, constraint))
         low, high = atom.interval
         yield -alone(atom) + high if factor > 0 else alone(atom) - low
+
+    def _known(self, atom: Atom) -> list[AffineExpr]:
+        """The constraints that lead with the atom, innermost first; more than a search can try."""
+        if atom not in self._inherited:
+            outer = self._outer._known(atom) if self._outer else []
+            self._inherited[atom] = outer[: tuning.SEARCH_STEPS]
+        return [*self._by_leading_atom.get(atom, ()), *self._inherited[atom]]
 
     def _refutes(self, constraint: AffineExpr, budget: _Budget, depth: int) -> bool:
         if constraint.high < 0:

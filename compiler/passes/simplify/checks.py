@@ -19,7 +19,7 @@ from tilery.compiler.analysis.integers.induction import Induction
 from tilery.compiler.analysis.integers.launch import to_condition
 from tilery.compiler.analysis.integers.prover import Knowledge, opposite
 from tilery.compiler.ir.addressing import less
-from tilery.compiler.ir.control_flow import ForLoop
+from tilery.compiler.ir.control_flow import ForLoop, ancestors
 from tilery.compiler.ir.editing import before, replace
 from tilery.compiler.ir.settings import Options, target_of
 from tilery.compiler.ir.views import operand, set_operand
@@ -36,6 +36,11 @@ from tilery.dialect.kernel import Kernel
 from tilery.dialect.traversal import constant_value, find_all, is_inside
 from tilery.dialect.types import type_of
 from tilery.dialect.verifier import error_at
+
+_ADVICE = (
+    "index with a block id, a loop over `0..num_tiles(..)` or a mapped index,"
+    " or state how the extents relate in `preconditions`"
+)
 
 
 def place_checks(kernel: Kernel) -> None:
@@ -73,9 +78,12 @@ class _Placement:
         """Says how the check leaves the kernel, if it does."""
         if self._facts.proves(operand(check, "condition"), at=check):
             return "proved never to fail"
-        attributes, failures = attributes_of(check), failing_launches(self._facts, check)
+        attributes, denial = attributes_of(check), self._denial(check)
+        is_deep = len(list(ancestors(check))) > tuning.DEEPEST_MOVED_CHECK
+        failures = None if is_deep and not denial else failing_launches(self._facts, check)
         if failures is None or (failures and target_of(self._kernel).is_bare):
-            self._deny(check)
+            if denial:
+                self._fail(check, "E0702", f"{denial}: {attributes['message']}", _ADVICE)
             return None
         if not failures:
             return "proved never to fail"
@@ -85,19 +93,14 @@ class _Placement:
             self._move(check, failure)
         return "checked at launch"
 
-    def _deny(self, check: ir.Operation) -> None:
+    def _denial(self, check: ir.Operation) -> str | None:
+        """Why the check may not stay in the kernel."""
         attributes = attributes_of(check)
-        if attributes.get("must_prove"):
-            reason = "a bounded or owned index needs no check in the kernel, but this one would"
-        elif attributes["index_check"] and Options(self._kernel).deny_in_kernel_checks:
-            reason = "`deny_in_kernel_checks` is set, but this check would run in the kernel"
-        else:
-            return
-        advice = (
-            "index with a block id, a loop over `0..num_tiles(..)` or a mapped index,"
-            " or state how the extents relate in `preconditions`"
-        )
-        self._fail(check, "E0702", f"{reason}: {attributes['message']}", advice)
+        if attributes["must_prove"]:
+            return "a bounded or owned index needs no check in the kernel, but this one would"
+        if attributes["index_check"] and Options(self._kernel).deny_in_kernel_checks:
+            return "`deny_in_kernel_checks` is set, but this check would run in the kernel"
+        return None
 
     def _fail(self, check: ir.Operation, code: str, message: str, help: str | None = None) -> None:
         self._errors += error_at(check, code, message, help).diagnostics

@@ -142,6 +142,12 @@ def test_proved(body, keys):
     assert placement(kernel(body, keys)) == (0, 0)
 
 
+def test_a_deep_check_moves_only_if_it_must():
+    body = "".join(f"if n > {k} {{" for k in range(20)) + add("id") + "}" * 20
+    assert placement(kernel(body)) == (0, 1)
+    assert placement(kernel(body, DENY)) == (1, 0)
+
+
 def test_refuted_only_if_certain_to_run():
     with pytest.raises(tilery.CompileError, match=r"(?s)E0701.*:7:"):
         placement(kernel(add("-1")))
@@ -177,13 +183,13 @@ def test_mapped_sub_range_needs_only_its_own_tiles(start, length, tiles):
 @pytest.mark.parametrize(
     ("name", "generics", "moved"),
     [
-        ("add", {"B": 1024}, 0),
+        ("add", {"B": 1024}, 2),
         ("transpose", {"BM": 64, "BN": 64}, 2),
         ("softmax", {"BM": 1, "BN": 1024}, 2),
-        ("rms_norm", {"BM": 1, "BN": 1024}, 1),
+        ("rms_norm", {"BM": 1, "BN": 1024}, 3),
         ("gemm", {"BM": 128, "BN": 256, "BK": 64}, 0),
-        ("attention", {"BM": 128, "BN": 128, "D": 128, "CAUSAL": False}, 0),
-        ("attention", {"BM": 128, "BN": 64, "D": 64, "CAUSAL": True}, 0),
+        ("attention", {"BM": 128, "BN": 128, "D": 128, "CAUSAL": False}, 1),
+        ("attention", {"BM": 128, "BN": 64, "D": 64, "CAUSAL": True}, 1),
     ],
 )
 def test_no_check_stays_in_a_yardstick_kernel(name, generics, moved):
