@@ -34,16 +34,8 @@ from tilery.dialect.traversal import blocks_of, find_all, ops_in
 from tilery.dialect.types import Layout, RuleError, SharedLayout, TileType, from_mlir
 
 _PHRASED = {
-    *("generics", "checks", "shape", "tile", "map"),
-    *(
-        "divisor",
-        "extent_divisors",
-        "stride_divisors",
-        "unit_axes",
-        "regular",
-        "is_one",
-        "disjoint",
-    ),
+    *("generics", "checks", "shape", "tile", "map", "unit_axes", "regular", "is_one", "disjoint"),
+    *("divisor", "extent_divisors", "stride_divisors"),
 }
 """The optional fields of a signature that have a phrase. Any other is `with name=value`."""
 

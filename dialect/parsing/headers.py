@@ -15,8 +15,9 @@ Record = TypeVar("Record", Parameter, LaunchCheck, Signature)
 
 _FACTS = (
     "a fact is `address(x) % 16 == 0`, `extent(x, 0) % 8 == 0`, `stride(x, 0) % 8 == 0`,"
-    " `n % 4 == 0`, `n == 1`, `stride(x, 1) == 1`, `x has positive extents and strides` or"
-    " `x lies apart from the other arguments`; any other condition is a `check`"
+    " `n % 4 == 0`, `n == 1`, `n > 0`, `stride(x, 1) == 1`,"
+    " `x has positive extents and strides` or `x lies apart from the other arguments`;"
+    " any other condition is a `check`"
 )
 
 
@@ -100,16 +101,20 @@ class Header:
     def _fact(self) -> None:
         cursor, first = self._cursor, self._cursor.next
         match self._literals.expression():
-            case ("value", name) if cursor.accept("has"):
+            case ("value", name) if self._is(name, "tensor") and cursor.accept("has"):
                 cursor.expect("positive", "extents", "and", "strides")
                 self._update(name, regular=True)
-            case ("value", name) if cursor.accept("lies"):
+            case ("value", name) if not self._is(name, "scalar") and cursor.accept("lies"):
                 cursor.expect("apart", "from", "the", "other", "arguments")
                 self._update(name, disjoint=True)
-            case ("eq", ("value", name), 1) if self._parameters[name].kind == "scalar":
+            case ("lt", 0, ("value", name)) if self._is_integer(name):
+                self._update(name, regular=True)
+            case ("eq", ("value", name), 1) if self._is_integer(name):
                 self._update(name, is_one=True)
-            case ("eq", ("rem", ("address" | "value", str(name)), int(divisor)), 0) if divisor > 0:
-                self._update(name, divisor=divisor)
+            case ("eq", ("rem", ("value", name), int(by)), 0) if self._is_integer(name) and by > 0:
+                self._update(name, divisor=by)
+            case ("eq", ("rem", ("address", name), int(by)), 0) if by > 0:
+                self._update(name, divisor=by)
             case ("eq", ("rem", ("extent" | "stride" as kind, name, axis), int(by)), 0) if by > 0:
                 parameter, field = self._parameters[name], f"{kind}_divisors"
                 divisors = list(getattr(parameter, field) or [1] * len(parameter.shape))
@@ -120,6 +125,12 @@ class Header:
                 self._update(name, unit_axes=tuple(sorted(axes)))
             case _:
                 raise cursor.error(first, "this cannot be assumed of an argument", _FACTS)
+
+    def _is(self, name: str, kind: str) -> bool:
+        return self._parameters[name].kind == kind
+
+    def _is_integer(self, name: str) -> bool:
+        return self._is(name, "scalar") and self._parameters[name].element_type.is_integer
 
     def _update(self, name: str, /, **changes: Any) -> None:
         self._parameters[name] = replace(self._parameters[name], **changes)

@@ -195,6 +195,8 @@ class Literals:
         match arguments:
             case [str(name), int(axis)]:
                 is_valid &= axis < len(self.parameters[name].shape)
+            case [str(name)]:
+                is_valid &= (self.parameters[name].kind == "scalar") == (head.text == "value")
             case [int(axis)]:
                 is_valid &= axis < _GRID_AXES
         if not is_valid:

@@ -3,6 +3,7 @@
 import math
 import subprocess
 import sys
+from dataclasses import fields
 
 import pytest
 from mlir import ir
@@ -12,6 +13,7 @@ from tilery import dialect
 from tilery.dialect import Parameter, Signature, builder, tile
 from tilery.dialect.definition import OPS
 from tilery.dialect.elements import F64
+from tilery.dialect.kernel import kernels_in
 from tilery.dialect.parsing import parse_module
 from tilery.dialect.printer import print_module
 from tilery.dialect.types import scalar
@@ -46,6 +48,7 @@ def kernel(body="", header=""):
         (kernel("%c = cmpi %n, %n equal\nif %c {\n%y = negi %n\n}\n%z = negi %y"), "10:11", "`%y`"),
         (kernel("%r = for %i = %n to %n step %n carrying(%a = %n) {\n}"), "6:6", "scf.for"),
         (kernel("yield"), "6:1", "ends with `return`"),
+        (kernel(header="given x % 4 == 0"), "4:7", "cannot be assumed"),
         (kernel(header="given n < 4"), "4:7", "any other condition is a `check`"),
         (kernel(header="given stride(x, 0) == 2"), "4:7", "cannot be assumed"),
         (kernel(header='check extent(y, 0) == 1 else ""'), "4:14", "no parameter `y`"),
@@ -93,6 +96,23 @@ def test_any_name_text_or_number_survives():
                 tile.CONSTANT(result=scalar(F64), value=number)
             tile.ASSERT(builder.boolean(True), message=message)
         assert str(parse_module(print_module(module))) == str(module)
+
+
+def test_every_flag_of_every_kind_of_parameter_survives():
+    flags = [field.name for field in fields(Parameter) if field.default is False]
+    unsuited = {"scalar": ["disjoint"], "pointer": ["regular", "is_one"], "tensor": ["is_one"]}
+    parameters = tuple(
+        Parameter(f"{kind}_{flag}", kind, "i32", (-1,) * (kind == "tensor"), **{flag: True})
+        for kind in unsuited
+        for flag in flags
+        if flag not in unsuited[kind]
+    )
+    with dialect.session():
+        module = ir.Module.create()
+        with dialect.build_kernel(module, Signature("k", parameters)):
+            pass
+        (parsed,) = kernels_in(parse_module(print_module(module)))
+        assert parsed.signature.parameters == parameters
 
 
 def test_a_loop_keeps_the_names_of_its_variables():
