@@ -21,7 +21,7 @@ from tilery.compiler.ir.views import (
     source_of,
 )
 from tilery.compiler.layouts import matrix, shared
-from tilery.compiler.layouts.algebra import Bases, apply, axis_bits, log2, offset_of
+from tilery.compiler.layouts.algebra import Bases, apply, axis_bits, by_axis, log2, offset_of
 from tilery.compiler.layouts.matrix import Side
 from tilery.compiler.target import GROUP_WARPS, Target, registers_at_launch, tuning
 from tilery.compiler.target.matrix import INSTRUCTIONS, WGMMA, MatrixInstruction
@@ -72,10 +72,23 @@ def natural_layout(value: ir.Value) -> SharedLayout:
     kind = type_of(value)
     if block_ops.LOAD_SHARED.defines(value):
         return _shared(type_of(operand(value.owner, "buffer")))
-    load = MemoryOp.defining(value)
-    axis = load.unit_axis if load else None
+    axis = _nearest_axis(value)
     last = len(kind.shape) - 1
     return shared.for_operand(kind.shape, last if axis is None else axis, kind.element.bytes)
+
+
+def _nearest_axis(value: ir.Value) -> int | None:
+    """The axis along which the tile, or what it is widened from, is contiguous in memory."""
+    if load := MemoryOp.defining(value):
+        return load.unit_axis
+    op, kind = producer(value), type_of(value)
+    read = main_source(value, op.block) if op else None
+    # With under two bits for each element, it holds scales rather than the elements.
+    if read is None or 4 * type_of(read).bytes < kind.size:
+        return None
+    bits, nearest = _bits_in(read, value), natural_layout(read).offsets[:1]
+    along = by_axis(kind.shape, bits)
+    return next((axis for axis, found in enumerate(along) if set(nearest) & set(found)), None)
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ from collections.abc import Sequence
 
 from mlir import ir
 
+from tilery.compiler.lowering import words
 from tilery.compiler.lowering.emitter import Emitter, register_type
 from tilery.compiler.lowering.registers import (
     PTX_ROUNDINGS,
@@ -75,6 +76,8 @@ def float_to_float(
         return from_f32(emit, [_double_to_odd(emit, value) for value in values], result, rounding)
     if result is F16 and (direct := _fp8_to_f16(emit, values, source)):
         return direct
+    if source is el.F4E2M1FN and result is BF16:
+        return in_pairs(values, lambda low, high: _fp4_pair_to_bf16(emit, low, high))
     return from_f32(emit, to_f32(emit, values, source), result, rounding)
 
 
@@ -197,8 +200,8 @@ def from_f32(
     if result is F16:
         return [ptx(emit, f"cvt.{mode}.f16.f32", value, result="f16") for value in values]
     if result is TF32 and mode == "rn" and capability >= 90:
-        words = (ptx(emit, "cvt.rn.tf32.f32", value, result="i32") for value in values)
-        return [cast(emit, "bitcast", word, "f32") for word in words]
+        rounded = (ptx(emit, "cvt.rn.tf32.f32", value, result="i32") for value in values)
+        return [cast(emit, "bitcast", word, "f32") for word in rounded]
     if result in (BF16, TF32):
         return [_shorten(emit, value, result, mode) for value in values]
     if result in _FP8_PAIRS and mode == "rn" and capability >= _FP8_CAPABILITY:
@@ -241,11 +244,20 @@ def _widen_bf16_pair(emit: Emitter, low: ir.Value, high: ir.Value) -> list[ir.Va
         word = _bits(emit, pair(emit, low, high))
         parts = [llvm(emit, "shl", word, 16), llvm(emit, "and", word, 0xFFFF0000)]
     else:
-        words = (
+        wide = (
             cast(emit, "zext", cast(emit, "bitcast", half, "i16"), "i32") for half in (low, high)
         )
-        parts = [llvm(emit, "shl", word, 16) for word in words]
+        parts = [llvm(emit, "shl", word, 16) for word in wide]
     return [_float(emit, part) for part in parts]
+
+
+def _fp4_pair_to_bf16(emit: Emitter, low: ir.Value, high: ir.Value) -> list[ir.Value]:
+    """As `_decode`. One multiply copies each code to the places of its sign and of its size."""
+    codes = llvm(emit, "and", words.side_by_side(emit, low, high, bits=4), 0x000F_000F)
+    fields = llvm(emit, "and", llvm(emit, "mul", codes, 1 << 12 | 1 << 6), 0x81C0_81C0)
+    scale = emit.constant(2.0**126, "bf16")
+    tiny = cast(emit, "bitcast", fields, "vector<2xbf16>")
+    return halves(emit, llvm(emit, "fmul", tiny, pair(emit, scale, scale)))
 
 
 def _fp8_to_f16(emit: Emitter, values: Registers, source: Element) -> list[ir.Value] | None:

@@ -9,9 +9,7 @@ from mlir import ir
 from tilery.compiler.ir.views import source_of
 from tilery.compiler.lowering import instructions as ptx
 from tilery.compiler.lowering import words
-from tilery.compiler.lowering.emitter import Emitter
-from tilery.compiler.lowering.integers import Int
-from tilery.compiler.lowering.registers import cast, halves, in_pairs, kind_of, llvm, pair
+from tilery.compiler.lowering.registers import cast, halves, in_pairs, llvm, pair
 from tilery.compiler.lowering.state import Lowering, Registers, rule
 from tilery.dialect import block_ops
 from tilery.dialect.definition import attributes_of
@@ -19,10 +17,6 @@ from tilery.dialect.elements import F16
 from tilery.dialect.types import type_of
 
 _BOTH_HALVES = 0x0001_0001
-_LOW_HALVES = 0x5410
-"""As a selector of `prmt`: the low half of each word."""
-_THEN_ZEROS = 0x4440
-"""As a selector of `prmt` whose second word is 0: one byte, and zeros above it."""
 
 
 @rule(block_ops.BITS_TO_FLOAT)
@@ -45,7 +39,7 @@ def lower_bits_to_float(low: Lowering, op: ir.Operation) -> Registers:
         return llvm(emit, "fadd", both, pair(emit, each, each)) if number else both
 
     def widen(first: ir.Value, second: ir.Value) -> Registers:
-        word = _side_by_side(emit, first, second, type_of(source_of(op)).element.bits)
+        word = words.side_by_side(emit, first, second, type_of(source_of(op)).element.bits)
         if bits <= fraction_bits:
             biased = floats(word, (1 << bits) - 1, whole | sign)
             return halves(emit, plus(biased, bias - (1 << fraction_bits)))
@@ -57,22 +51,3 @@ def lower_bits_to_float(low: Lowering, op: ir.Operation) -> Registers:
         return halves(emit, plus(centred, bias + top))
 
     return in_pairs(low.values[source_of(op)], widen)
-
-
-def _side_by_side(emit: Emitter, first: ir.Value, second: ir.Value, bits: int) -> ir.Value:
-    """A word with one value at the bottom of each half, and anything at all above each."""
-    a, b = words.origin_of(emit, first, bits), words.origin_of(emit, second, bits)
-    if a is None or b is None:
-        return words.permute_bytes(emit, _word(emit, first), _word(emit, second), _LOW_HALVES)
-    if a.word == b.word and a.byte.value == b.byte.value and b.is_upper and not a.is_upper:
-        byte = words.permute_bytes(emit, a.word, emit.constant(0, "i32"), a.byte | _THEN_ZEROS)
-        # A multiply copies the byte 12 bits up, and leaves the busier unit for logic alone.
-        return (Int(emit, byte) * 0x1001).value
-    left, right = ((Int(emit, each.word) >> 4 * each.is_upper).value for each in (a, b))
-    if left == right and (a.byte.known, b.byte.known) == (0, 2):
-        return left
-    return words.permute_bytes(emit, left, right, a.byte | b.byte + 4 << 8)
-
-
-def _word(emit: Emitter, value: ir.Value) -> ir.Value:
-    return cast(emit, "trunc" if kind_of(value) == "i64" else "zext", value, "i32")

@@ -8,8 +8,13 @@ from mlir import ir
 from tilery.compiler.lowering import instructions as ptx
 from tilery.compiler.lowering.emitter import Emitter, register_type, type_name
 from tilery.compiler.lowering.integers import Int
-from tilery.compiler.lowering.registers import cast, compare, halves, pair
+from tilery.compiler.lowering.registers import cast, compare, halves, kind_of, pair
 from tilery.dialect.elements import BOOL, Element
+
+_LOW_HALVES = 0x5410
+"""As a selector of `prmt`: the low half of each word."""
+_THEN_ZEROS = 0x4440
+"""As a selector of `prmt` whose second word is 0: one byte, and zeros above it."""
 
 
 @dataclass(frozen=True)
@@ -47,6 +52,25 @@ def permute_bytes(emit: Emitter, a: ir.Value, b: ir.Value, selector: Int | int) 
     """Each hex digit of the selector names a byte: 0 to 3 are those of `a`, and 4 to 7 of `b`."""
     chosen = _number(emit, 0).like(selector).value
     return emit.ptx(ptx.PERMUTE_BYTES, ["i32"], a=a, b=b, c=chosen)[0]
+
+
+def side_by_side(emit: Emitter, first: ir.Value, second: ir.Value, bits: int) -> ir.Value:
+    """A word with one value at the bottom of each half, and anything at all above each."""
+    a, b = origin_of(emit, first, bits), origin_of(emit, second, bits)
+    if a is None or b is None:
+        return permute_bytes(emit, _as_word(emit, first), _as_word(emit, second), _LOW_HALVES)
+    if a.word == b.word and a.byte.value == b.byte.value and b.is_upper and not a.is_upper:
+        byte = permute_bytes(emit, a.word, emit.constant(0, "i32"), a.byte | _THEN_ZEROS)
+        # A multiply copies the byte 12 bits up, and leaves the busier unit for logic alone.
+        return (Int(emit, byte) * 0x1001).value
+    left, right = ((Int(emit, each.word) >> 4 * each.is_upper).value for each in (a, b))
+    if left == right and (a.byte.known, b.byte.known) == (0, 2):
+        return left
+    return permute_bytes(emit, left, right, a.byte | b.byte + 4 << 8)
+
+
+def _as_word(emit: Emitter, value: ir.Value) -> ir.Value:
+    return cast(emit, "trunc" if kind_of(value) == "i64" else "zext", value, "i32")
 
 
 def _number(emit: Emitter, number: int) -> Int:

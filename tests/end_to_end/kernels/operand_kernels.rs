@@ -80,3 +80,9 @@ fn widen_field<E: ElementType, const MASK: i32, const LESS: i32>(
 ) {
     z.store(convert_tile((load_tile_like(x, z) & MASK) - LESS));
 }
+
+#[cutile::entry]
+fn widen_fp4(z: &mut Tensor<bf16, {[512]}>, x: &Tensor<u8, {[-1]}>) {
+    let codes: Tile<f4e2m1fn, {[512]}> = unpack(x.load_tile(shape![256], [0]));
+    z.store(convert_tile(codes));
+}

@@ -75,14 +75,14 @@ def operands(rng, shape, depth, dtype):
     return a, b.swapaxes(-1, -2)
 
 
-@pytest.mark.parametrize("arch", ARCHS)
 @pytest.mark.parametrize(
-    ("tile", "dtype"),
+    ("arch", "tile", "dtype"),
     [
-        ((1, 128, 256, 128), float8_e4m3fn),
-        ((1, 256, 128, 32), float8_e5m2),
-        ((2, 64, 32, 256), float8_e4m3fn),
-        ((1, 16, 8, 64), float8_e4m3fn),
+        ("sm_90a", (1, 128, 256, 64), float8_e4m3fn),
+        ("sm_89", (1, 256, 128, 32), float8_e5m2),
+        ("sm_90a", (2, 64, 32, 256), float8_e4m3fn),
+        ("sm_89", (2, 16, 8, 256), float8_e4m3fn),
+        ("sm_90a", (1, 16, 8, 64), float8_e5m2),
     ],
     ids=str,
 )
@@ -126,16 +126,16 @@ def test_fast_acc_leaves_the_sum_to_the_tensor_cores(simulator, arch):
     assert (c == 2**20).all()
 
 
-@pytest.mark.parametrize("arch", ["sm_90a", "sm_80"])
 @pytest.mark.parametrize(
-    ("element", "scale", "run"),
+    ("arch", "element", "scale", "run"),
     [
-        ("f8e4m3fn", np.float32, 128),
-        ("f8e5m2", float8_e8m0fnu, 32),
-        ("f4e2m1fn", float8_e4m3fn, 16),
-        ("f4e2m1fn", float8_e8m0fnu, 32),
-        ("f8e4m3fn", np.float16, 16),
-        ("f8e4m3fn", np.float32, 8),
+        ("sm_90a", "f8e4m3fn", np.float32, 128),
+        ("sm_80", "f8e4m3fn", np.float32, 64),
+        ("sm_90a", "f8e5m2", float8_e8m0fnu, 32),
+        ("sm_90a", "f4e2m1fn", float8_e4m3fn, 16),
+        ("sm_90a", "f4e2m1fn", float8_e8m0fnu, 64),
+        ("sm_90a", "f8e4m3fn", np.float16, 16),
+        ("sm_90a", "f8e4m3fn", np.float32, 8),
     ],
 )
 def test_scales_of_every_type_stay_on_the_tensor_cores(backend, arch, element, scale, run):

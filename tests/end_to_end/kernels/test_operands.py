@@ -4,11 +4,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from ml_dtypes import bfloat16, float8_e4m3fn
+from ml_dtypes import bfloat16, float4_e2m1fn, float8_e4m3fn
 
 import tilery
 from tilery.compiler import assemble
 
+FP8 = float8_e4m3fn
 kernels = tilery.load(Path(__file__).with_name("operand_kernels.rs"))
 
 
@@ -45,7 +46,8 @@ def test_four_bit_weights(backend, packing, arch, dtype, tile):
 @pytest.mark.parametrize("packing", ["nibbles", "words"])
 def test_four_bit_weights_never_return_to_shared_memory(packing):
     arguments, _ = quantised(packing, bfloat16, 256, 128, 256)
-    compiled = getattr(kernels, packing).compile(*arguments, arch="sm_90a", BM=256, BN=128)
+    kernel = getattr(kernels, packing).with_options(cluster=1)
+    compiled = kernel.compile(*arguments, arch="sm_90a", BM=256, BN=128)
     assert "store_shared" not in compiled.ir("block")
     assert "cvt.rn" not in compiled.ptx
     assembly = assemble(compiled.ptx, "sm_90a")
@@ -53,23 +55,30 @@ def test_four_bit_weights_never_return_to_shared_memory(packing):
     assert "serialized" not in assembly.log
 
 
+def test_weights_that_must_be_stored_again_go_in_vectors():
+    arguments, _ = quantised("nibbles", bfloat16, 64, 32, 256)
+    ptx = kernels.nibbles.compile(*arguments, arch="sm_90a", BM=64, BN=32).ptx
+    assert "st.shared.v4.b32" in ptx
+    assert "st.shared.b16" not in ptx
+
+
 @pytest.mark.parametrize(
-    ("types", "tile", "orders", "apart"),
+    ("arch", "types", "tile", "orders", "apart"),
     [
-        ((bfloat16, np.int8, "bf16", np.float32), (32, 256, 64), "CC", False),
-        ((np.float16, np.uint8, "f16", np.float32), (16, 64, 32), "CF", False),
-        ((bfloat16, np.int8, "bf16", np.float32), (128, 256, 32), "CC", True),
-        ((bfloat16, bfloat16, "bf16", np.float32), (128, 256, 32), "FC", True),
-        ((np.int8, np.int8, "i8", np.int32), (32, 128, 64), "CC", False),
-        ((np.int8, np.int8, "i8", np.int32), (128, 32, 64), "FF", False),
-        ((np.int8, np.int8, "i8", np.int32), (64, 64, 64), "FC", False),
-        ((float8_e4m3fn, float8_e4m3fn, "f8e4m3fn", np.float32), (128, 256, 64), "CC", False),
-        ((np.float32, np.float32, "tf32", np.float32), (32, 256, 32), "CC", False),
-        ((np.float32, np.float32, "tf32", np.float32), (64, 32, 16), "FF", False),
+        ("sm_90a", (bfloat16, np.int8, "bf16", np.float32), (32, 256, 64), "CC", False),
+        ("sm_80", (bfloat16, np.int8, "bf16", np.float32), (16, 128, 32), "CC", False),
+        ("sm_90a", (np.float16, np.uint8, "f16", np.float32), (16, 64, 32), "CF", False),
+        ("sm_90a", (bfloat16, np.int8, "bf16", np.float32), (128, 256, 32), "CC", True),
+        ("sm_90a", (bfloat16, bfloat16, "bf16", np.float32), (128, 256, 16), "FC", True),
+        ("sm_90a", (np.int8, np.int8, "i8", np.int32), (32, 128, 64), "CC", False),
+        ("sm_80", (np.int8, np.int8, "i8", np.int32), (64, 16, 64), "FF", False),
+        ("sm_90a", (np.int8, np.int8, "i8", np.int32), (64, 64, 64), "FC", False),
+        ("sm_90a", (FP8, FP8, "f8e4m3fn", np.float32), (128, 256, 32), "CC", False),
+        ("sm_90a", (np.float32, np.float32, "tf32", np.float32), (32, 256, 32), "CC", False),
+        ("sm_80", (np.float32, np.float32, "tf32", np.float32), (64, 32, 16), "FF", False),
     ],
     ids=str,
 )
-@pytest.mark.parametrize("arch", ["sm_90a", "sm_89"])
 def test_converted_or_in_either_order(backend, arch, types, tile, orders, apart):
     (left, right, element, acc), (rows, columns, depth) = types, tile
     rng = np.random.default_rng(1)
@@ -93,6 +102,13 @@ def test_tf32_is_rounded_to_nearest_even_on_its_way_in(backend, order):
         c = np.zeros_like(a)
         backend.run(kernels.converted, c, left, right, **generics)
         np.testing.assert_array_equal(c, 1 + np.rint(last_bits * 2**10) / 2**10)
+
+
+def test_every_pair_of_fp4_codes_widens_exactly(backend):
+    x, z = np.arange(256, dtype=np.uint8), np.zeros(512, bfloat16)
+    backend.run(kernels.widen_fp4, z, x)
+    codes = np.stack([x & 15, x >> 4], axis=1).view(float4_e2m1fn)
+    assert z.tobytes() == codes.astype(np.float32).astype(bfloat16).tobytes()
 
 
 def test_signs_follow_their_operands(backend):

@@ -168,6 +168,12 @@ class Classes:
                 size, width = type_of(value).size, access.element.bytes
                 rank = (size, 2 + access.contiguous, along_reduction, width)
                 seeds.append((rank, value, partial(self._for_class, value, access, peers)))
+        for op in (op for op in self.ops if OPS.get(op.name) is block_ops.STORE_SHARED):
+            buffer, value = op.operands
+            # Wider than what it is unpacked from, it would otherwise get the default layout.
+            if set(self._kept[self._find(value)]) <= set(_nearest_bits(buffer)):
+                order = (type_of(value).size, 0, 1)
+                seeds.append((order, value, partial(self._for_buffer, value, buffer)))
         for op in self.ops:
             arguments = (value for block in blocks_of(op) for value in block.arguments)
             for value in filter(in_registers, (*op.results, *arguments)):
