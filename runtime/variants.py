@@ -2,7 +2,9 @@
 
 from dataclasses import replace
 
+from tilery.dialect.contract.conditions import is_nested
 from tilery.dialect.contract.demands import Demand, Demands
+from tilery.dialect.contract.expressions import evaluate
 from tilery.dialect.contract.signature import Parameter, Signature
 from tilery.runtime.request import Request
 
@@ -60,7 +62,15 @@ def _disjoint_names(
     clear, meeting = clear_among(written)
     if meeting:  # such as two results in one workspace, which the inputs may still be clear of
         clear |= clear_among(demands.parameters.keys() - written)[0]
-    return clear
+    return clear - {p.name for p in signature.parameters if _may_overlap_itself(p, request)}
+
+
+def _may_overlap_itself(parameter: Parameter, request: Request | None) -> bool:
+    if request is None or parameter.kind != "tensor" or parameter.is_output:
+        return False
+    array = request.arrays[parameter.name].array
+    sizes = {"extent": array.shape, "stride": array.strides}
+    return not evaluate(is_nested(parameter), lambda name: sizes[name[0]][name[2]])
 
 
 def only_demanded(signature: Signature, demands: Demands) -> Signature:

@@ -230,7 +230,7 @@ class Memory(Solver[Roots]):
 
     def _lies_in_an_output(self, view: ir.Value, axes: list[tuple[ir.Value, ir.Value]]) -> bool:
         """Whether it has an output's strides and at most its extents. The launch refuses an output
-        that overlaps itself."""
+        that overlaps itself, and a `disjoint` tensor counts as one."""
         symbols, known = self.facts.symbols, self.facts.knowledge(None)
 
         def fits(name: str, axis: int, extent: ir.Value, stride: ir.Value) -> bool:
@@ -238,7 +238,11 @@ class Memory(Solver[Roots]):
                 return False
             return known.proves(symbols.input(("extent", name, axis)) - symbols[extent])
 
-        for root in (root for root in self[view] if root.kind == "output"):
+        for root in self[view]:
+            if not (
+                root.kind == "output" or (root.kind == "input" and root.name in self._disjoint)
+            ):
+                continue
             rank = len(self.kernel.signature.parameter(root.name).shape)
             homes = [[k for k in range(rank) if fits(root.name, k, *axis)] for axis in axes]
             orders = permutations({k for home in homes for k in home}, len(axes))

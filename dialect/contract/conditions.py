@@ -150,6 +150,22 @@ def disjointness(a: Parameter, b: Parameter, holds: Expr | None = None) -> Condi
     return _assumption(holds, (f"`{a.name}` and `{b.name}` lie apart in memory",))
 
 
+def is_nested(tensor: Parameter) -> Expr:
+    """That each axis steps over all that the narrower ones reach, so no elements coincide."""
+    extents = axes_of(tensor, "extent")
+    steps = [("max", stride, ("sub", 0, stride)) for stride in axes_of(tensor, "stride")]
+
+    def clears_the_narrower(axis: int) -> Expr:
+        reaches = (
+            ("select", ("le", step, steps[axis]), ("mul", ("sub", extent, 1), step), 0)
+            for other, (extent, step) in enumerate(zip(extents, steps))
+            if other != axis
+        )
+        return ("or", ("le", extents[axis], 1), ("lt", total(reaches), steps[axis]))
+
+    return ("or", is_empty(tensor), all_of(map(clears_the_narrower, range(len(extents)))))
+
+
 def _span(tensor: Parameter) -> tuple[Expr, Expr]:
     """The address of its lowest byte, and the one past its highest."""
     size, address = tensor.element_type.bytes, ("address", tensor.name)
@@ -191,6 +207,9 @@ def _assumed(parameter: Parameter) -> Iterator[tuple[Expr, Message]]:
             if divisor > 1:
                 claim = f"the {what} of {name} on axis {axis} is a multiple of {divisor}, not "
                 yield multiple(size, divisor), (claim, size)
+    if parameter.disjoint and strides and not parameter.is_output:
+        claim = f"the elements of {name} lie apart, but its strides are "
+        yield is_nested(parameter), (claim, *listed(strides))
     if parameter.regular:
         # Strides fit in 32 bits, so none reaches 2^40 bytes.
         positive = all_of(("lt", 0, size) for size in (*extents, *strides))

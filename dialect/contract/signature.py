@@ -41,7 +41,8 @@ class Parameter:
     """The integer is 1."""
     disjoint: bool = field(default=False, metadata=OMITTED_IF_DEFAULT)
     """No other argument reaches a byte that this one reaches. A tensor reaches from its lowest
-    element to its highest, and a pointer all of the allocation that it points into."""
+    element to its highest, and a pointer all of the allocation that it points into. A tensor's own
+    elements lie apart too."""
     trusted: bool = field(default=False, metadata=OMITTED_IF_DEFAULT)
     """The user has promised that this pointer breaks no `disjoint`, so hosts need not check it."""
 
