@@ -244,7 +244,11 @@ BITCAST = _map(
     "bitcast", 1, rules.conversion(rules.is_number, rules.is_number, "="), "Keeps the bits."
 )
 INT_TO_PTR = _map(
-    "int_to_ptr", 1, rules.conversion(lambda e: e is I64, rules.is_pointer), "Makes a pointer."
+    "int_to_ptr",
+    1,
+    rules.conversion(lambda e: e is I64, rules.is_pointer),
+    "Makes a pointer. It is taken not to overlap one whose `alias_group` is another number.",
+    {"alias_group": Attr(int, None)},
 )
 PTR_TO_INT = _map(
     "ptr_to_int", 1, rules.conversion(rules.is_pointer, lambda e: e is I64), "The address."

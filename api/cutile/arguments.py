@@ -66,6 +66,7 @@ class Layout:
 class ArrayList:
     """Passed as a table on the device, with a row of address, extents and strides for each."""
 
+    name: str
     layout: Layout
 
 
@@ -86,6 +87,8 @@ class SortedArguments:
         self.parameters: list[DeclaredParameter] = []
         self.values: list[Any] = []
         self.constants: dict[str, Any] = {}
+        self._lists: dict[str, list[Tensor]] = {}
+        self._arrays: dict[str, Any] = {}
         self.depends_only_on_types = True
         """Whether arguments of the same types, with equal constants, have the same form."""
 
@@ -95,6 +98,21 @@ class SortedArguments:
             return self._form(name, annotation, value)
         except (TypeError, ValueError, BufferError) as error:
             raise launch_error(self._kernel, f"`{name}`: {error}") from None
+
+    def separate_lists(self) -> frozenset[str]:
+        """The lists whose arrays lie apart from those of every other argument."""
+        if not self._lists:
+            return frozenset()
+        real = {name: each for name, each in self._arrays.items() if not isinstance(each, Spec)}
+        owned = self._lists | {name: [self._tensor(each)] for name, each in real.items()}
+        regions = sorted((*tensor.region, name) for name in owned for tensor in owned[name])
+        separate, cluster, end = set(self._lists), set[str](), 0
+        for start, size, name in regions:
+            cluster = cluster | {name} if start < end else {name}
+            end = max(end, start + size)
+            if len(cluster) > 1:
+                separate -= cluster
+        return frozenset(separate)
 
     def _form(self, name: str, annotation: Any, value: Any) -> Form:
         is_record = dataclasses.is_dataclass(value) and not isinstance(value, type)
@@ -140,6 +158,7 @@ class SortedArguments:
         return Constant(repr(value), value, None if is_number else value)
 
     def _array(self, name: str, annotation: Any, value: Any) -> Form:
+        self._arrays[name] = value
         if _is_wide(annotation):
             self.depends_only_on_types = False
             array = value if isinstance(value, Spec) else self._tensor(value)
@@ -164,7 +183,8 @@ class SortedArguments:
         table = AddressTable(asarray(rows, tensors[0].device, I64, stream), tensors)
         self._pass(name, "pointer", I64, pointer(table))
         self._pass(f"{name}.length", "scalar", I32, len(rows))
-        return ArrayList(layout)
+        self._lists[name] = tensors
+        return ArrayList(name, layout)
 
     def _tensor(self, value: Any) -> Tensor:
         return as_tensor(value, lambda at: choose_stream(None if at < 0 else self._stream, at))

@@ -2,7 +2,7 @@
 
 import enum
 import io
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from importlib import import_module
 from typing import Any
 
@@ -25,10 +25,13 @@ def cutile(module: str = "") -> Any:
         raise TileryError(f"cuTile Python 1.9 or later is missing ({error}); {advice}") from None
 
 
-def export(kernel: Any, name: str, form: Group, layouts: Mapping[str, Layout]) -> bytes:
-    """`layouts` gives that of each `Array` in the form."""
+def export(
+    kernel: Any, name: str, form: Group, layouts: Mapping[str, Layout], separate: Set[str]
+) -> bytes:
+    """`layouts` gives that of each `Array` in the form, and `separate` the lists that overlap no
+    other argument."""
     api = cutile("compilation")
-    constraints = _Constraints(form, layouts)
+    constraints = _Constraints(form, layouts, separate)
     parameters = [constraints.of(item) for item in form.items]
     signature = api.KernelSignature(parameters, api.CallingConvention.cutile_python_v3(), name)
     bytecode = io.BytesIO()
@@ -55,22 +58,24 @@ def _constant(value: Any) -> Any:
     return value if is_plain else _dtype(element_of(value))
 
 
-def _count_arrays(form: Form) -> int:
-    """As cuTile does when it refuses an alias group of one: it does not look into dataclasses."""
-    if isinstance(form, Group):
-        return sum(map(_count_arrays, form.items)) if form.kind is tuple else 0
-    return 0 if isinstance(form, Constant | Scalar) else 1
-
-
 class _Constraints:
     """cuTile is told that any two arrays may overlap, so that it moves no access past another.
 
-    Whether they do is found at launch, and the compiler here makes use of it.
+    Whether they do is found at launch, and the compiler here makes use of it. Of lists it knows
+    only what the tokens say, so cuTile is told which are separate.
     """
 
-    def __init__(self, form: Group, layouts: Mapping[str, Layout]) -> None:
-        self._api, self._layouts = cutile("compilation"), layouts
-        self._alias_groups = () if _count_arrays(form) == 1 else ("arrays",)
+    def __init__(self, form: Group, layouts: Mapping[str, Layout], separate: Set[str]) -> None:
+        self._api, self._layouts, self._separate = cutile("compilation"), layouts, separate
+        self._alias_groups = () if self._count_members(form) == 1 else ("arrays",)
+
+    def _count_members(self, form: Form) -> int:
+        """As cuTile does when it refuses a group of one: it does not look into dataclasses."""
+        if isinstance(form, Group):
+            return sum(map(self._count_members, form.items)) if form.kind is tuple else 0
+        if isinstance(form, ArrayList):
+            return form.name not in self._separate
+        return isinstance(form, Array | Layout)
 
     def of(self, form: Form) -> Any:
         match form:
@@ -82,20 +87,20 @@ class _Constraints:
                 return self._array(self._layouts[name])
             case Layout():
                 return self._array(form)
-            case ArrayList(layout):
-                item = self._array(layout)
+            case ArrayList(name, layout):
+                item = self._array(layout, is_separate=name in self._separate)
                 return self._api.ListConstraint(item, alias_groups=(), elements_may_alias=True)
             case Group(kind, items) if kind is not tuple:
                 return self._api.DataclassConstraint(kind, [self.of(item) for item in items])
         return self._api.TupleConstraint([self.of(item) for item in form.items])
 
-    def _array(self, layout: Layout) -> Any:
+    def _array(self, layout: Layout, is_separate: bool = False) -> Any:
         return self._api.ArrayConstraint(
             _dtype(layout.element),
             len(layout.shape),
             index_dtype=cutile().int64 if layout.is_wide else cutile().int32,
             stride_lower_bound_incl=0,
-            alias_groups=self._alias_groups,
+            alias_groups=() if is_separate else self._alias_groups,
             may_alias_internally=True,
             shape_constant=layout.shape,
             stride_constant=layout.strides,

@@ -42,7 +42,7 @@ class CutileKernel:
         self._function = kernel._annotated_function
         self.name: str = self._function.pyfunc.__name__
         self._routes: dict[tuple[type, ...], _Route] = {}
-        self._variants: dict[Group, Variant] = {}
+        self._variants: dict[tuple[Group, frozenset[str]], Variant] = {}
         self._with_options: dict[str, CutileKernel] = {}
 
     def __repr__(self) -> str:
@@ -82,8 +82,9 @@ class CutileKernel:
         found = SortedArguments(self.name, stream)
         given = zip(bound.arguments.items(), self._function.parameter_annotations)
         form = Group(tuple, tuple(found.add(name, node, value) for (name, value), node in given))
-        variant = self._variants.get(form) or remember(
-            self._variants, form, Variant(self.kernel, form, found, self.options), MAX_VARIANTS
+        key = form, found.separate_lists()
+        variant = self._variants.get(key) or remember(
+            self._variants, key, Variant(self.kernel, form, found, self.options), MAX_VARIANTS
         )
         if found.depends_only_on_types and len(args) == len(form.items):
             self._add_route(tuple(args), variant)
@@ -105,7 +106,7 @@ class _Compiled(CompiledKernel):
 
     def __init__(self, job: Job, kernel: CutileKernel, variant: Variant) -> None:
         super().__init__(job)
-        self._kernel, self._form = kernel, variant.form
+        self._kernel, self._variant = kernel, variant
 
     def __reduce__(self) -> tuple[Any, ...]:
         return CompiledKernel._restore, super().__reduce__()[1]
@@ -122,7 +123,10 @@ class _Compiled(CompiledKernel):
         self, args: Sequence[Any], /, grid: Any = None, stream: Any = None, **named: Any
     ) -> tuple[list[Any], dict[str, Any]]:
         variant, values = self._kernel.select(args, named, stream)
-        if variant.form != self._form:
+        if (
+            variant.form != self._variant.form
+            or self._variant.separate_lists - variant.separate_lists
+        ):
             problem = "was compiled for other constants, or other kinds of argument"
             raise launch_error(self._kernel.name, problem)
         return values, {"grid": grid, "stream": stream}

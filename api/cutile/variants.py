@@ -46,7 +46,7 @@ class Variant(Kernel):
         declaration = Declaration(_MODULE, name, (), tuple(found.parameters), text, place)
         super().__init__((), declaration, options)
         self.dispatcher = _Dispatcher(name, declaration.parameters, (), self)
-        self.form, self._kernel = form, kernel
+        self.form, self.separate_lists, self._kernel = form, found.separate_lists(), kernel
         self._generics = {key: _as_generic(value) for key, value in found.constants.items()}
         self._bytecode: dict[tuple[Layout, ...], Source] = {}
 
@@ -62,7 +62,7 @@ class Variant(Kernel):
         key = tuple(layouts.values())
         source = self._bytecode.get(key)
         if source is None:
-            bytecode = export(self._kernel, self.name, self.form, layouts)
+            bytecode = export(self._kernel, self.name, self.form, layouts, self.separate_lists)
             source = Source.from_bytes(f"{_MODULE}.tileirbc", bytecode)
             remember(self._bytecode, key, source, MAX_VARIANTS)
         instance = Instance(self.declaration.path, signature, self.options)

@@ -24,7 +24,7 @@ from tilery.compiler.ir.settings import Options
 from tilery.compiler.ir.views import ATOMICS, LOADS, MemoryOp
 from tilery.dialect import tile
 from tilery.dialect.contract.expressions import Expr
-from tilery.dialect.definition import OPS, Effect
+from tilery.dialect.definition import OPS, Effect, attributes_of
 from tilery.dialect.elements import POINTER, VIEW
 from tilery.dialect.kernel import Kernel
 from tilery.dialect.traversal import ops_in, view_parts, walk, walk_op
@@ -34,6 +34,9 @@ from tilery.dialect.types import type_of
 class Root(NamedTuple):
     kind: Literal["output", "input", "pointer", "global", "unknown"]
     name: str = ""
+    alias_group: int | None = None
+    """Roots of different groups are never ordered by Tile IR's tokens, so cannot overlap without
+    a race."""
 
 
 Roots: TypeAlias = frozenset[Root]
@@ -94,6 +97,8 @@ class Memory(Solver[Roots]):
         self.kernel, self._given_facts = kernel, facts
         self._inputs = kernel.inputs()
         self._disjoint = {each.name for each in kernel.signature.parameters if each.disjoint}
+        names = (parameter.name for parameter in kernel.signature.parameters)
+        self._alias_groups = dict(zip(names, Options(kernel).alias_groups))
 
     @cached_property
     def facts(self) -> Facts:
@@ -108,11 +113,16 @@ class Memory(Solver[Roots]):
         if name := self._inputs.get(value):
             parameter = self.kernel.signature.parameter(name[1])
             if parameter.kind != "tensor":
-                return given(frozenset({Root("pointer", parameter.name)}))
+                group = self._alias_groups.get(parameter.name)
+                return given(frozenset({Root("pointer", parameter.name, group)}))
             root = Root("output" if parameter.is_output else "input", parameter.name)
             return given(frozenset({root}))
         if tile.GET_GLOBAL.defines(value):
             return given(frozenset({Root("global", value.owner.attributes["symbol"].value)}))
+        if tile.INT_TO_PTR.defines(value):
+            return given(
+                frozenset({Root("unknown", "", attributes_of(value.owner)["alias_group"])})
+            )
         is_tile_op = isinstance(value, ir.OpResult) and value.owner.name in OPS
         origins = _addresses(value.owner) if is_tile_op else sources(value)
         return (origins, None) if origins else given(ANYWHERE)
@@ -125,21 +135,12 @@ class Memory(Solver[Roots]):
 
     def overlap(self, first: Roots, second: Roots) -> bool:
         """Whether memory reached from the two may share a byte."""
-        pairs = ((a, b) for a in first for b in second)
-        return any(self._roots_overlap(a, b) and not self._never_ordered(a, b) for a, b in pairs)
-
-    def _never_ordered(self, a: Root, b: Root) -> bool:
-        """By Tile IR's tokens. The kernel would have a race if the two did overlap."""
-        groups = self._alias_groups
-        return a in groups and b in groups and groups[a] != groups[b]
-
-    @cached_property
-    def _alias_groups(self) -> dict[Root, int]:
-        numbered = zip(self.kernel.signature.parameters, Options(self.kernel).alias_groups)
-        return {Root("pointer", parameter.name): group for parameter, group in numbered}
+        return any(self._roots_overlap(a, b) for a in first for b in second)
 
     def _roots_overlap(self, a: Root, b: Root) -> bool:
-        kinds = {a.kind, b.kind}
+        kinds, groups = {a.kind, b.kind}, {a.alias_group, b.alias_group}
+        if len(groups - {None}) == 2:
+            return False
         if a != b and kinds <= _ARGUMENTS and not self._disjoint.isdisjoint((a.name, b.name)):
             return False
         return a == b or kinds == {"input"} or not kinds.isdisjoint(("pointer", "unknown"))
@@ -151,7 +152,7 @@ class Memory(Solver[Roots]):
         """Those through which the kernel may write; None if some address cannot be traced."""
         addressed = (op for op in walk(self.kernel.body) if writes(op) and _addresses(op))
         roots = frozenset[Root]().union(*map(self.touched_by, addressed))
-        if roots & ANYWHERE:
+        if any(root.kind == "unknown" for root in roots):
             return None
         return tuple(sorted(root.name for root in roots if root.kind != "global"))
 

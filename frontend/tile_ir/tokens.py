@@ -27,25 +27,28 @@ from tilery.frontend.tile_ir.bytecode.model import (
 _READS = frozenset({"load_ptr", "load_view"})
 _WRITES = frozenset({"store_ptr", "store_view", "atomic_rmw", "atomic_cas", "atomic_red_view"})
 
+_MOST_MADE = 64
+"""The time grows with the origins times the ops. Each list of arrays makes one or two."""
+
 Edges = dict[Value, list[Value]]
 Masks = dict[Value, int]
-"""A bit for each of the entry's parameters."""
+"""A bit for each origin."""
 
 
-def alias_groups(entry: Entry) -> tuple[int, ...]:
-    """A number for each parameter. Pointers whose numbers differ are never ordered."""
-    parameters, edges = entry.body.arguments, defaultdict[Value, list[Value]](list)
+def alias_groups(entry: Entry) -> dict[Value, int]:
+    """A number for each origin of pointers. Those whose numbers differ are never ordered."""
+    origins, edges = _origins(entry), defaultdict[Value, list[Value]](list)
     for source, target in _flows(entry.body, {}):
         if (source.type == target.type == TOKEN) or (_is_address(source) and _is_address(target)):
             edges[source].append(target)
-    roots = _spread({value: 1 << k for k, value in enumerate(parameters)}, edges)
+    roots = _spread({value: 1 << k for k, value in enumerate(origins)}, edges)
     accesses = [op for op in entry.body.walk() if op.name in _READS | _WRITES and op.results]
     touched = {op: _union(roots, filter(_is_address, op.operands)) for op in accesses}
     # For each token, what may have been touched before it, and what may have been written.
     any_before = _spread({op.results[-1]: touched[op] for op in accesses}, edges)
     written = _spread({op.results[-1]: touched[op] for op in accesses if op.name in _WRITES}, edges)
 
-    groups = list(range(len(parameters)))
+    groups = list(range(len(origins)))
     ordered = {
         touched[op] | earlier
         for op in accesses
@@ -54,7 +57,15 @@ def alias_groups(entry: Entry) -> tuple[int, ...]:
     for mask in ordered:
         joined = {group for k, group in enumerate(groups) if mask >> k & 1}
         groups = [min(joined) if group in joined else group for group in groups]
-    return tuple(groups)
+    return dict(zip(origins, groups))
+
+
+def _origins(entry: Entry) -> list[Value]:
+    """The parameters, and pointers made from integers unless those may come from other pointers."""
+    ops = list(entry.body.walk())
+    made = [result for op in ops if op.name == "int_to_ptr" for result in op.results]
+    is_traceable = len(made) <= _MOST_MADE and all(op.name != "ptr_to_int" for op in ops)
+    return entry.body.arguments + (made if is_traceable else [])
 
 
 def _is_address(value: Value) -> bool:
@@ -79,14 +90,15 @@ def _flows(block: Block, exits: dict[str, list[Sequence[Value]]]) -> Iterator[tu
 
 
 def _loop_flows(op: Op) -> Iterator[tuple[Value, Value]]:
-    (body,), is_counted = op.blocks, op.name == "for"
+    is_counted = op.name == "for"
     initial = op.operands[3:] if is_counted else op.operands
-    carried: list[Sequence[Value]] = (
-        [body.arguments[1:], op.results] if is_counted else [body.arguments]
-    )
-    for targets in carried:
-        yield from zip(initial, targets)
-    yield from _flows(body, {"continue": carried, "break": [op.results]})
+    for body in op.blocks:
+        carried: list[Sequence[Value]] = (
+            [body.arguments[1:], op.results] if is_counted else [body.arguments]
+        )
+        for targets in carried:
+            yield from zip(initial, targets)
+        yield from _flows(body, {"continue": carried, "break": [op.results]})
 
 
 def _spread(seeds: Masks, edges: Edges) -> Masks:

@@ -1,6 +1,7 @@
 """An entry's parameters and hints."""
 
 from collections.abc import Iterator
+from itertools import accumulate, chain
 from typing import Any
 
 from mlir import ir
@@ -27,18 +28,21 @@ def emit_kernel(
     A tensor of the signature stands for a run of the entry's parameters: its address, then its
     extents, then its strides.
     """
-    translator, existing = Translator(module, variables), len(module.body.operations)
+    groups, existing = alias_groups(entry), len(module.body.operations)
+    translator = Translator(module, variables, groups)
     try:
         with translator.at(entry.place), build_kernel(module, signature) as (kernel, bound):
-            _bind_parameters(translator, entry, [part for p in bound.values() for part in _flat(p)])
+            parts = [list(_flat(parameter)) for parameter in bound.values()]
+            _bind_parameters(translator, entry, list(chain(*parts)))
             run_entry(translator, entry.body.ops)
     except CompileError:
         for op in reversed(ops_in(module.body)[existing:]):
             op.erase()
         raise
     # Whether tensors overlap is found at launch, which is surer than what tokens promise.
-    if entry.body.arguments and all(each.kind != "tensor" for each in signature.parameters):
-        kernel.set("alias_groups", alias_groups(entry))
+    if any(parameter.kind == "pointer" for parameter in signature.parameters):
+        starts = accumulate(map(len, parts[:-1]), initial=0)
+        kernel.set("alias_groups", [groups[entry.body.arguments[start]] for start in starts])
     for target, hints in entry.hints.items():
         for name, value in hints.items():
             if 0 < value <= I32.limits[1]:

@@ -37,6 +37,12 @@ def _nothing(_: Translator, __: Op) -> list[Tile]:
     return []
 
 
+@translates("int_to_ptr")
+def _from_address(translator: Translator, op: Op) -> list[Tile]:
+    address, group = translator.tile(op["source"]), translator.alias_groups.get(op.results[0])
+    return [apply(tile.INT_TO_PTR, address, element=POINTER, alias_group=group)]
+
+
 @translates("ptr_to_ptr")
 def _same_address(translator: Translator, op: Op) -> list[Tile]:
     allow_recasting(enclosing_kernel())

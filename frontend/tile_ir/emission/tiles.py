@@ -28,7 +28,7 @@ _INTEGER_OPS = (
     *("shli", "shri"),
 )
 _OTHER_OPS = (
-    *("andi", "ori", "xori", "select", "trunci", "int_to_ptr", "ptr_to_int"),
+    *("andi", "ori", "xori", "select", "trunci", "ptr_to_int"),
     *("iota", "cat", "permute", "pack", "unpack", "mmaf", "mmai"),
 )
 

@@ -67,8 +67,10 @@ def result_type(op: Op) -> TileType:
 
 
 class Translator:
-    def __init__(self, module: ir.Module, variables: dict[str, Global]) -> None:
-        self.module, self.variables = module, variables
+    def __init__(
+        self, module: ir.Module, variables: dict[str, Global], alias_groups: dict[Value, int]
+    ) -> None:
+        self.module, self.variables, self.alias_groups = module, variables, alias_groups
         self.flow = Flow()
         self._values: dict[Value, Emitted] = {}
         self._locations: dict[Place, ir.Location] = {}

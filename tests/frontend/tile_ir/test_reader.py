@@ -147,7 +147,7 @@ def relay(a, b, c):
 def test_tokens_say_which_pointers_may_overlap(sharing, apart):
     arrays = [array(ct.int32, 1, alias_groups=["g"] * (name in sharing)) for name in "abc"]
     entry = read_module(exported(relay, *arrays), "k").entries["entry"]
-    groups = dict(zip("abc", alias_groups(entry)[::3]))
+    groups = dict(zip("abc", list(alias_groups(entry).values())[::3]))
     assert len(set(groups.values())) == apart
     assert len({groups[name] for name in sharing}) <= 1
 

@@ -15,6 +15,7 @@ from tilery.compiler.analysis.accesses import describe
 from tilery.compiler.analysis.multiplies import hinted_parts, matrix_loops
 from tilery.compiler.analysis.recompute import cheap_values
 from tilery.compiler.analysis.resources import working_words
+from tilery.compiler.ir.control_flow import nearest_loop
 from tilery.compiler.ir.settings import Decisions, Options, target_of
 from tilery.compiler.ir.views import LOADS, STORES, MemoryOp, Multiply, source_of
 from tilery.compiler.notes import record, refuse
@@ -22,6 +23,7 @@ from tilery.compiler.passes.simplify import hoist_invariants, simplify
 from tilery.compiler.target import MAX_WARPS, tuning
 from tilery.compiler.target.tuning import LARGEST_TILE, TILE_WORDS
 from tilery.dialect import tile
+from tilery.dialect.builder import body_of
 from tilery.dialect.kernel import Kernel
 from tilery.dialect.traversal import find_all, walk
 from tilery.dialect.types import is_power_of_two, type_of
@@ -45,6 +47,8 @@ def strip_large_tiles(kernel: Kernel) -> None:
     wants_cluster = (Options(kernel).checked_cluster or 1) > 1 and not Multiply.all_in(kernel.body)
     if is_whole and (is_large or wants_cluster):
         _split(kernel, target if is_large else TILE_WORDS, may_check)
+    if any(working_words(each.result) > TILE_WORDS for each in Multiply.all_in(kernel.body)):
+        _take_turns(kernel)
     too_large = [type_of(value).size for value in _tiles(kernel) if _is_too_large(value)]
     # One limit in elements for all types, so that an op's operands and result agree.
     limit = min([chunk or TILE_WORDS, *(size // 2 for size in too_large)])
@@ -58,14 +62,23 @@ def _split_sizes(kernel: Kernel) -> tuple[int, int]:
         # A product loads its operands the fewer times, the larger its tile stays.
         words = TILE_WORDS * (2 if all(kind.element.bits == 16 for kind in products) else 1)
         # Two accumulators that are live together, as in attention, must share the registers.
-        largest = sorted(kind.size for kind in products)[-2:]
-        if len(matrix_loops(kernel)) == 1 and len(largest) == 2 and sum(largest) >= 2 * words:
+        if any(_holds_two(loop, words) for loop in matrix_loops(kernel)):
             words //= 2
         if (parts := hinted_parts(kernel)) > 1:
-            words = min(words, max(largest[-1] // parts, tuning.LEAST_HINTED_PART_WORDS))
+            words = min(
+                words,
+                max(max(kind.size for kind in products) // parts, tuning.LEAST_HINTED_PART_WORDS),
+            )
         return words, words
     has_rows = bool(find_all(kernel.body, tile.REDUCE, tile.SCAN))
     return tuning.SPLIT_ROWS_ABOVE if has_rows else tuning.PART_WORDS, tuning.PART_WORDS
+
+
+def _holds_two(loop: ir.Operation, words: int) -> bool:
+    """Whether two of the loop's products together take twice so many registers."""
+    own = (each for each in Multiply.all_in(body_of(loop)) if nearest_loop(each.op) == loop)
+    largest = sorted(type_of(each.result).size for each in own)[-2:]
+    return len(largest) == 2 and sum(largest) >= 2 * words
 
 
 def _is_too_large(value: ir.Value) -> bool:
@@ -113,6 +126,17 @@ def _split(kernel: Kernel, target: int, may_check: bool) -> None:
     decided.split = 1 << len(fixed)
     record(kernel.op, "strip", f"each block is split among {decided.split} thread blocks")
     _finish(kernel, hazards)
+
+
+def _take_turns(kernel: Kernel) -> None:
+    from tilery.compiler.analysis.bit_classes import BitClasses
+    from tilery.compiler.passes.resize.strip.order import Hazards
+    from tilery.compiler.passes.resize.strip.turns import take_turns
+
+    hazards = Hazards(kernel, Facts(kernel), may_check=False)
+    if (parts := take_turns(kernel, BitClasses(kernel), hazards)) > 1:
+        record(kernel.op, "strip", f"each product is done in {parts} parts, one after another")
+        _finish(kernel, hazards)
 
 
 def _loop_over_chunks(kernel: Kernel, limit: int, asked: int | None, may_check: bool) -> None:

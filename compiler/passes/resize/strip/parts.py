@@ -30,9 +30,18 @@ from tilery.dialect.kernel import Kernel
 from tilery.dialect.traversal import find_all, is_inside, walk, walk_op
 
 
-def choose_split(kernel: Kernel, classes: BitClasses, hazards: Hazards, target: int) -> list[Bit]:
-    """The classes to fix to shrink tiles towards `target` registers, nearest in memory first."""
-    independent = _independent(kernel, classes, hazards, target)
+def choose_split(
+    kernel: Kernel,
+    classes: BitClasses,
+    hazards: Hazards,
+    target: int,
+    among: set[Bit] | None = None,
+) -> list[Bit]:
+    """The classes to fix to shrink tiles towards `target` registers, nearest in memory first.
+
+    By default they are `among` those that divide the whole block's work.
+    """
+    independent = _independent(kernel, classes, hazards, target) if among is None else among
     sizes = {
         holder: working_words(holder if isinstance(holder, ir.Value) else domain(holder))
         for holder in classes.tied
