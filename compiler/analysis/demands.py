@@ -1,4 +1,4 @@
-"""Finds which facts about its arguments a kernel could use, from its tile IR with none assumed.
+"""Finds which facts about its arguments a kernel could use, from its IR with none assumed.
 
 Divisors make accesses wide. So demand starts at the addresses and masks of the accesses that carry
 the traffic, and flows backwards to the arguments:
