@@ -173,7 +173,7 @@ class Kernel(Launcher):
         self, make: Callable[[Job, Statics], T], job: Job, stages: tuple[str, ...] = ()
     ) -> T:
         (instance,) = job.instances
-        key = f"{stages} {job.arch} {instance.signature} {instance.options.get('pack')}"
+        key = f"{stages} {job.arch} {instance.signature} {instance.options}"
         variant: T | None = self._code.get(key)
         if variant is None:
             show_requested_ir(self.declaration, job, stages)

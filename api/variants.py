@@ -17,6 +17,7 @@ from tilery.runtime.assumptions import specialize
 from tilery.runtime.binding import find_grid
 from tilery.runtime.dispatch import remember
 from tilery.runtime.request import Request
+from tilery.runtime.resizing import RESIZING_OPTIONS, resizing_for, with_short_axes
 from tilery.runtime.variants import implies, only_demanded, with_demanded
 
 MAX_VARIANTS = 256
@@ -45,7 +46,7 @@ class Variants:
         suitable = (each for each in known if implies(facts, each) and implies(each, needed))
         chosen = next(suitable, None) or (facts if exact.is_cached() else needed)
         self._note(bare, *known, chosen)
-        return _assuming(exact, chosen)
+        return _assuming(exact, with_short_axes(chosen, self._demands_of(bare), request))
 
     def offer(self, job: Job) -> None:
         """Lets launches take code that was compiled ahead of them."""
@@ -97,14 +98,12 @@ def demands_of(bare: Job) -> Demands:
 
 
 def _for_its_grid(job: Job, demands: Demands, request: Request) -> Job:
-    """Asks for blocks to be joined, if there are enough. Such code is right for any grid."""
-    instance, pack = job.instances[0], None
-    if demands.joining and "pack" not in instance.options:
+    """Asks for a product's blocks to be resized, if that pays. Such code is right for any grid."""
+    instance, options = job.instances[0], {}
+    if demands.product and instance.options.keys().isdisjoint(RESIZING_OPTIONS):
         with suppress(LaunchError):  # The launch reports it, and compiling needs no grid.
-            pack = demands.joining.pack_for(find_grid(instance.signature, request))
-    if pack is None:
-        return job
-    return replace(job, instances=(replace(instance, options={**instance.options, "pack": pack}),))
+            options = resizing_for(demands.product, find_grid(instance.signature, request))
+    return replace(job, instances=(replace(instance, options={**instance.options, **options}),))
 
 
 def _first_chosen(bare: Job, facts: Signature) -> Signature:

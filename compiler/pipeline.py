@@ -40,6 +40,7 @@ def _block_passes(gpu: Target) -> list[Pass]:
     from tilery.compiler.passes.resize.strip import strip_large_tiles
     from tilery.compiler.passes.resize.strip.multiplies import shorten_multiplies
     from tilery.compiler.passes.schedule.choose_warps import choose_residency, choose_warps
+    from tilery.compiler.passes.schedule.drop_padding import drop_padding
     from tilery.compiler.passes.schedule.expand_scales import expand_scales
     from tilery.compiler.passes.schedule.hints import follow_hints
     from tilery.compiler.passes.schedule.keep_grid import keep_grid
@@ -107,6 +108,8 @@ def _block_passes(gpu: Target) -> list[Pass]:
         step("promote-sums", partial(promote_sums, target=gpu), INSTRUCTIONS, LAYOUTS),
         # After `promote-sums`, whose products need a second accumulator.
         step("split-multiplies", split_multiplies, INSTRUCTIONS, WARPS, LAYOUTS),
+        # After the passes that rebuild multiplies, which would lose what it finds.
+        step("drop-padding", drop_padding, INSTRUCTIONS),
         # After `assign-layouts`, so that no conversion lands on a product still in flight.
         step("overlap-multiplies", overlap_multiplies, WARPS, LAYOUTS),
         # After `overlap-multiplies`, which then has only one loop to rotate.

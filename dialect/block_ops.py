@@ -257,7 +257,8 @@ RING_FILL = _step(
     _fill,
     "Starts a `load_view` into the next slot, or as many `parts` as are stacked along its first"
     " long axis. TMA reaches a view that is made in the kernel from the parameter named `anchor`."
-    " With `rounds_to_tf32`, the view holds `f32`.",
+    " With `rounds_to_tf32`, the view holds `f32`. Past the shape `live`, nothing need be loaded.",
+    live=Attr(tuple, ()),
     parts=Attr(int, 1),
     rounds_to_tf32=FLAG,
     **_COPY,
@@ -406,10 +407,13 @@ MMA_START = OpDef(
     ("lhs", "rhs", "acc"),
     _multiply,
     "Starts a multiply. Only `mma_wait` or another `mma_start` may use the result. `rhs` is in"
-    " shared memory; `lhs` may be. One `wgmma` covers at most `most_columns`.",
+    " shared memory; `lhs` may be. One `wgmma` covers at most `most_columns`. If not 0, `depth` is"
+    " where along K both operands turn zero, and `columns` where the result turns undefined.",
     {
         "instruction": choice("fma", "mma_sync", "wgmma", required=True),
         "most_columns": Attr(int, 256),
+        "depth": Attr(int, 0),
+        "columns": Attr(int, 0),
         **tile.MMAF.attributes,
         **tile.MMAI.attributes,
         **tile.MMAF.attributes,

@@ -10,7 +10,7 @@ from tilery.compiler.analysis import Facts, Memory
 from tilery.compiler.analysis.accesses import Access
 from tilery.compiler.ir.settings import target_of
 from tilery.compiler.layouts import shared
-from tilery.compiler.layouts.algebra import Bases, Shape, axis_bits, bits_of, log2
+from tilery.compiler.layouts.algebra import Bases, Shape, axis_bits, bits_of, coordinate, log2, span
 from tilery.compiler.target import LINE_BYTES, MAX_BOX_EXTENT, MAX_MAP_RANK, VECTOR_BYTES
 from tilery.dialect.contract.expressions import Expr
 from tilery.dialect.contract.manifest import TensorMap
@@ -49,6 +49,22 @@ class Boxes:
     @property
     def outer_bits(self) -> Bases:
         return bits_of(math.prod(self.tile) - 1 & ~sum(self.inner_bits))
+
+    def trimmed(self, live: Shape) -> tuple[Shape, list[int]]:
+        """The shape and the first indices of the boxes that cover the tile as far as `live`.
+
+        A box can shrink along its slowest axis, since that moves none of what is left.
+        """
+        live, box = live or self.tile, list(self.box)
+        slowest = [axis for axis in self.axes if box[axis] > 1][-1]
+        if slowest != self.unit_axis:
+            box[slowest] = min(box[slowest], live[slowest])
+        firsts = [
+            first
+            for first in span(self.outer_bits)
+            if all(coordinate(self.tile, axis, first) < end for axis, end in enumerate(live))
+        ]
+        return tuple(box), firsts
 
     @property
     def size(self) -> int:
@@ -132,7 +148,9 @@ def anchor_address(anchor: str) -> Expr:
     return ("and", ("address", anchor), -VECTOR_BYTES)
 
 
-def tensor_map(facts: Facts, view: ir.Value, boxes: Boxes, anchor: str) -> TensorMap:
+def tensor_map(
+    facts: Facts, view: ir.Value, boxes: Boxes, anchor: str, live: Shape = ()
+) -> TensorMap:
     """The map that `route` found. `lowering.tensor_maps` explains a floating one."""
     base, extents, strides = view_parts(view)
 
@@ -148,7 +166,10 @@ def tensor_map(facts: Facts, view: ir.Value, boxes: Boxes, anchor: str) -> Tenso
         return ("mul", at_launch(strides[axis]), boxes.element_bytes)
 
     axes = boxes.long_axes if anchor else boxes.axes
-    steps, box = tuple(map(stride_bytes, axes[1:])), tuple(boxes.box[axis] for axis in axes)
+    steps, box = (
+        tuple(map(stride_bytes, axes[1:])),
+        tuple(boxes.trimmed(live)[0][axis] for axis in axes),
+    )
     if not anchor:
         sizes = tuple(at_launch(extents[axis]) for axis in axes)
         return TensorMap(boxes.element_bytes, at_launch(base), sizes, steps, box, boxes.swizzle)

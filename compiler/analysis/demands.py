@@ -20,11 +20,12 @@ from tilery.compiler.analysis.multiplies import before_relabels
 from tilery.compiler.analysis.resources import held_words
 from tilery.compiler.ir.control_flow import ForLoop, nearest_loop, sources
 from tilery.compiler.ir.settings import Options
+from tilery.compiler.ir.slicing import backward_slice
 from tilery.compiler.ir.views import MemoryOp, Multiply, operand
 from tilery.compiler.target import VECTOR_BYTES, Target, tuning
 from tilery.compiler.target.tuning import LIGHT_TILE_BYTES, MINOR_ACCESS_RATIO, SMALL_TABLE_BYTES
 from tilery.dialect import tile
-from tilery.dialect.contract.demands import Demand, Demands, Joining
+from tilery.dialect.contract.demands import PADDING_STEP, Demand, Demands, Padding, Product
 from tilery.dialect.contract.signature import Parameter
 from tilery.dialect.definition import OPS, Effect, OpDef, attributes_of
 from tilery.dialect.kernel import Kernel
@@ -51,6 +52,7 @@ def demands_of(kernel: Kernel, target: Target) -> Demands:
     # Only the copy engine cares, and only products use it.
     positive = _scalars_behind(kernel, sizes, _KEEPING_SIGN) if multiplies else set()
     written = Memory(kernel).written_parameters() or ()
+    can_resize = multiplies and target.has_wgmma and not target.is_bare
 
     def demand(parameter: Parameter) -> Demand:
         name, axes = parameter.name, range(len(parameter.shape))
@@ -71,20 +73,39 @@ def demands_of(kernel: Kernel, target: Target) -> Demands:
         bool(written) and (multiplies or any(map(_could_be_reordered, accesses))),
         Options(kernel).hint(target.capability, "max_divisibility"),
         Options(kernel).deny_in_kernel_checks or any(map(_must_be_proved, ops)),
-        _joining(kernel) if target.has_wgmma and not target.is_bare else None,
+        _product(kernel) if can_resize else None,
+        _paddings(kernel, accesses) if can_resize else (),
     )
 
 
-def _joining(kernel: Kernel) -> Joining | None:
-    """For one loop that multiplies loaded 16-bit tiles into half of the best accumulator."""
-    multiplies = Multiply.all_in(kernel.body)
-    if len(multiplies) != 1 or nearest_loop(multiplies[0].op) is None:
-        return None
-    factors = [before_relabels(factor)[0] for factor in multiplies[0].factors]
+def _product(kernel: Kernel) -> Product | None:
+    """For one loop that multiplies loaded 16-bit tiles into a large accumulator."""
+    multiply, *others = Multiply.all_in(kernel.body)
+    factors = [before_relabels(factor)[0] for factor in multiply.factors]
     is_plain = all(tile.LOAD_VIEW.defines(f) and type_of(f).element.bits == 16 for f in factors)
-    if not is_plain or held_words(multiplies[0].result) != tuning.JOINED_WORDS:
+    is_large = held_words(multiply.result) in (tuning.JOINED_WORDS, tuning.TILE_WORDS)
+    if others or nearest_loop(multiply.op) is None or not is_plain or not is_large:
         return None
-    return Joining(tuning.LEAST_BLOCKS_TO_JOIN, tuning.LEAST_ODD_BLOCKS_TO_JOIN)
+    left, right = (filter(tile.GET_TILE_BLOCK_ID.defines, backward_slice([f])) for f in factors)
+    own = {attributes_of(x.owner)["axis"] for x in right}
+    own -= {attributes_of(x.owner)["axis"] for x in left}
+    *_, rows, columns = type_of(multiply.result).shape
+    return Product(rows, columns, own.pop()) if len(own) == 1 else None
+
+
+def _paddings(kernel: Kernel, accesses: list[MemoryOp]) -> tuple[Padding, ...]:
+    """The last axes that are loaded at tile 0 alone, and those of outputs that are as wide."""
+    inputs, found = kernel.inputs(), []
+    for load in (each for each in accesses if each.row is tile.LOAD_VIEW and each.indices):
+        name, size = inputs.get(unassumed(view_parts(load.view)[1][-1])), load.type.shape[-1]
+        is_spanned = constant_value(unassumed(load.indices[-1])) == 0
+        if name and name[0] == "extent" and is_spanned and size > 2 * PADDING_STEP:
+            found.append(Padding(name[1], name[2], size))
+    sizes = {each.tile for each in found}
+    for output in kernel.signature.parameters:
+        if output.tile and output.tile[-1] in sizes and output.shape[-1] < 0:
+            found.append(Padding(output.name, len(output.shape) - 1, output.tile[-1]))
+    return tuple(dict.fromkeys(found))
 
 
 def _could_be_reordered(access: MemoryOp) -> bool:

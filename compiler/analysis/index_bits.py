@@ -72,6 +72,13 @@ def _axis_for_axis(shape: tuple[int, ...], axes: list[Bases]) -> Bases:
     return images
 
 
+def axis_image(op: ir.Operation, position: int, axis: int) -> int | None:
+    """The axis of the op's domain that an axis of one operand becomes, whole and in order."""
+    shape, result = type_of(op.operands[position]).shape, type_of(domain(op)).shape
+    images = by_axis(shape, operand_images(op)[position])[axis]
+    return next((k for k in range(len(result)) if images and axis_bits(result, k) == images), None)
+
+
 def consumed(images: Bases) -> int:
     """The bits that have no image, as one mask."""
     return sum(1 << k for k, image in enumerate(images) if not image)

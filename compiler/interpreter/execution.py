@@ -33,7 +33,7 @@ class Interpreter:
         self.name = kernel.name
         self._body = reader.body(kernel.body)
         self._inputs = [element for _, element in kernel.signature.inputs()]
-        self._pack: tuple[int, ...] = Decisions(kernel).packed
+        self._pack = Decisions(kernel).blocks_per_id
         self._split: int = Decisions(kernel).split
         self._batch = _batch_size(reader.steps)
         owners = (step for step in reader.steps if step.name in ("get_global", "alloca"))

@@ -6,6 +6,7 @@ Both are attributes of the kernel's function, named `tile.<name>`, so they survi
 
 import json
 from collections.abc import Callable
+from fractions import Fraction
 from typing import Any, Generic, TypeVar
 
 from tilery.compiler.target import DEFAULT_ARCH, LARGEST_CLUSTER, Target, target
@@ -68,6 +69,9 @@ class Options(_Settings):
     chunk = Setting[int | None](
         None, "Elements in each strip of a tile that is too large for the registers."
     )
+    columns = Setting[int | None](
+        None, "Columns of a product that one thread block makes: a multiple of 16."
+    )
     cluster = Setting[int | None](
         None, "Thread blocks in a cluster; with 1, none shares a sum or a row with another."
     )
@@ -117,6 +121,9 @@ class Decisions(_Settings):
         "Logical blocks in one thread block, along each grid axis.",
         read=lambda factors: (*factors, *UNPACKED)[:3],
     )
+    narrowed = Setting[tuple[int, ...]](
+        (), "A grid axis, the columns of a thread block along it, and those of a logical block."
+    )
     pack_bytes = Setting(0, "What the largest access of a pack should move, if not the usual.")
     least_warps = Setting(1, "The fewest warps that suit the chunks of a long row.")
     evict_stores = Setting(False, "Whether results should be the first to leave L2.")
@@ -132,7 +139,16 @@ class Decisions(_Settings):
     @property
     def is_resized(self) -> bool:
         """Whether a thread block does other work than that of one logical block."""
-        return self.split > 1 or self.packed != UNPACKED
+        return self.split > 1 or self.packed != UNPACKED or bool(self.narrowed)
+
+    @property
+    def blocks_per_id(self) -> tuple[Fraction, ...]:
+        """How many logical blocks each value of `get_tile_block_id` stands for, on each axis."""
+        shares = list(map(Fraction, self.packed))
+        if self.narrowed:
+            axis, columns, stated = self.narrowed
+            shares[axis] = Fraction(columns, stated)
+        return tuple(shares)
 
     @property
     def resident_ctas(self) -> int:

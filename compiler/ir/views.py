@@ -118,6 +118,7 @@ class Multiply(OpView):
     lhs, rhs, acc = _Operand(), _Operand(), _Operand()
     unsigned_lhs, unsigned_rhs = _Attribute(False), _Attribute(False)
     most_columns, fast_acc = _Attribute(256), _Attribute(False)
+    depth, columns = _Attribute(0), _Attribute(0)
 
     @property
     def factors(self) -> tuple[ir.Value, ir.Value]:
@@ -151,6 +152,7 @@ class MemoryOp(OpView):
     value, fill, expected, ring = _Operand(), _Operand(), _Operand(), _Operand()
     vector_axis, vector_width = _Attribute(0), _Attribute(1)
     parts, anchor, rounds_to_tf32 = _Attribute(1), _Attribute(""), _Attribute(False)
+    live = _Attribute[tuple[int, ...]](())
     ordering, padding, mode = _Attribute("weak"), _Attribute("zero"), _Attribute("")
 
     @property

@@ -6,7 +6,7 @@ from mlir import ir
 
 from tilery.compiler.ir.views import Multiply, operand
 from tilery.compiler.layouts import matrix
-from tilery.compiler.layouts.algebra import Bases, log2, span
+from tilery.compiler.layouts.algebra import Bases, coordinate, log2, span
 from tilery.compiler.layouts.matrix import Side, carry_over, padded
 from tilery.compiler.lowering import instructions as ptx
 from tilery.compiler.lowering import words
@@ -164,25 +164,35 @@ def _by_warpgroup(
     columns = Side.RIGHT.outer(type_of(multiply.result).shape)[: log2(multiply.most_columns)]
     wide = tuple(bit for bit in columns[3:] if bit in lhs.acc_layout.registers)
     held = (columns[0], *lhs.lower_rows, *wide)
-    shape, types = f"m64n{8 << len(wide)}k{1 << lhs.step_bits}", _types(multiply, lhs, rhs)
-    origins, immediates = _origins(lhs.acc_layout, held), _immediates(lhs, rhs)
+    *_, depth, all_columns = rhs.type.shape
+    steps = list(zip(lhs.steps, rhs.steps))[: -(-(multiply.depth or depth) >> lhs.step_bits)]
+    product, live = type_of(multiply.result).shape, multiply.columns or all_columns
+    origins = [o for o in _origins(lhs.acc_layout, held) if coordinate(product, -1, o) < live]
+    types, immediates = _types(multiply, lhs, rhs), _immediates(lhs, rhs)
+    made: set[int] = set()
     for origin in origins:
+        width = min(8 << len(wide), live - coordinate(product, -1, origin))
+        shape = f"m64n{width}k{1 << lhs.step_bits}"
         # As one statement, so that LLVM can put nothing between the fence and the multiplies.
         statements: list[Statement] = [(ptx.WGMMA_FENCE, {})]
-        for left, right in zip(lhs.steps, rhs.steps):
+        for left, right in steps:
             adds = bool(left) or not multiply.starts_at_zero
             fields = {"lhs": lhs.for_wgmma(origin, left), "rhs": rhs.for_wgmma(origin, right)}
             flags = ", ".join([str(int(adds)), *immediates])
             statements.append((ptx.WGMMA, dict(fields, shape=shape, types=types, flags=flags)))
         if origin == origins[-1]:
             statements.append((ptx.WGMMA_COMMIT, {}))
-        indices = [origin | index for index in span(held)]
+        indices = [origin | index for index in span(held)[: width // 2]]
+        made.update(indices)
         before = _packed(low, [acc[index] for index in indices])
         if multiply.starts_at_zero:
             after = low.emit.inline(statements, [type_name(value.type) for value in before])
         else:
             after = low.emit.inline(statements, tied=before)
         acc.update(zip(indices, _unpacked(low, after)))
+    # Left undefined, so that the arithmetic on dead columns goes too.
+    for index in acc.keys() - made:
+        acc[index] = low.emit.op("llvm.mlir.undef", type_name(acc[index].type))
 
 
 def _by_warp(low: Lowering, multiply: Multiply, lhs: Operand, rhs: Operand, acc: Items) -> None:

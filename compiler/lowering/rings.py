@@ -5,6 +5,7 @@ that a producer fills has two mbarriers: `full` counts the bytes or the threads'
 arrive, and `empty` the warps that release it.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
@@ -125,7 +126,9 @@ def lower_fill(low: Lowering, op: ir.Operation) -> None:
 
 def _fill_by_tma(low: Lowering, fill: MemoryOp, slot: _Slot) -> None:
     boxes = _load_boxes(fill)
-    low.emit.ptx(ptx.MBARRIER_EXPECT, address=slot.full.value, size=fill.type.bytes * fill.parts)
+    box, firsts = boxes.trimmed(fill.live)
+    size = math.prod(box) * boxes.element_bytes * len(firsts) * fill.parts
+    low.emit.ptx(ptx.MBARRIER_EXPECT, address=slot.full.value, size=size)
     ways: list[tuple[ptx.Instruction, ir.Value | None]] = [(ptx.TMA_LOAD, None)]
     ranks = None
     if (ring := _ring_of(fill.op)).paired:
@@ -133,7 +136,7 @@ def _fill_by_tma(low: Lowering, fill: MemoryOp, slot: _Slot) -> None:
         ways = [(ptx.TMA_LOAD, is_alone), (ptx.TMA_MULTICAST, for_both)]
     for part, indices in enumerate(fill.indices_by_part):
         corner = Corner(low, fill, boxes, indices)
-        for first in span(boxes.outer_bits):
+        for first in firsts:
             # The copy engine takes the box's start before the swizzle, which it applies itself.
             offset = slot.buffer.offset(part * fill.type.size + first) & -boxes.size
             coordinates = corner.coordinates(first)

@@ -27,7 +27,7 @@ from tilery.dialect.traversal import view_parts
 
 def map_argument(low: Lowering, op: MemoryOp, boxes: tma.Boxes) -> ir.Value:
     """The kernel parameter that holds the op's tensor map."""
-    described = tma.tensor_map(low.facts, op.view, boxes, op.anchor)
+    described = tma.tensor_map(low.facts, op.view, boxes, op.anchor, op.live)
     return low.argument(replace(described, rounds_to_tf32=op.rounds_to_tf32))
 
 

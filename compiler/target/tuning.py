@@ -99,10 +99,6 @@ JOINED_WORDS = TILE_WORDS // 2
 """The accumulator of blocks that a launch joins. Twice this loads a quarter less for each sum."""
 MOST_JOINED_STAGE_BYTES = 48 * 1024
 """Four such stages fit in shared memory."""
-LEAST_BLOCKS_TO_JOIN = 200
-"""The pairs then keep three quarters of an H100 busy."""
-LEAST_ODD_BLOCKS_TO_JOIN = 15
-"""Along one axis. The half of a pair that is surplus then wastes at most a sixteenth."""
 
 # Prefetching and unrolling
 

@@ -235,7 +235,8 @@ class _Run:
                 return launch.read(("grid", step.attributes["axis"]))
             case tile.GET_TILE_BLOCK_ID:
                 axis = step.attributes["axis"]
-                return launch.below(-(-launch.read(("grid", axis)) // decisions.packed[axis]))
+                share = decisions.blocks_per_id[axis]
+                return launch.below(-(-launch.read(("grid", axis)) // share))
             case tile.MAPPED_INDEX:
                 return operands[0]
         if operands and element is type_of(step.op.operands[0]).element and len(operands) == 1:

@@ -1,7 +1,9 @@
 """Which facts about its arguments could make a kernel faster. Other facts need no new variant."""
 
-import math
 from dataclasses import dataclass
+
+PADDING_STEP = 16
+"""Padding is dropped in such steps: one of 16-bit operands along K, and one of `i8` along N."""
 
 
 @dataclass(frozen=True)
@@ -20,16 +22,22 @@ class Demand:
 
 
 @dataclass(frozen=True)
-class Joining:
-    """From which grids on it pays to join blocks in pairs."""
+class Product:
+    """A kernel that is one plain product, whose blocks a launch may join or narrow."""
 
-    least_blocks: int
-    least_odd_extent: int
+    rows: int
+    columns: int
+    column_axis: int
+    """Of the grid."""
 
-    def pack_for(self, grid: tuple[int, ...]) -> tuple[int, ...] | None:
-        """The `pack` option that allows the axes along which it pays; None if there are none."""
-        pack = tuple(1 if n % 2 and n < self.least_odd_extent else 2 for n in grid)
-        return pack if math.prod(grid) >= self.least_blocks and 2 in pack else None
+
+@dataclass(frozen=True)
+class Padding:
+    """An axis of a tensor that one tile spans, so that a short one leaves padding to multiply."""
+
+    parameter: str
+    axis: int
+    tile: int
 
 
 @dataclass(frozen=True)
@@ -43,5 +51,5 @@ class Demands:
     """The source's `max_divisibility`."""
     needs_all: bool = False
     """Whether any fact may matter, as where a check must be proved."""
-    joining: Joining | None = None
-    """Set if its blocks would run faster in pairs, on a grid that is large enough."""
+    product: Product | None = None
+    paddings: tuple[Padding, ...] = ()

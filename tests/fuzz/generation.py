@@ -90,6 +90,8 @@ def generate(seed, arch=None):
         options["cluster"] = rng.choice((2, 2, 4))
     if multiplies and rng.random() < 0.3:
         options["pack"] = rng.choice(((2, 1), (1, 2), (2, 2)))
+    if multiplies and rng.random() < 0.2:
+        options["columns"] = rng.choice((16, 48, 48, 80, 112))
     return Case(seed, b.items, b.lines, b.arguments, grid, arch, options)
 
 

@@ -28,7 +28,7 @@ class Premises:
     def __init__(self, kernel: Kernel) -> None:
         self.signature = kernel.signature
         self.inputs = kernel.inputs()
-        self.pack: tuple[int, ...] = Decisions(kernel).packed
+        self.blocks_per_id = Decisions(kernel).blocks_per_id
         self.parts: int = Decisions(kernel).split
         self.conditions = [
             part for check in self.signature.checks for part in _conjuncts(check.condition)

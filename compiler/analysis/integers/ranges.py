@@ -155,7 +155,7 @@ class Ranges(Solver[Interval]):
         if row in (tile.GET_TILE_BLOCK_ID, tile.GET_NUM_TILE_BLOCKS):
             axis = op.attributes["axis"].value
             low, high, _ = self._premises.bounds(("grid", axis))
-            ids = 0, (high - 1) // self._premises.pack[axis]
+            ids = 0, min(-(-high // self._premises.blocks_per_id[axis]) - 1, limits[1])
             return given(ids if row is tile.GET_TILE_BLOCK_ID else (low, high))
         if row is tile.GET_PART:
             return given((0, self._premises.parts - 1))

@@ -51,7 +51,8 @@ class Symbols(Solver[AffineExpr]):
 
     def block_count(self, axis: int) -> AffineExpr:
         """How many ids the function runs for along the axis."""
-        return self.algebra.ceil_div(self.input(("grid", axis)), number(self.premises.pack[axis]))
+        blocks, ids = self.premises.blocks_per_id[axis].as_integer_ratio()
+        return self.algebra.ceil_div(self.input(("grid", axis)) * ids, number(blocks))
 
     def plan(self, value: ir.Value) -> Plan[AffineExpr]:
         element = type_of(value).element

@@ -6,8 +6,11 @@ import numpy as np
 import pytest
 
 import tilery
+from tilery.dialect.contract.demands import Product
+from tilery.runtime.resizing import resizing_for
 
 kernels = tilery.load(Path(__file__).with_name("joining.rs"))
+PLAIN = {"arch": "sm_90a", "NORMALISE": False}
 TILE = {"BM": 64, "BN": 32}
 
 
@@ -31,15 +34,39 @@ def test_a_pair_gives_the_results_of_its_blocks(backend, pack, axis):
     np.testing.assert_array_equal(arguments[0], expected)
 
 
-def test_the_surplus_half_of_a_pair_stores_nothing(backend):
-    c, *inputs, expected = operands(64, 128)
+@pytest.mark.parametrize(("stated", "columns"), [(32, 48), (128, 80)])
+def test_a_block_makes_any_number_of_columns(backend, stated, columns):
+    *arguments, expected = operands(70, 200)
+    kernel, generics = kernels.biased.with_options(columns=columns), {"BM": 64, "BN": stated}
+    assert f"m64n{columns}k16" in kernel.compile(*arguments, **generics, **PLAIN).ptx
+    backend.run(kernel, *arguments, **generics, NORMALISE=False)
+    np.testing.assert_array_equal(arguments[0], expected)
+
+
+@pytest.mark.parametrize(
+    ("stated", "grid", "options"),
+    [
+        (256, (32, 16, 1), {}),
+        (128, (32, 32, 1), {"pack": (2, 2, 1)}),
+        (256, (3, 24, 1), {"columns": 144}),
+        (128, (3, 48, 1), {"columns": 144}),
+        (128, (8, 8, 1), {}),
+    ],
+)
+def test_the_tile_that_a_launch_picks(stated, grid, options):
+    assert resizing_for(Product(128, stated, 1), grid) == options
+
+
+@pytest.mark.parametrize("options", [{"pack": (1, 2)}, {"columns": 48}], ids=str)
+def test_nothing_is_stored_past_the_grid(backend, options):
+    c, *inputs, expected = operands(64, 192)
     kernel, prefix = (
-        kernels.biased.with_options(pack=(1, 2)),
+        kernels.biased.with_options(**options),
         tilery.partition(c, (64, 32)).prefix(),
     )
-    backend.run(kernel, prefix, *inputs, grid=(1, 3), NORMALISE=False)
-    np.testing.assert_array_equal(c[:, :96], expected[:, :96])
-    assert (c[:, 96:] == -1).all()
+    backend.run(kernel, prefix, *inputs, grid=(1, 5), NORMALISE=False)
+    np.testing.assert_array_equal(c[:, :160], expected[:, :160])
+    assert (c[:, 160:] == -1).all()
 
 
 def test_blocks_are_not_joined_along_a_reduction():

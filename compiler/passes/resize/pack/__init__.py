@@ -6,7 +6,7 @@ by that and not by memory. This module chooses how many blocks to pack along eac
 wastes all that is packed along it. So the factors go first where memory needs them, to make
 contiguous runs, and are then spread over the other axes.
 
-The blocks of a matrix kernel are not batched, but may be joined into a wider product (`joining`).
+The blocks of a matrix kernel are not batched, but may be joined or narrowed (`products`).
 """
 
 import math
@@ -56,34 +56,28 @@ def pack_blocks(kernel: Kernel) -> None:
         op, reason = found
         refuse(op, "pack", "blocks are not packed", reason)
         return
-    wanted = (_join if Multiply.all_in(kernel.body) else _batch)(kernel, asked)
-    if wanted != UNPACKED:
-        Decisions(kernel).packed = wanted
-        counts = " and ".join(f"{n} along {name}" for n, name in zip(wanted, "xyz") if n > 1)
-        record(kernel.op, "pack", f"each thread block runs {math.prod(wanted)} blocks: {counts}")
-        simplify(kernel)
+    if not Multiply.all_in(kernel.body):
+        _batch(kernel, asked)
+    elif asked or Options(kernel).columns:
+        from tilery.compiler.passes.resize.pack.products import resize_product  # Seldom needed.
+
+        resize_product(kernel, asked or UNPACKED)
 
 
-def _join(kernel: Kernel, asked: tuple[int, ...] | None) -> tuple[int, ...]:
-    """Only when asked, as a launch does if its grid is large enough to gain."""
-    if asked is None:
-        return UNPACKED
-    from tilery.compiler.passes.resize.pack.joining import join_blocks  # Seldom needed.
-
-    joined = join_blocks(kernel, [axis for axis, factor in enumerate(asked) if factor > 1])
-    return tuple(2 if axis == joined else 1 for axis in range(3))
-
-
-def _batch(kernel: Kernel, asked: tuple[int, ...] | None) -> tuple[int, ...]:
+def _batch(kernel: Kernel, asked: tuple[int, ...] | None) -> None:
     variation = Variation(kernel)
     plan = _Plan(kernel, variation)
     wanted = plan.follow(asked) if asked else plan.choose()
     for axis in plan.refused:
         op, reason = variation.obstacles[axis]
         refuse(op, "pack", f"blocks are not packed along {'xyz'[axis]}", reason)
-    if wanted != UNPACKED:
-        PackBuilder(kernel, variation, wanted).rebuild()
-    return wanted
+    if wanted == UNPACKED:
+        return
+    PackBuilder(kernel, variation, wanted).rebuild()
+    Decisions(kernel).packed = wanted
+    counts = " and ".join(f"{n} along {name}" for n, name in zip(wanted, "xyz") if n > 1)
+    record(kernel.op, "pack", f"each thread block runs {math.prod(wanted)} blocks: {counts}")
+    simplify(kernel)
 
 
 def _asked_factors(kernel: Kernel) -> tuple[int, ...] | None:

@@ -6,185 +6,157 @@ After:   %b = load_view %y, %k, %id : tile<64x256xf16>      %c = mmaf %a, %b : t
 Every tile that depends on the block's id doubles along one axis, so `%a` is loaded once for both.
 """
 
-from collections.abc import Sequence
-
 from mlir import ir
 
-from tilery.compiler import notes
-from tilery.compiler.analysis import Facts
-from tilery.compiler.analysis.accesses import describe
-from tilery.compiler.analysis.index_bits import MMAS, domain, entangled_bits, operand_images
+from tilery.compiler.analysis.index_bits import MMAS, axis_image, domain
 from tilery.compiler.analysis.memory import writes
-from tilery.compiler.analysis.multiplies import before_relabels
-from tilery.compiler.analysis.resources import held_words
 from tilery.compiler.ir.control_flow import receivers
 from tilery.compiler.ir.rebuild import Rebuilder, like
-from tilery.compiler.ir.views import VIEW_ACCESSES, MemoryOp, Multiply, indices_of, source_of
-from tilery.compiler.layouts.algebra import Shape, axis_bits, log2
+from tilery.compiler.ir.views import VIEW_ACCESSES, MemoryOp, indices_of, source_of
+from tilery.compiler.layouts.algebra import Shape
 from tilery.compiler.passes.resize.pack.batching import block_id_axis, within_grid
 from tilery.compiler.passes.resize.pack.variation import Variation
-from tilery.compiler.target import tuning
 from tilery.dialect import builder, tile
 from tilery.dialect.definition import OPS
 from tilery.dialect.kernel import Kernel
 from tilery.dialect.traversal import walk
 from tilery.dialect.types import type_of
 
-_KEEPING_AXES = (tile.RESHAPE, tile.PERMUTE, tile.BROADCAST, tile.REDUCE, tile.SCAN, *MMAS)
+_KEEPING_AXES = (tile.RESHAPE, tile.PERMUTE, tile.BROADCAST, tile.REDUCE, *MMAS)
 
 
-class _CannotJoin(Exception):
-    """An op stands in the way of joining blocks."""
+class CannotJoin(Exception):
+    """An op gives the border between two neighbouring blocks a meaning."""
 
     def __init__(self, op: ir.Operation, reason: str) -> None:
         super().__init__(reason)
         self.op = op
 
 
-class _JoinBuilder(Rebuilder):
-    """Rebuilds a kernel as two blocks along one grid axis. Raises `_CannotJoin` if it cannot."""
+class Neighbours:
+    """Shows that the blocks along one grid axis do the same to adjacent parts of their tensors,
+    so that the borders between them can move. Raises `CannotJoin` if they do not."""
 
     def __init__(self, kernel: Kernel, variation: Variation, grid_axis: int) -> None:
-        super().__init__(kernel)
-        self._variation, self.grid_axis = variation, grid_axis
-        self._doubled: dict[ir.Value, int] = {}
-        """The axis along which each tile that varies doubles."""
+        self.kernel, self.grid_axis, self._variation = kernel, grid_axis, variation
+        self.axes: dict[ir.Value, int] = {}
+        """For each tile that varies, the axis along which the next block's continues it."""
         if grid_axis in variation.obstacles:
-            raise _CannotJoin(*variation.obstacles[grid_axis])
+            raise CannotJoin(*variation.obstacles[grid_axis])
+        ops = list(walk(kernel.body))
         # The second pass reaches what loops carry round.
-        for op in [*walk(kernel.body)] * 2:
+        for op in ops + ops:
             self._follow(op)
-        for op in walk(kernel.body):
+        for op in ops:
             self._check(op)
 
-    def doubles_columns(self, multiply: Multiply) -> bool:
-        """Rather than its rows."""
-        return multiply.rhs in self._doubled
-
-    def _varies(self, *values: ir.Value) -> bool:
+    def vary(self, *values: ir.Value) -> bool:
+        """Whether any of the values differs between neighbours."""
         return self.grid_axis in self._variation.of(*values)
 
-    def _follow(self, op: ir.Operation) -> None:
-        """Passes the doubled axes on from the op's operands."""
-        row, found = OPS.get(op.name), []
-        if row is None:
-            flows = zip(op.operands, receivers(op))
-            found = [(to, self._doubled.get(passed)) for passed, flow in flows for to in flow]
-        elif row in VIEW_ACCESSES:
-            indexed = [k for k, index in enumerate(indices_of(op)) if self._varies(index)]
-            found = [(op.result, k) for k in indexed] if op.results else []
-        elif row.elementwise or row in _KEEPING_AXES:
-            for value, images in zip(op.operands, operand_images(op)):
-                if value in self._doubled:
-                    found.append((op.result, self._axis_reached(op, value, images)))
-        for value, axis in found:
-            if axis is not None and self._doubled.setdefault(value, axis) != axis:
-                raise _CannotJoin(op, "a tile would have to grow along two axes")
+    def axis_wanted(self, op: ir.Operation, position: int) -> int | None:
+        """The axis of an operand along which it must reach as far as the op's work does."""
+        rank = len(type_of(op.operands[position]).shape)
+        if op.name not in OPS:
+            return next((self.axes.get(to) for to in receivers(op)[position]), None)
+        if not rank or (along := self.axes.get(domain(op))) is None:
+            return None
+        return next((k for k in range(rank) if axis_image(op, position, k) == along), None)
 
-    def _axis_reached(self, op: ir.Operation, value: ir.Value, images: tuple[int, ...]) -> int:
-        """The result's axis whose highest bit is that of the operand's doubled axis."""
-        highest = axis_bits(type_of(value).shape, self._doubled[value])[-1:]
-        reached = tuple(images[log2(bit)] for bit in highest)
-        shape = type_of(op.result).shape
-        for axis in range(len(shape)):
-            is_highest = reached and axis_bits(shape, axis)[-1:] == reached
-            if is_highest and reached[0] not in entangled_bits(op):
-                return axis
-        raise _CannotJoin(op, "it mixes the elements of neighbouring blocks")
+    def _follow(self, op: ir.Operation) -> None:
+        """Passes the axes on from the op's operands."""
+        row, found = OPS.get(op.name), []
+        varying = [(i, self.axes[v]) for i, v in enumerate(op.operands) if v in self.axes]
+        if row is None:
+            found = [(to, axis) for i, axis in varying for to in receivers(op)[i]]
+        elif row is tile.LOAD_VIEW:
+            found = [(op.result, k) for k, index in enumerate(indices_of(op)) if self.vary(index)]
+        elif row.elementwise or row in _KEEPING_AXES:
+            for position, axis in varying:
+                if (image := axis_image(op, position, axis)) is None:
+                    raise CannotJoin(op, "it mixes the elements of neighbouring blocks")
+                found.append((op.result, image))
+        for value, axis in found:
+            if self.axes.setdefault(value, axis) != axis:
+                raise CannotJoin(op, "a tile would have to grow along two axes")
 
     def _check(self, op: ir.Operation) -> None:
         row = OPS.get(op.name)
         if row in VIEW_ACCESSES:
             access = MemoryOp(op)
-            indexed = [k for k, index in enumerate(access.indices) if self._varies(index)]
+            indexed = [k for k, index in enumerate(access.indices) if self.vary(index)]
             follows = all(block_id_axis(access.indices[k]) == self.grid_axis for k in indexed)
-            doubled = [self._doubled[access.tile]] if access.tile in self._doubled else []
-            is_plain = follows and indexed == doubled and not self._varies(access.view)
+            continued = [self.axes[access.tile]] if access.tile in self.axes else []
+            is_plain = follows and indexed == continued and not self.vary(access.view)
             if not is_plain or (access.writes and not indexed):
-                raise _CannotJoin(op, "neighbouring blocks do not access adjacent tiles")
-        elif writes(op) or (row and row.effect and self._varies(*op.operands)):
-            raise _CannotJoin(op, "only accesses through views can be joined")
-        elif row not in (tile.GET_TILE_BLOCK_ID, tile.ASSUME):
-            others = (value for value in (*op.operands, *op.results) if value not in self._doubled)
-            if self._varies(*others):
-                raise _CannotJoin(op, "it computes with the block's id")
+                raise CannotJoin(op, "neighbouring blocks do not access adjacent tiles")
+        elif writes(op) or (row and row.effect and self.vary(*op.operands)):
+            raise CannotJoin(op, "only accesses through views can be joined")
+        elif row is tile.ASSUME:
+            # It need not hold of the part of a tile that lies past the grid.
+            if op.result in self.axes:
+                raise CannotJoin(op, "it promises something of a tile")
+        elif row is not tile.GET_TILE_BLOCK_ID:
+            if self.vary(*(v for v in (*op.operands, *op.results) if v not in self.axes)):
+                raise CannotJoin(op, "it computes with the block's id")
+            for position, value in enumerate(op.operands):
+                axis = self.axis_wanted(op, position)
+                if axis is not None and value not in self.axes and not _is_even(value, axis):
+                    raise CannotJoin(op, "it depends on the place within a block's tile")
+
+
+def _is_even(value: ir.Value, axis: int) -> bool:
+    """Whether the tile is plainly the same all along the axis."""
+    if tile.BROADCAST.defines(value):
+        return type_of(source_of(value.owner)).shape[axis : axis + 1] in ((), (1,))
+    return tile.CONSTANT.defines(value)
+
+
+def _doubled(shape: Shape, axis: int | None) -> Shape:
+    return tuple(n * 2 if k == axis else n for k, n in enumerate(shape))
+
+
+class JoinBuilder(Rebuilder):
+    """Rebuilds a kernel as a pair of neighbours."""
+
+    def __init__(self, neighbours: Neighbours) -> None:
+        super().__init__(neighbours.kernel)
+        self._neighbours, self._axes = neighbours, neighbours.axes
 
     def new_shape(self, value: ir.Value) -> Shape:
-        axis = self._doubled.get(value)
-        return tuple(n * 2 if k == axis else n for k, n in enumerate(type_of(value).shape))
+        return _doubled(type_of(value).shape, self._axes.get(value))
 
     def passed(self, value: ir.Value, receiver: ir.Value) -> ir.Value:
-        return self._for_both(value, self._doubled.get(receiver))
+        return self._for_both(value, self._axes.get(receiver))
 
     def _for_both(self, value: ir.Value, axis: int | None) -> ir.Value:
-        """The value, repeated along the axis if both blocks have the same."""
+        """The value, stretched along the axis if both blocks have the same."""
         new = self.values[value]
-        if axis is None or value in self._doubled:
+        if axis is None or value in self._axes:
             return new
-        shape = tuple(n * 2 if k == axis else n for k, n in enumerate(type_of(new).shape))
+        shape = _doubled(type_of(new).shape, axis)
         if tile.CONSTANT.defines(new):
             return like(new.owner, [], shape)
-        if tile.BROADCAST.defines(new):
-            source = source_of(new.owner)
-            if type_of(source).shape[axis : axis + 1] in ((), (1,)):
-                return builder.broadcast(source, shape)
-        return tile.CAT(new, new, axis=axis)
+        return builder.broadcast(source_of(new.owner), shape)
 
     def emit(self, op: ir.Operation) -> None:
-        row = OPS.get(op.name)
-        if row is tile.ASSUME and self._varies(op.result):
-            # What was promised of one block need not hold of a pair, whose second may be surplus.
-            self.values[op.result] = self.values[source_of(op)]
-        elif row is None or not self._varies(*op.operands):
+        row, neighbours = OPS.get(op.name), self._neighbours
+        if row is None or not neighbours.vary(*op.operands):
             super().emit(op)
+        elif row is tile.ASSUME:
+            # What was promised of a block's id does not hold of a pair's.
+            self.values[op.result] = self.values[source_of(op)]
         else:
             self.values.update(zip(op.results, [self._joined(op)]))
 
     def _joined(self, op: ir.Operation) -> ir.Value:
-        whole = domain(op)
-        axis, shape = self._doubled[whole], type_of(whole).shape
-        highest, operands = axis_bits(shape, axis)[-1:], []
-        for value, images in zip(op.operands, operand_images(op)):
-            own = type_of(value).shape
-            tops = [[images[log2(bit)] for bit in axis_bits(own, k)[-1:]] for k in range(len(own))]
-            along = tops.index([*highest]) if highest and [*highest] in tops else None
-            operands.append(self._for_both(value, along))
+        whole, neighbours = domain(op), self._neighbours
+        first, *rest = (
+            self._for_both(value, neighbours.axis_wanted(op, position))
+            for position, value in enumerate(op.operands)
+        )
         if writes(op):
-            base, *sizes = operands[0].owner.operands
-            sizes[axis] = within_grid(sizes[axis], self.grid_axis, shape[axis])
-            operands[0] = tile.MAKE_TENSOR_VIEW(base, *sizes)
-        return like(op, operands, self.new_shape(whole))
-
-
-def join_blocks(kernel: Kernel, allowed: Sequence[int]) -> int | None:
-    """Joins pairs along one of these grid axes, and returns which; None if it refuses."""
-    multiply, *others = Multiply.all_in(kernel.body)
-    if reason := "the kernel has several multiplies" if others else _obstacle(kernel, multiply):
-        notes.refuse(multiply.op, "pack", "blocks are not joined", reason)
-        return None
-    variation, builders = Variation(kernel), []
-    for axis in (axis for axis in allowed if axis in variation.of(*multiply.factors)):
-        try:
-            builders.append(_JoinBuilder(kernel, variation, axis))
-        except _CannotJoin as obstacle:
-            what = f"blocks are not joined along {'xyz'[axis]}"
-            notes.refuse(obstacle.op, "pack", what, str(obstacle))
-    if not builders:
-        return None
-    rows, columns = type_of(multiply.result).shape[-2:]
-    # Towards a square, and from there towards the widest instruction.
-    best = max(builders, key=lambda each: each.doubles_columns(multiply) == (columns <= rows))
-    best.rebuild()
-    return best.grid_axis
-
-
-def _obstacle(kernel: Kernel, multiply: Multiply) -> str | None:
-    if 2 * held_words(multiply.result) > tuning.TILE_WORDS:
-        return "the accumulator would not fit in registers"
-    smaller, larger = sorted(type_of(factor).bytes for factor in multiply.factors)
-    if 2 * smaller + larger > tuning.MOST_JOINED_STAGE_BYTES:
-        return "too few stages of the operands would fit in shared memory"
-    loads = filter(None, (MemoryOp.defining(before_relabels(f)[0]) for f in multiply.factors))
-    limits = (describe(load, Facts(kernel)).limit for load in loads)
-    # Narrow loads go through registers, which a larger accumulator would leave too few of.
-    return next(filter(None, limits), None)
+            (base, *sizes), axis = first.owner.operands, self._axes[whole]
+            sizes[axis] = within_grid(sizes[axis], neighbours.grid_axis, type_of(whole).shape[axis])
+            first = tile.MAKE_TENSOR_VIEW(base, *sizes)
+        return like(op, [first, *rest], self.new_shape(whole))

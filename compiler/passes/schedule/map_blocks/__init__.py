@@ -6,6 +6,7 @@ and back, as `0 1 2 2 1 0`, which evens it out.
 """
 
 from collections.abc import Callable
+from fractions import Fraction
 
 from mlir import ir
 
@@ -37,10 +38,7 @@ from tilery.dialect.traversal import find_all, ops_in, producer, terminator
 def map_blocks(kernel: Kernel) -> None:
     """Replaces every query of the logical grid."""
     decided, facts = Decisions(kernel), Facts(kernel)
-    pack, split = decided.packed, decided.split
-    counts: list[Expr] = [
-        ("grid", axis) if n == 1 else ("ceil_div", ("grid", axis), n) for axis, n in enumerate(pack)
-    ]
+    split, counts = decided.split, list(map(_count_ids, range(3), decided.blocks_per_id))
     width = ("mul", ("processors",), decided.resident_ctas)
     order = choose_order(kernel, counts, width)
     blocks = product([counts[axis] for axis in order.axes] + [split] * (split > 1))
@@ -65,6 +63,12 @@ def map_blocks(kernel: Kernel) -> None:
         replace(op, answer)
     text = f"blocks run in the order {order}" + "; persistent" * decided.persistent
     notes.record(kernel.op, "grid", text)
+
+
+def _count_ids(axis: int, blocks_per_id: Fraction) -> Expr:
+    blocks, ids = blocks_per_id.as_integer_ratio()
+    scaled = ("grid", axis) if ids == 1 else ("mul", ("grid", axis), ids)
+    return scaled if blocks == 1 else ("ceil_div", scaled, blocks)
 
 
 def _work_of_one_block(kernel: Kernel) -> list[ir.Operation]:

@@ -1,0 +1,127 @@
+"""`drop-padding`: leave out the part of each `wgmma` that only works on padding.
+
+Tiles are powers of two, so a head of 96 lies in a tile of 128. Where the views' extents show it:
+
+    depth=96      both operands are zero from K = 96 on, so those steps add nothing
+    columns=96    no store keeps the product's columns from 96 on, so they are not made
+
+A fill whose tile serves only such a multiply then does not load those columns either.
+"""
+
+from mlir import ir
+
+from tilery.compiler import notes
+from tilery.compiler.analysis import Facts
+from tilery.compiler.analysis.index_bits import axis_image
+from tilery.compiler.analysis.multiplies import slot_of
+from tilery.compiler.ir.control_flow import receivers
+from tilery.compiler.ir.views import FILLS, Allocation, MemoryOp, Multiply
+from tilery.compiler.layouts.algebra import Bases, apply, axis_bits, offset_of
+from tilery.compiler.layouts.matrix import Side
+from tilery.dialect import block_ops, tile
+from tilery.dialect.contract.demands import PADDING_STEP
+from tilery.dialect.definition import OPS
+from tilery.dialect.kernel import Kernel
+from tilery.dialect.traversal import users, view_parts
+from tilery.dialect.types import SharedLayout, type_of
+
+_KEEPING_PLACES = (
+    *(tile.RESHAPE, tile.PERMUTE, tile.BROADCAST, tile.REDUCE),
+    *(block_ops.CONVERT_LAYOUT, block_ops.MMA_WAIT, block_ops.CLUSTER_SUM),
+)
+
+
+def drop_padding(kernel: Kernel) -> None:
+    """Sets `depth` and `columns` on multiplies, and `live` on fills."""
+    multiplies = [each for each in Multiply.all_in(kernel.body) if each.instruction.is_asynchronous]
+    padding = _Padding(kernel)
+    for multiply in multiplies:
+        *_, depth, columns = type_of(multiply.rhs).shape
+        used = max(padding.zero_from(multiply.factor(side), side) for side in Side)
+        if (used := _rounded(used)) < depth:
+            multiply.depth = used
+            notes.record(multiply.op, "multiply", f"only the first {used} along K are not padding")
+        last_axis = len(type_of(multiply.result).shape) - 1
+        if (kept := _rounded(padding.dead_from(multiply.result, last_axis))) < columns:
+            multiply.columns = kept
+            notes.record(multiply.op, "multiply", f"only the first {kept} columns are ever stored")
+            _shorten_fills(multiply)
+
+
+def _rounded(extent: int) -> int:
+    return max(1, -(-extent // PADDING_STEP)) * PADDING_STEP
+
+
+class _Padding:
+    def __init__(self, kernel: Kernel) -> None:
+        self._facts = Facts(kernel)
+
+    def zero_from(self, operand: ir.Value, side: Side) -> int:
+        """From where along K the operand is all zero."""
+        shape = type_of(operand).shape
+        fills, axis = _fills_behind(operand, side.depth(shape))
+        inside = (self._inside(fill, axis) for fill in fills)
+        return max(inside, default=shape[side.depth_axis])
+
+    def dead_from(self, product: ir.Value, product_axis: int) -> int:
+        """From where along the axis nothing of the tile reaches memory."""
+        whole, kept = type_of(product).shape[product_axis], 0
+        pending = [(product, product_axis)]
+        for value, axis in pending:
+            for use in value.uses:
+                op, position = use.owner.operation, use.operand_number
+                if OPS.get(op.name) is tile.STORE_VIEW:
+                    kept = max(kept, self._inside(MemoryOp(op), axis))
+                elif (reached := _reached(op, position, axis)) is None:
+                    return whole
+                else:
+                    pending += [each for each in reached if each not in pending]
+        return kept
+
+    def _inside(self, access: MemoryOp, axis: int) -> int:
+        """The most elements along the axis that can lie within the access's view."""
+        extent = view_parts(access.view)[1][axis]
+        return min(access.type.shape[axis], self._facts.range(extent)[1])
+
+
+def _reached(op: ir.Operation, position: int, axis: int) -> list[tuple[ir.Value, int]] | None:
+    """Where the operand's places along the axis go; None if they mix with one another."""
+    row = OPS.get(op.name)
+    if row is None:
+        return [(receiver, axis) for receiver in receivers(op)[position]]
+    if row is block_ops.MMA_START:
+        return [(op.result, axis)] if row.operands[position] == "acc" else None
+    if row is tile.ASSUME or not (row.elementwise or row in _KEEPING_PLACES):
+        return None
+    image = axis_image(op, position, axis)
+    return None if image is None else [(op.result, image)]
+
+
+def _fills_behind(buffer: ir.Value, bits: Bases) -> tuple[list[MemoryOp], int]:
+    """The fills of a buffer's ring, and the axis of theirs that these bits of its index make up.
+
+    No fills, unless all load one tile of a view, and the bits are one whole axis of it.
+    """
+    ring, seen = Allocation.behind(buffer), type_of(buffer)
+    if ring is None or not isinstance(seen.layout, SharedLayout):
+        return [], 0
+    slot = type_of(ring.result)
+    fills = [MemoryOp(op) for op in users(ring.result) if OPS.get(op.name) in FILLS]
+    if seen.bytes != slot.bytes or any(fill.view is None or fill.parts > 1 for fill in fills):
+        return [], 0
+    assert isinstance(slot.layout, SharedLayout)
+    own = tuple(apply(slot.layout.offsets, offset_of(seen.layout, bit)) for bit in bits)
+    axes = [axis for axis in range(len(slot.shape)) if axis_bits(slot.shape, axis) == own]
+    return (fills, axes[0]) if axes and seen.element is slot.element else ([], 0)
+
+
+def _shorten_fills(multiply: Multiply) -> None:
+    rhs = multiply.rhs
+    fills, axis = _fills_behind(rhs, Side.RIGHT.outer(type_of(rhs).shape))
+    if not fills or Allocation(fills[0].ring.owner).ring != "tma":
+        return
+    acquires = [op for op in users(fills[0].ring) if OPS.get(op.name) is block_ops.RING_ACQUIRE]
+    if len(acquires) == len(users(slot_of(rhs))) == len(users(rhs)) == 1:
+        for fill in fills:
+            shape = fill.type.shape
+            fill.live = (*shape[:axis], multiply.columns, *shape[axis + 1 :])
