@@ -50,6 +50,35 @@ def _endless(b, step, trips):
     return before, "loop", [f"if {step}_next >= {_end(b, trips)} {{ break; }}", *first], last
 
 
+def _strided_while(b, step, trips):
+    """It counts elements, up or down, and its condition may be turned round."""
+    size, end, counter = b.pick(1, 3, 16), f"max({_end(b, trips)}, -9)", f"{step}_next"
+    sign, relation = b.pick((1, "{} < {}"), (1, "{1} > {0}"), (1, "{} <= {} - 1"), (-1, "{} > {}"))
+    head = "while " + relation.format(counter, f"{end} * {sign * size}")
+    first, last = f"let {step} = {counter} / {sign * size};", f"{counter} += {sign * size};"
+    return [f"let mut {counter}: i32 = 0;"], head, [first], [last]
+
+
+def _leaving_while(b, step, trips):
+    """It has other ways out than its bound, on which the counter may change."""
+    before, head, first, last = _while(b, step, trips)
+    counter = f"{step}_next"
+
+    def leaving():
+        change = b.pick("", "", f"{counter} += 1;", f"{counter} += 3;", f"{counter} = -1;")
+        return f"if {counter} {b.pick('>=', '==')} {index(b)} {{ {change} break; }}"
+
+    for _ in range(b.pick(1, 1, 2)):
+        where = b.pick("first", "first", "last", "head")
+        if where == "head":
+            head += f" && {counter} != {index(b)} + 1"
+        else:
+            first, last = (
+                ([leaving(), *first], last) if where == "first" else (first, [leaving(), *last])
+            )
+    return before, head, first, last
+
+
 def _broken(b, step, trips):
     """Its range may have over 2^31 trips."""
     start, end = b.pick((0, trips), (0, trips + 2), (0, _HIGHEST), (-5, _HIGHEST))
@@ -76,7 +105,10 @@ def _far(b, step, trips):
     return [], head, [f"let {step} = {number};"], []
 
 
-_SPELLINGS = {_range: 12, _by_elements: 2, _while: 4, _endless: 1, _broken: 4, _carried: 2, _far: 2}
+_SPELLINGS = {
+    **{_range: 12, _by_elements: 2, _carried: 2, _far: 2, _broken: 4},
+    **{_while: 3, _endless: 1, _strided_while: 2, _leaving_while: 4},
+}
 
 
 @contextmanager
@@ -96,3 +128,5 @@ def counted_loop(b, trips):
         b.jumps = outer
         for line in last:
             b.emit(line)
+    if before and b.chance(0.3):
+        b.broadcast(b.let(el.I32, None, f"{step}_next"), (1,))

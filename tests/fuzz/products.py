@@ -8,7 +8,7 @@ from fuzz.effects import output, read_matrix, write_matrix
 from fuzz.loops import counted_loop
 from fuzz.operands import operand
 from fuzz.promises import bounded
-from fuzz.sources import condition, index, load, tile
+from fuzz.sources import condition, index, load, pointers_into, tile
 from tilery.dialect import elements as el
 
 _TYPES = (
@@ -272,6 +272,30 @@ def scaled_product(b):
     _finish(b, b.let(el.F32, (m, n), text, signed_zeros=False), 16 * k + 8)
 
 
+def walking_pointers(b):
+    """The operands are tiles of pointers that each trip moves on, as Triton's are."""
+    m, n, k = b.pick(16, 64, 128), b.pick(16, 64), b.pick(16, 32, 64)
+    total, walks = _variable(b, b.constant(el.F32, (m, n), 0)), []
+    for shape, pitch, stride in (((m, k), k * _MOST_TRIPS, k), ((k, n), n, k * n)):
+        array = b.array(el.F16, [math.prod(shape) * _MOST_TRIPS], pointer=True, small=True)
+        pitch, stride = (b.parameter(el.I32, x) if b.chance(0.5) else x for x in (pitch, stride))
+        places = f"{b.positions(shape, 0)} * {pitch} + {b.positions(shape, 1)}"
+        name = b.fresh("p")
+        b.emit(f"let mut {name} = {pointers_into(b, array, b.let(el.I32, shape, places))};")
+        walks.append((name, shape, stride))
+    with _steps(b):
+        rest = "ordering::Weak, None, None, None, None, Latency::<0>"
+        left, right = (
+            b.let(el.F16, shape, f"load_ptr_tko({name}, {rest}).0") for name, shape, _ in walks
+        )
+        b.emit(f"{total} = {_multiply(left, right, total)};")
+        for name, _, stride in walks:
+            advance = f"{name} = {name}.offset({stride});"
+            b.emit(f"if {condition(b)} {{ {advance} }}" if b.chance(0.1) else advance)
+        _interlude(b, 0.1)
+    _finish(b, total, SMALL**2 * k * _MOST_TRIPS)
+
+
 def scaled_loop(b):
     """fp8 with `f32` scales for each trip."""
     m, n, k = b.pick(16, 64, 128), b.pick(16, 64, 128), b.pick(32, 128)
@@ -307,6 +331,7 @@ PRODUCTS = {
     product_loop: 16,
     running_sum: 1.5,
     scaled_loop: 1,
+    walking_pointers: 2,
     chained_loop: 5,
     scaled_product: 1,
     product_in_place: 2,
