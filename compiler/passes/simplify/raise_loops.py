@@ -94,8 +94,10 @@ def _find_count(loop: WhileLoop, memory: Memory) -> _Count | str:
         if (test := _bound_test(term, loop)) is None:
             continue
         place, bound = test
-        step = _step(_unless(loop.yielded[place], leaving), loop.after.arguments[place])
-        if step is None:
+        counter = loop.after.arguments[place]
+        on_leaving, following = _choices(loop.yielded[place], leaving)
+        # The number of trips is read off the counter, so leaving must not move it otherwise.
+        if (step := _step(following, counter)) is None or on_leaving not in (counter, following):
             continue
         may_leave = len(terms) > 1
         may_wrap = memory.facts.range(bound)[1] + step - 1 > I32.limits[1]
@@ -174,10 +176,6 @@ def _when(value: ir.Value, condition: ir.Value) -> ir.Value:
     return _choices(value, condition)[0]
 
 
-def _unless(value: ir.Value, condition: ir.Value | None) -> ir.Value:
-    return _choices(value, condition)[1]
-
-
 def _scalar_results(loop: WhileLoop) -> list[ir.Value]:
     return [result for result in loop.results if not type_of(result).shape]
 
@@ -195,8 +193,8 @@ def _run_scalars(loop: WhileLoop, count: _Count) -> tuple[ir.Value, dict[int, ir
     copy = WhileLoop(clone(loop.op, {}))
     results = dict(enumerate(copy.results))
     stop = results[count.place]
-    counts_exit = loop.yielded[count.place] == _unless(loop.yielded[count.place], count.leaving)
-    if count.leaving is not None and counts_exit:
+    on_leaving, following = _choices(loop.yielded[count.place], count.leaving)
+    if count.leaving is not None and on_leaving == following:
         has_left = results[loop.yielded.index(count.leaving)]
         stop = tile.SELECT(has_left, tile.SUBI(stop, builder.i32(count.step)), stop)
     # Trimming replaces the copy, so these stand for its results meanwhile.
