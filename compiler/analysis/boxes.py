@@ -9,9 +9,11 @@ from mlir import ir
 from tilery.compiler.analysis import Facts, Memory
 from tilery.compiler.analysis.accesses import Access
 from tilery.compiler.ir.settings import target_of
+from tilery.compiler.ir.slicing import backward_slice
 from tilery.compiler.layouts import shared
 from tilery.compiler.layouts.algebra import Bases, Shape, axis_bits, bits_of, coordinate, log2, span
 from tilery.compiler.target import LINE_BYTES, MAX_BOX_EXTENT, MAX_MAP_RANK, VECTOR_BYTES
+from tilery.dialect import tile
 from tilery.dialect.contract.expressions import Expr
 from tilery.dialect.contract.manifest import TensorMap
 from tilery.dialect.traversal import constant_value, view_parts
@@ -154,16 +156,21 @@ def tensor_map(
     """The map that `route` found. `lowering.tensor_maps` explains a floating one."""
     base, extents, strides = view_parts(view)
 
-    def at_launch(value: ir.Value) -> Expr:
+    def at_launch(value: ir.Value, multiple: int = 1) -> Expr:
         expression = facts.launch_expression(value)
         assert expression is not None
-        return expression
+        if not any(map(tile.ASSUME.defines, backward_slice([value]))):
+            return expression
+        # The host makes the map even if the promise never runs, and is false.
+        _, highest = facts.range(value)
+        return ("max", multiple, ("and", ("min", expression, highest), -multiple))
 
     def stride_bytes(axis: int) -> Expr:
         # An axis of one element may have any stride, but not in a map.
         if constant_value(extents[axis]) == 1 and not anchor:
             return VECTOR_BYTES
-        return ("mul", at_launch(strides[axis]), boxes.element_bytes)
+        stride = at_launch(strides[axis], VECTOR_BYTES // boxes.element_bytes)
+        return ("mul", stride, boxes.element_bytes)
 
     axes = boxes.long_axes if anchor else boxes.axes
     steps, box = (
@@ -172,7 +179,8 @@ def tensor_map(
     )
     if not anchor:
         sizes = tuple(at_launch(extents[axis]) for axis in axes)
-        return TensorMap(boxes.element_bytes, at_launch(base), sizes, steps, box, boxes.swizzle)
+        address = at_launch(base, VECTOR_BYTES)
+        return TensorMap(boxes.element_bytes, address, sizes, steps, box, boxes.swizzle)
     return TensorMap(
         boxes.element_bytes,
         anchor_address(anchor),

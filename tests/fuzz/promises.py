@@ -76,9 +76,9 @@ def _load_at(b, element, shape, position):
 
 def _product_from(b, wild):
     """A loop of multiplies over a raw view, whose alignment and length are promised."""
-    shape, array = (16, 16), b.array(el.F16, [2048], pointer=True, small=True, layout="dense")
+    shape, array = (32, 32), b.array(el.F16, [4096], pointer=True, small=True, layout="dense")
     base = f"assume_div_by::<_, 16>({array.base}.offset({wild} - 2))"
-    view = raw_view(b, el.F16, base, (16, 64), (64, 1))
+    view = raw_view(b, el.F16, base, (32, 96), (96, 1))
     total = b.let(el.F32, shape, f"{b.constant(el.F32, shape, 0)}", mutable=True)
     with counted_loop(b, 3) as step:
         part = f"{view}.load_tile({shape_of(shape)}, [0, {bounded(b, step, 3)}])"
@@ -108,7 +108,7 @@ def guarded_promise(b):
             b.emit(f"{total} = {total} + {part};")
             if b.chance(0.3):
                 b.statements(1, outputs=True)
-            elif b.chance(0.15):
+            elif b.chance(0.3):
                 _product_from(b, wild)
         if b.chance(0.5):
             output(b, total)

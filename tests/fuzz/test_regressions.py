@@ -5,6 +5,7 @@ import pytest
 
 import tilery
 from support import Gpu, SimulationError, Simulator
+from support.staging import aligned_zeros
 
 KERNELS = tilery.loads("""
 #[cutile::entry()]
@@ -86,3 +87,36 @@ def test_a_promise_holds_only_where_it_runs(backend, loop):
     z, x = np.ones(64, np.float32), np.ones(256, np.float32)
     backend.run(tilery.loads(UNMADE_PROMISE.replace("LOOP", loop)).sums, z, x, 0, 30_000_001)
     assert not z.any()
+
+
+PROMISED_VIEW = """
+#[cutile::entry()]
+unsafe fn k(z: &mut Tensor<f32, {[64, 64]}>, p: *mut f16, skip: i32, n: i32, pitch: i32, on: bool) {
+    let mut total = constant(0.0f32, shape![64, 64]);
+    if on {
+        let pitch = assume_bounds_lower::<_, 8>(pitch);
+        let x: Tensor<f16, {[64, -1]}> = make_tensor_view(
+            assume_div_by::<_, 16>(pointer_to_tile(p).offset(skip)),
+            Shape::<{[64, -1]}> { dims: &[assume_bounds_lower::<_, 1>(n)] },
+            Array::<{[-1, 1]}> { dims: &[assume_div_by::<_, 8>(pitch)] },
+            new_token_unordered(),
+        );
+        for k in 0..n / 64 {
+            let part = x.load_tile(shape![64, 64], [0, k]);
+            total = mma(part, part, total);
+        }
+    }
+    z.store(total);
+}
+"""
+
+
+@pytest.mark.parametrize(
+    ("numbers", "on"),
+    [((8, 128, 136), True), ((1, 128, 136), False), ((0, -1, 136), False), ((0, 128, 3), False)],
+)
+def test_a_tensor_map_is_valid_though_its_promise_never_runs(backend, numbers, on):
+    z, memory = np.ones((64, 64), np.float32), aligned_zeros(64 * 137, np.float16)
+    memory[8:] = 1
+    backend.run(tilery.loads(PROMISED_VIEW).k, z, tilery.pointer(memory), *numbers, on)
+    assert (z == 128 * on).all()
