@@ -92,6 +92,8 @@ class Builder:
         """Whether arrays keep to the aligned layouts that the fastest code needs."""
         self.ordinary = rng.random() < 0.3
         """Whether loops and operands keep to their commonest spellings."""
+        self.static = rng.choice((0.1, 0.1, 0.1, 0.8))
+        """How likely an extent is to be in the signature, which shows the compiler the padding."""
         self.scratch = self.matrix = None
         """The arrays that statements both read and write, once there are any."""
         self.emit("let pid = get_tile_block_id();")
@@ -172,9 +174,9 @@ class Builder:
 
     def extent(self, tile, count):
         """An extent that takes `count` tiles to cover."""
-        if count == 0 or self.chance(0.7 if self.regular else 0.35):
+        if count == 0 or self.chance(0.55 if self.regular else 0.35):
             return tile * count
-        multiple = self.pick(1, 1, 1, min(4, tile), min(16, tile))
+        multiple = self.pick(1, 1, 1, min(4, tile), *[min(16, tile)] * (1 + 6 * self.regular))
         return tile * count - self.rng.randrange(0, tile, multiple)
 
     # Choosing

@@ -68,7 +68,8 @@ def _store_by_index(b, value, fields):
     indices = [b.block, *(index(b) if k < 2 else None for k in range(1, len(value.shape)))]
     b.rng.shuffle(indices)
     extents = [b.extent(n, i.count if i else 1) for n, i in zip(value.shape, indices)]
-    tensor = b.array(value.element, extents, **fields).name
+    declared = tuple(n if b.chance(b.static) else -1 for n in extents)
+    tensor = b.array(value.element, extents, declared=declared, **fields).name
     place = listed(i or 0 for i in indices)
     for each in _repeats(b, value):
         b.emit(f"{tensor}.partition_full_mut({shape_of(value.shape)}).store({each}, {place});")

@@ -68,7 +68,7 @@ def generate(seed, arch=None):
         running_product(b)
     elif multiplies and len(grid) == 1 and b.chance(0.2):
         _mapped_output(b, lambda: _run_one(b, PRODUCTS))
-    elif multiplies and len(grid) == 2 and b.chance(0.3):
+    elif multiplies and len(grid) == 2 and b.chance(0.4):
         tiled_product(b)
     elif multiplies:
         _statements(b, rng.choice((0, 0, 0, 1, 2)))
@@ -92,6 +92,8 @@ def generate(seed, arch=None):
         options["pack"] = rng.choice(((2, 1), (1, 2), (2, 2)))
     if multiplies and rng.random() < 0.2:
         options["columns"] = rng.choice((16, 48, 48, 80, 112))
+    if multiplies and rng.random() < 0.25:
+        options["columns"] = rng.choice((16, 48, 80, 112, 144))
     return Case(seed, b.items, b.lines, b.arguments, grid, arch, options)
 
 

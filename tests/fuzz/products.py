@@ -3,7 +3,7 @@
 import math
 
 from fuzz.arrays import SMALL
-from fuzz.builder import ZERO
+from fuzz.builder import ZERO, shape_of
 from fuzz.effects import output, read_matrix, write_matrix
 from fuzz.loops import counted_loop
 from fuzz.operands import operand
@@ -163,18 +163,40 @@ def product_loop(b):
         _finish(b, total, bound if result is el.F16 else 2 * SMALL * bound)
 
 
+def _matrix(b, element, shape, place):
+    """A plain load, which may lie transposed."""
+    if b.chance(0.7):
+        return load(b, element, shape, place, small=True)
+    turned = load(b, element, shape[::-1], place[::-1], small=True)
+    return b.moved(turned, shape, f"{turned}.transpose()")
+
+
 def tiled_product(b):
     """All that the kernel does, so that its blocks can be joined and its sum shared."""
+    b.regular, b.ordinary = b.chance(0.8), b.chance(0.7)
     element, result = b.pick(*_TYPES)
-    m, n, k = _sizes(b, element)
+    m, n, k = (256, 256, 32) if element.bits == 16 and b.chance(0.05) else _sizes(b, element)
     k = min(k, 64) if result is el.F16 else k
     row, column = b.ids[:: b.pick(1, -1)]
-    total = _variable(b, _start(b, result, (m, n)))
+    total = _variable(b, b.constant(result, (m, n), b.pick(0, 0, 1)))
     with _steps(b) as step:
-        left = load(b, element, (m, k), [row, step], small=True)
-        right = load(b, element, (k, n), [step, column], small=True)
+        left, right = (
+            _matrix(b, element, (m, k), [row, step]),
+            _matrix(b, element, (k, n), [step, column]),
+        )
         b.emit(f"{total} = {_multiply(left, right, total)};")
-    _finish(b, total, SMALL**2 * k * _MOST_TRIPS + 8)
+    for _ in range(b.pick(0, 0, 1, 2)):
+        shape, place = b.pick(
+            ((m, n), [row, column]), ((1, n), [ZERO, column]), ((m, 1), [row, ZERO])
+        )
+        b.emit(f"{total} = {total} + {b.broadcast(_matrix(b, result, shape, place), (m, n))};")
+    if b.chance(0.3):
+        return _finish(b, total, SMALL**2 * k * _MOST_TRIPS + 8)
+    extents = [b.extent(m, row.count), b.extent(n, column.count)]
+    declared = tuple(each if b.chance(b.static) else -1 for each in extents)
+    tensor = b.array(result, extents, declared=declared, written=True, signed_zeros=False).name
+    b.emit(f"{tensor}.partition_full_mut({shape_of((m, n))}).store({total}, [{row}, {column}]);")
+    del b.values[b.values.index(total) - 1 :]
 
 
 def running_sum(b):

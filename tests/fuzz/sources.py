@@ -120,7 +120,7 @@ def load(b, element, shape, indices=None, small=None):
     if checked and b.chance(0.15):
         b.rng.shuffle(order)
     extents = [extents[order.index(axis)] for axis in range(len(shape))]
-    declared = tuple(n if n and b.chance(0.15) else -1 for n in extents)
+    declared = tuple(n if n and b.chance(b.static) else -1 for n in extents)
     tensor = b.array(element, extents, small=small, declared=declared).name
     if not checked:
         text = f"{tensor}.load_tile({shape_of(shape)}, {listed(indices)})"
