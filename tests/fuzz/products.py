@@ -177,6 +177,7 @@ def tiled_product(b):
     element, result = b.pick(*_TYPES)
     m, n, k = (256, 256, 32) if element.bits == 16 and b.chance(0.05) else _sizes(b, element)
     k = min(k, 64) if result is el.F16 else k
+    b.regular = b.regular or b.chance(0.7)
     row, column = b.ids[:: b.pick(1, -1)]
     total = _variable(b, b.constant(result, (m, n), b.pick(0, 0, 1)))
     with _steps(b) as step:
