@@ -19,7 +19,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     add = parser.add_argument
     add("input", nargs="?", metavar="FILE", help="the bytecode")
-    add("--gpu-name", metavar="ARCH", help="the target, such as sm_90")
+    add("--gpu-name", "--arch", metavar="ARCH", help="the target, such as sm_90")
     add("-o", "--output-file", metavar="OUT", help="the cubin")
     add("--version", action="store_true", help="print a text that changes with the compiler")
     add("--list-versions", action="store_true", help="print the versions of bytecode that it reads")
@@ -28,7 +28,9 @@ def _parser() -> argparse.ArgumentParser:
     ignore("-O", "--opt-level", choices=["0", "1", "2", "3"])
     ignore("--lineinfo", "-g", "--device-debug", action="store_true")
     ignore("--sanitize", "--remarks", "--remark-format", "--preview", "-l", metavar="VALUE")
-    ignore("--host-arch", "--host-os", metavar="VALUE")
+    ignore("--host-arch", "--host-os", "--apply-controls", metavar="VALUE")
+    kinds = ("analysis", "failed", "missed", "passed")
+    ignore(*(f"--remarks-{kind}" for kind in kinds), metavar="VALUE")
     return parser
 
 
