@@ -85,14 +85,7 @@ def with_source_lines(error: CompileError, sources: Mapping[str, Source]) -> Com
         source = sources.get(label.span.file)
         return replace(label, source_line=source.line(label.span.line)) if source else label
 
-    return CompileError(
-        replace(
-            diagnostic,
-            primary=diagnostic.primary and quoted(diagnostic.primary),
-            secondary=tuple(map(quoted, diagnostic.secondary)),
-        )
-        for diagnostic in error.diagnostics
-    )
+    return error.with_labels(quoted)
 
 
 def suggestion(name: str, known: Iterable[str]) -> str | None:

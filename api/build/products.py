@@ -32,6 +32,9 @@ def recipe_for(
         raise TileryError("a file of IR states its own assumptions, in its `given` lines")
     if strided or sources[0].is_ir:
         return Recipe(sources, replace(bare, signature=signature), (signature,))
+    # A launcher finds one grid for all its variants.
+    if any(variants.like(signature, examples).extra_axes for examples in like):
+        signature = replace(signature, extra_axes=True)
     alone = variants.like(signature, like[0]) if like else variants.for_dense_tensors(signature)
     demands = demands_of(Job(sources, (replace(bare, signature=signature),), DEFAULT_ARCH))
     choices = variants.variants_of(signature, like, demands)

@@ -13,7 +13,7 @@ from tilery.dialect.contract.errors import ArgumentError, LaunchError
 from tilery.dialect.contract.signature import Parameter, Signature
 from tilery.runtime.arguments import spec
 from tilery.runtime.assumptions import assume_aligned, specialize
-from tilery.runtime.binding import check_types
+from tilery.runtime.binding import check_types, with_axes_for
 from tilery.runtime.keys import MAX_DIVISOR
 from tilery.runtime.request import ArrayArgument, Request, ScalarArgument, suggestion
 from tilery.runtime.variants import only_demanded
@@ -38,7 +38,8 @@ def like(signature: Signature, examples: Mapping[str, str]) -> Signature:
         except LaunchError as error:
             raise ArgumentError(f"the example `{name}={text:.60}`: {error}") from None
     check_types(*_request(signature, read))
-    return _specialized(signature, read)
+    extra_axes = with_axes_for(*_request(signature, read)).extra_axes
+    return replace(_specialized(signature, read), extra_axes=extra_axes)
 
 
 def for_dense_tensors(signature: Signature) -> Signature:

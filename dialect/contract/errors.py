@@ -1,7 +1,7 @@
 """The errors that users see. A diagnostic is data; `rendering` turns it into text."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
 from typing import Any
 
 
@@ -54,6 +54,17 @@ class CompileError(TileryError):
         found = [diagnostics] if isinstance(diagnostics, Diagnostic) else list(diagnostics)
         super().__init__(found)
         self.diagnostics = found
+
+    def with_labels(self, changed: Callable[[Label], Label]) -> "CompileError":
+        """The same error, with the function applied to each label."""
+        return CompileError(
+            replace(
+                each,
+                primary=each.primary and changed(each.primary),
+                secondary=tuple(map(changed, each.secondary)),
+            )
+            for each in self.diagnostics
+        )
 
     def __str__(self) -> str:
         from tilery.dialect.contract.rendering import render

@@ -39,11 +39,4 @@ def quote_source(error: CompileError, text: str, path: str) -> CompileError:
             return label
         return replace(label, source_line=lines[label.span.line - 1].removesuffix("\r"))
 
-    return CompileError(
-        replace(
-            each,
-            primary=each.primary and quote(each.primary),
-            secondary=tuple(map(quote, each.secondary)),
-        )
-        for each in error.diagnostics
-    )
+    return error.with_labels(quote)

@@ -61,4 +61,9 @@ mod kernels {
             tiles.store(from.load_tile(const_shape![64], [k]), [k]);
         }
     }
+
+    #[cutile::entry]
+    fn folded(z: &mut Tensor<i32, { [1, 2, 2, 4] }>) {
+        z.store(program_id(3).broadcast(z.shape()));
+    }
 }

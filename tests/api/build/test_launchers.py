@@ -32,8 +32,8 @@ BASE = 1 << 40
 SUCCESS, BAD_ARGUMENT, UNSUPPORTED_DEVICE, DRIVER_FAILED, KERNEL_FAILED = range(5)
 
 
-def targets_of(kernel, archs=("sm_90a",), strided=False, **generics):
-    recipe = recipe_for(kernel, generics, kernel.name, strided=strided)
+def targets_of(kernel, archs=("sm_90a",), strided=False, like=(), **generics):
+    recipe = recipe_for(kernel, generics, kernel.name, like, strided)
     return [built.variants for built in compile_recipes([recipe], archs, True, processes=1)[0]]
 
 
@@ -81,6 +81,7 @@ def kernels():
     )
     found = {name: targets_of(own[name]) for name in ("copy", "pair", "mapped", "ticket", "chain")}
     found |= {name: targets_of(own[name], strided=True) for name in ("scalars", "positive")}
+    found["folded"] = targets_of(own.folded, like=[{"z": "1x1x1x8"}])
     found["gemm"] = targets_of(yardstick.gemm, ("sm_80", "sm_90a"), E="f16", BM=64, BN=64, BK=64)
     split = yardstick.gemm.with_options(cluster=2)
     split = replace(
@@ -139,6 +140,7 @@ def random_call(rng, name, parameters):
         "copy": [(m, n), (m, n)],
         "gemm": [(m, n), (m, k), (k, n)],
         "mapped": [(m, n)],
+        "folded": [(rows, 3, m, n)],
         "pair": [(rows, rng.choice([1, 2, 3]), 2, rng.choice([1, 4, 4, 5])), (8 * rows,), (8,)],
     }[name]
     if rng.random() < 0.15:
@@ -198,7 +200,7 @@ def assert_same(call, name, variants, cases):
     return seen
 
 
-@pytest.mark.parametrize("name", ["copy", "pair", "mapped", "gemm"])
+@pytest.mark.parametrize("name", ["copy", "pair", "folded", "mapped", "gemm"])
 def test_tensors_are_judged_and_passed_as_in_python(call, kernels, name):
     rng, variants = random.Random(name), kernels[name][-1]
     cases = [random_call(rng, name, variants[0].signature.parameters) for _ in range(400)]
