@@ -66,6 +66,15 @@ def test_each_thread_has_its_own_per_thread_stream(gpu, kernels, repeats, stream
     assert z.numpy()[0] == 4
 
 
+def test_a_new_threads_per_thread_stream_does_not_inherit_a_failure(gpu, kernels):
+    z, x, negative = tilery.zeros([4]), tilery.zeros([4]), tilery.full([4], -1.0)
+    failed = elsewhere(kernels.positive, z, negative, B=4, stream=PER_THREAD_HANDLE)
+    failed.stream.block()
+    elsewhere(kernels.bump, x, 1.0, B=4, stream=PER_THREAD_HANDLE).sync()
+    with pytest.raises(KernelError, match="negative"):
+        failed.sync()
+
+
 @pytest.mark.parametrize("streams", ["own", "default"])
 def test_a_failed_check_stays_with_its_launch(device, kernels, repeats, streams):
     def stream():
