@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from mlir import ir
 
 from tilery.compiler.analysis.index_bits import index_bits, operand_images
-from tilery.compiler.analysis.multiplies import before_relabels
+from tilery.compiler.analysis.multiplies import before_relabels, is_multiply
 from tilery.compiler.ir.editing import in_registers
 from tilery.compiler.ir.parts import Part
 from tilery.compiler.ir.settings import Options
@@ -180,6 +180,9 @@ def main_source(value: ir.Value, block: ir.Block) -> ir.Value | None:
         return op.block == block and is_local(op)
 
     sources = backward_slice([value], is_step)
+    products = (op for op in ops_in(block) if is_multiply(op) or op.name == "tile.mma_wait")
+    if any(op.result in sources for op in products):
+        return None  # What it reads from a ring only scales or shifts a product.
     reads = [op.result for op in ops_in(block) if _is_read_of(op, sources)]
     return max(reads, key=lambda read: type_of(read).bytes, default=None)
 

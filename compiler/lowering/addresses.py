@@ -1,14 +1,16 @@
 """Where each register of a view access lies in memory, and whether it lies inside the view."""
 
+from collections.abc import Callable
 from typing import Any
 
 from mlir import ir
 
 from tilery.compiler.analysis.accesses import decided
 from tilery.compiler.ir.views import MemoryOp, indices_of
-from tilery.compiler.layouts.algebra import coordinate, span
+from tilery.compiler.layouts.algebra import bits_of, coordinate, span
 from tilery.compiler.lowering.integers import Int, conjunction
 from tilery.compiler.lowering.state import Lowering
+from tilery.compiler.target import MAX_ADDRESS_OFFSET
 from tilery.dialect.traversal import view_parts
 from tilery.dialect.types import Layout
 
@@ -67,7 +69,10 @@ class ViewAddresses:
         address, offset = self._first, 0
         for axis, stride in enumerate(self._strides):
             distance = coordinate(self.access.shape, axis, index) * self.access.element.bytes
-            if stride.known is not None and abs(offset + distance * stride.known) < 1 << 23:
+            if (
+                stride.known is not None
+                and abs(offset + distance * stride.known) <= MAX_ADDRESS_OFFSET
+            ):
                 offset += distance * stride.known
             else:
                 address += stride.wide() * distance
@@ -105,3 +110,22 @@ class ViewAddresses:
         room = self.tile_room[self.access.axis]
         at_edge = room.compare("ult", self.access.shape[self.access.axis])
         return conjunction(self._low.emit, at_edge, (room & length - 1).compare("ne", 0))
+
+
+def pointer_places(low: Lowering, pointers: ir.Value) -> Callable[[int], dict[str, Any]]:
+    """The `address` register and the constant `offset` for each register of a tile of pointers.
+
+    Pointers that are a known distance apart share a register.
+    """
+    registers, steps = low.by_index(pointers), low.facts.steps(pointers)
+    reach = MAX_ADDRESS_OFFSET // max(1, len(steps))
+    near = {1 << bit: step for bit, step in enumerate(steps) if step and 0 < step <= reach}
+
+    def place(index: int) -> dict[str, Any]:
+        folded = [bit for bit in bits_of(index) if bit in near]
+        return {
+            "address": registers[index - sum(folded)],
+            "offset": sum(map(near.__getitem__, folded)),
+        }
+
+    return place

@@ -40,24 +40,24 @@ MUL_HI_U64 = pure("mul.hi.u64 <out>, <a>, <b>;")
 
 LOAD_GLOBAL = Instruction("@<mask> ld<order>.global<form> <out>, [<address>+<offset>];")
 STORE_GLOBAL = Instruction("@<mask> st<order>.global<form> [<address>+<offset>], <data>;")
-ATOMIC = Instruction("@<mask> atom<order>.global.<mode> <out>, [<address>], <data>;")
-REDUCTION = Instruction("@<mask> red<order>.global.<mode> [<address>], <data>;")
+ATOMIC = Instruction("@<mask> atom<order>.global.<mode> <out>, [<address>+<offset>], <data>;")
+REDUCTION = Instruction("@<mask> red<order>.global.<mode> [<address>+<offset>], <data>;")
 COMPARE_AND_SWAP = Instruction(
-    "@<mask> atom<order>.global.cas.b<bits> <out>, [<address>], <expected>, <data>;"
+    "@<mask> atom<order>.global.cas.b<bits> <out>, [<address>+<offset>], <expected>, <data>;"
 )
 ATOMIC_ADD_BF16 = Instruction(
     "{ .reg .pred again; .reg .b16 one, sum, seen; @!<mask> bra DONE; mov.b16 one, 0x3f80;"
     " RETRY: mov.b16 seen, <out>; fma.rn.bf16 sum, seen, one, <data>;"
-    " atom<order>.global.cas.b16 <out>, [<address>], seen, sum;"
+    " atom<order>.global.cas.b16 <out>, [<address>+<offset>], seen, sum;"
     " setp.ne.b16 again, <out>, seen; @again bra RETRY; DONE: }"
 )
 # A relaxed update that would change nothing needs no swap, and so never contends.
 ATOMIC_EXTREME = Instruction(
     "{ .reg .pred again; .reg .b<bits> best, seen; @!<mask> bra DONE;"
-    " ld.relaxed.<scope>.global.b<bits> <out>, [<address>];"
+    " ld.relaxed.<scope>.global.b<bits> <out>, [<address>+<offset>];"
     " RETRY: mov.b<bits> seen, <out>; <mode> best, seen, <data>;"
     " setp.ne.b<bits> again, best, seen; <skip>"
-    " atom<order>.global.cas.b<bits> <out>, [<address>], seen, best;"
+    " atom<order>.global.cas.b<bits> <out>, [<address>+<offset>], seen, best;"
     " setp.ne.b<bits> again, <out>, seen; @again bra RETRY; DONE: }"
 )
 ALIAS_FENCE = Instruction("fence.proxy.alias;")

@@ -13,7 +13,7 @@ from tilery.compiler.ir.views import MemoryOp
 from tilery.compiler.layouts.blocked import blocked
 from tilery.compiler.lowering import instructions as ptx
 from tilery.compiler.lowering import words
-from tilery.compiler.lowering.addresses import ViewAddresses, vector_groups
+from tilery.compiler.lowering.addresses import ViewAddresses, pointer_places, vector_groups
 from tilery.compiler.lowering.emitter import mlir_type
 from tilery.compiler.lowering.integers import conjunction
 from tilery.compiler.lowering.state import Lowering, Registers, rule
@@ -113,12 +113,9 @@ def _through_view(low: Lowering, op: ir.Operation) -> tuple[Transfer, ViewAddres
 
 
 def _through_pointers(low: Lowering, op: ir.Operation) -> Transfer:
-    pointers, mask = low.by_index(op.operands[0]), low.by_index(op.operands[1])
-
-    def place(index: int) -> dict[str, Any]:
-        return {"address": pointers[index], "offset": 0}
-
-    return Transfer(low, op, decided(MemoryOp(op)), place, mask.__getitem__)
+    access = MemoryOp(op)
+    place, mask = pointer_places(low, access.pointers), low.by_index(access.mask)
+    return Transfer(low, op, decided(access), place, mask.__getitem__)
 
 
 @rule(tile.LOAD_VIEW)

@@ -18,7 +18,7 @@ from tilery.compiler.ir.views import FILLS, Allocation, MemoryOp, operand
 from tilery.compiler.layouts.algebra import span
 from tilery.compiler.lowering import clusters
 from tilery.compiler.lowering import instructions as ptx
-from tilery.compiler.lowering.addresses import ViewAddresses
+from tilery.compiler.lowering.addresses import ViewAddresses, pointer_places
 from tilery.compiler.lowering.integers import Int, conjunction
 from tilery.compiler.lowering.shared import Buffer, Exchange, warp_barrier, write
 from tilery.compiler.lowering.state import Lowering, Registers, rule
@@ -161,10 +161,7 @@ def _fill_by_threads(low: Lowering, fill: MemoryOp, slot: _Slot) -> None:
 
 
 def _gather(low: Lowering, fill: MemoryOp, slot: _Slot) -> None:
-    pointers, mask = low.by_index(fill.pointers), low.by_index(fill.mask)
-
-    def source(index: int) -> dict[str, Any]:
-        return {"address": pointers[index], "offset": 0}
+    source, mask = pointer_places(low, fill.pointers), low.by_index(fill.mask)
 
     def valid(index: int, length: int) -> Int:
         return low.number(0).unless(mask[index], length * fill.type.element.bytes)

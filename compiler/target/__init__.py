@@ -9,6 +9,8 @@ REGISTER_FILE = 65536
 MAX_THREAD_REGISTERS = 255
 REGISTER_STEP = 8
 """A thread's registers are granted in multiples of this."""
+LEAST_TRADED_REGISTERS = 24
+"""The fewest that `setmaxnreg` can leave a thread."""
 MAX_WARPS = 32
 WARP_THREADS = 32
 GROUP_WARPS = 4
@@ -18,6 +20,8 @@ VECTOR_BYTES = 16
 """The widest load or store of one thread."""
 LEAST_COPY_BYTES = 4
 """The narrowest `cp.async`."""
+MAX_ADDRESS_OFFSET = (1 << 23) - 1
+"""The largest constant that an instruction adds to its address for free."""
 SECTOR_BYTES = 32
 """The least that moves between memory and the caches."""
 LINE_BYTES = 128

@@ -23,8 +23,8 @@ REGISTERS_PER_COPY = 5
 """For each vector that a producer's thread gathers on a trip: its row's address, mask and index."""
 CONSUMER_SLACK = 24
 """Left to the warps that compute, beyond their estimated need, when a producer wants more."""
-MOST_CONSUMER_REGISTERS = 232
-"""What two warpgroups get beside a producer. More would help no kernel that two can hold."""
+MOST_CONSUMER_REGISTERS = 240
+"""What two warpgroups get beside the leanest producer. No kernel that two hold needs more."""
 
 # Warps
 

@@ -11,6 +11,7 @@ from tilery.compiler.analysis.integers.intervals import Interval
 from tilery.compiler.analysis.integers.patterns import (
     Pattern,
     Patterns,
+    Steps,
     power_dividing,
 )
 from tilery.compiler.analysis.integers.premises import Premises
@@ -56,6 +57,10 @@ class Facts:
     def contiguity(self, pointers: ir.Value, element_bytes: int = 1) -> tuple[int, ...]:
         """For each axis, the length of the aligned groups that ascend by `element_bytes`."""
         return _runs(pointers, self._patterns[pointers], element_bytes)
+
+    def steps(self, value: ir.Value) -> Steps:
+        """For each bit of an element's position, what setting it adds; None where that varies."""
+        return self._patterns[value].steps
 
     def likely_contiguity(self, pointers: ir.Value, element_bytes: int = 1) -> tuple[int, ...]:
         """`contiguity` if no offset wraps: good for choosing a layout, never for correctness."""

@@ -27,6 +27,7 @@ from tilery.compiler.ir.slicing import ProgramSlice
 from tilery.compiler.ir.views import FILLS, Allocation, MemoryOp, Multiply
 from tilery.compiler.target import (
     GROUP_WARPS,
+    LEAST_TRADED_REGISTERS,
     REGISTER_STEP,
     VECTOR_BYTES,
     WARP_THREADS,
@@ -151,15 +152,17 @@ def _share_registers(
     if not groups:
         return None
     total = at_launch * (groups + 1)
+    multiplies = Multiply.all_in(kernel.body)
+    lefts = [resources.held_words(each.lhs) for each in multiplies if in_registers(each.lhs)]
+    words = resources.accumulator_words(multiplies) + max(lefts, default=0)
+    needed = resources.thread_registers(words, decided.compute_warps)
     kept = tuning.PRODUCER_REGISTERS
-    if not is_light:
+    if is_light and total - groups * needed < kept:
+        kept = LEAST_TRADED_REGISTERS  # Its own spills are off the loop that matters.
+    elif not is_light:
         pass_bytes = GROUP_WARPS * WARP_THREADS * VECTOR_BYTES
         copies = sum(ring.slot_bytes for ring in gathers) // pass_bytes
         wanted = kept + tuning.REGISTERS_PER_COPY * copies
-        multiplies = Multiply.all_in(kernel.body)
-        lefts = [resources.held_words(each.lhs) for each in multiplies if in_registers(each.lhs)]
-        words = resources.accumulator_words(multiplies) + max(lefts, default=0)
-        needed = resources.thread_registers(words, decided.compute_warps)
         left = total - groups * (needed + tuning.CONSUMER_SLACK)
         kept = max(kept, min(wanted, left) // REGISTER_STEP * REGISTER_STEP)
     claimed = (total - kept) // groups // REGISTER_STEP * REGISTER_STEP

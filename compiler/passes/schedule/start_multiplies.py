@@ -38,7 +38,7 @@ from tilery.compiler.layouts.matrix import Side
 from tilery.compiler.target import Target, tuning
 from tilery.compiler.target.matrix import FMA, WGMMA, MatrixInstruction
 from tilery.dialect import block_ops, tile
-from tilery.dialect.definition import attributes_of, set_attribute
+from tilery.dialect.definition import OPS, attributes_of, set_attribute
 from tilery.dialect.kernel import Kernel
 from tilery.dialect.traversal import find_all, only_user, producer, users
 from tilery.dialect.types import SharedLayout, TileType, type_of
@@ -96,8 +96,9 @@ def _stays_in_registers(multiply: Multiply, instruction: MatrixInstruction) -> b
     if not instruction.uses_tensor_cores:
         return False
     if follows_a_multiply(multiply):
-        # Only with 16-bit elements is an accumulator's layout also an operand's.
-        return kind.element.bytes == 2
+        # Only untransposed, and with 16-bit elements, is an accumulator's layout an operand's.
+        _, steps = before_relabels(lhs)
+        return kind.element.bytes == 2 and all(OPS[op.name] is not tile.PERMUTE for op in steps)
     if main_source(lhs, multiply.op.block) is None:
         return False
     is_plain = is_ring_read(before_relabels(lhs)[0])

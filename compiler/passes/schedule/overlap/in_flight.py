@@ -52,11 +52,14 @@ def releases_of(block: ir.Block, start: Multiply) -> list[ir.Operation]:
 def count_pending(block: ir.Block) -> None:
     """Tells each wait how many later multiplies have started."""
     started: list[ir.Value] = []
+    unfinished = 0
     for op in ops_in(block):
         if (start := Multiply.of(op)) and start.instruction.is_asynchronous:
             started.append(start.result)
+            unfinished += 1
         elif OPS.get(op.name) is block_ops.MMA_WAIT and operand(op, "acc") in started:
-            set_attribute(op, "pending", started[::-1].index(operand(op, "acc")))
+            unfinished = min(unfinished, started[::-1].index(operand(op, "acc")))
+            set_attribute(op, "pending", unfinished)
 
 
 class Scheduler:
@@ -96,6 +99,10 @@ class Scheduler:
                 later = ops_in(block)[ops_in(block).index(wait) + 1 :]
                 stop = next(op for op in later if op == later[-1] or _needs(op, wait))
                 self._try(block, [wait], stop)
+        for start, done in _completions(block):
+            # A product is ready once a later one is, and `ptxas` may serialize over a second wait.
+            if done != wait_of(start):
+                wait_of(start).move_after(done)
         self._hold_slots(block)
 
     @staticmethod
