@@ -107,9 +107,10 @@ class Operand:
         low, form, buffer = self._low, self.form, Buffer.of(self._low, self.value)
         groups = self.from_acc(self.acc_layout.warps[2:])
         address = buffer.address + (low.warp >> 2).linear([buffer.offset(bit) for bit in groups])
-        start = ((address & 0x3FFFF) >> 4 | form.leading // 16 << 16) + buffer.offset(first) // 16
-        high = _SWIZZLE_MODES[form.swizzle] << 62 | form.stride // 16 << 32
-        return (start.wide(unsigned=True) | high).value
+        start = (address & 0x3FFFF) >> 4 | form.leading // 16 << 16
+        high = _SWIZZLE_MODES[form.swizzle] << 30 | form.stride // 16
+        fields = {"start": start.value, "offset": buffer.offset(first) // 16, "high": high}
+        return low.emit.ptx(ptx.DESCRIPTOR, ["i64"], **fields)[0]
 
     def for_wgmma(self, acc_index: int, step: int) -> ir.Value | Registers:
         """A descriptor or registers, for the instruction that makes this element first."""
