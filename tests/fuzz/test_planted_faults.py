@@ -1,4 +1,4 @@
-"""Breaks the compiler on purpose. The random kernels that CI runs must notice, with no GPU."""
+"""Breaks the compiler on purpose. The first random kernels must notice, with no GPU."""
 
 from functools import partial
 
@@ -6,10 +6,11 @@ import pytest
 
 from fuzz.comparison import compare
 from fuzz.generation import generate
-from fuzz.test_random_kernels import SEEDS
 from tilery.compiler.layouts import shared
 from tilery.compiler.lowering import addresses, instructions, state
 from tilery.compiler.passes.distribute import insert_barriers
+
+SEEDS = range(150)
 
 
 def remove_barriers(monkeypatch, in_shared):

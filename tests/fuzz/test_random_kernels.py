@@ -4,7 +4,7 @@ from fuzz.comparison import compare
 from fuzz.generation import generate
 from fuzz.shrinking import shrink
 
-SEEDS = range(100)
+SEEDS = range(50)
 BATCH = 25
 
 

@@ -11,7 +11,7 @@ Every step is an equivalence, so the result never accuses a launch that would ha
 Where there is no such step, there is no result.
 """
 
-from collections.abc import Iterator
+from itertools import chain
 from typing import NamedTuple
 
 from mlir import ir
@@ -28,7 +28,7 @@ from tilery.compiler.analysis.integers.affine import (
 from tilery.compiler.analysis.integers.facts import Facts
 from tilery.compiler.analysis.integers.launch import known_at_launch
 from tilery.compiler.analysis.integers.prover import Knowledge, disjuncts, tightened
-from tilery.compiler.ir.control_flow import ForLoop, WhileLoop, owner_of
+from tilery.compiler.ir.control_flow import ForLoop, WhileLoop, ancestors, owner_of
 from tilery.compiler.ir.views import operand
 from tilery.compiler.target import tuning
 from tilery.dialect import tile
@@ -74,19 +74,13 @@ def index_and_count(facts: Facts, condition: ir.Value) -> tuple[ir.Value, ir.Val
     return (index, count) if matches and facts.range(count)[0] >= 0 else None
 
 
-def _enclosing_blocks(op: ir.Operation) -> Iterator[ir.Block]:
-    while op.parent.name != "func.func":
-        yield op.block
-        op = op.parent
+def _enclosing_blocks(op: ir.Operation) -> list[ir.Block]:
+    """Innermost first, without the kernel's body."""
+    return [inner.block for inner in (op, *ancestors(op))][:-1]
 
 
 def _variables(failures: list[Conjunction]) -> list[Atom]:
-    found = {
-        variable
-        for failure in failures
-        for constraint in failure
-        for variable in constraint.variables
-    }
+    found = {variable for constraint in chain(*failures) for variable in constraint.variables}
     return sorted(found, key=lambda variable: -variable.rank)
 
 
@@ -129,15 +123,13 @@ class _Elimination:
         variables = _variables(failures)
         index = self._symbols[loop.index].atom
         uses_blocks = any(variable.kind == "block" for variable in variables)
-        mapped = [
-            v for v in variables if v.kind == "mapped" and owner_of(v.data).block == loop.body
-        ]
+        mapped = [variable for variable in variables if variable.kind == "mapped"]
+        mapped = [variable for variable in mapped if owner_of(variable.data).block == loop.body]
         if mapped and (uses_blocks or index in variables):
             raise _Inexact
         for variable in mapped:
-            first, last = (
-                self._symbols[operand(variable.data.owner, x)] for x in ("start", "stop")
-            )
+            op = variable.data.owner
+            first, last = self._symbols[operand(op, "start")], self._symbols[operand(op, "stop")]
             failures = self._eliminate(failures, _Sweep(variable, first, last))
             failures = [[*failure, last - first - 1] for failure in failures]
             self._blocks_are_spent = True
@@ -155,9 +147,7 @@ class _Elimination:
         return step == self._symbols.block_count(block.data)
 
     def _eliminate(self, failures: list[Conjunction], sweep: _Sweep) -> list[Conjunction]:
-        return [
-            found for failure in failures for found in _eliminated(self._algebra, failure, sweep)
-        ]
+        return [found for each in failures for found in _eliminated(self._algebra, each, sweep)]
 
     def _truth(self) -> AffineExpr:
         condition, algebra = operand(self._check, "condition"), self._algebra
