@@ -11,6 +11,7 @@ from numpy.lib.array_utils import byte_bounds
 import tilery
 from tilery.runtime.arguments import Pointer, Strided, Wrapped
 from tilery.runtime.interop import as_tensor
+from tilery.runtime.storage import Storage
 from tilery.runtime.tensor import Tensor
 
 ALIGNMENT = 64
@@ -56,6 +57,12 @@ class Staging:
             self.before[low + shift : high + shift] = _host_bytes(low, high)
         self.buffer = tilery.asarray(self.before, device=device)
         self.tables = []
+        # An allocation for each span, so that pointers lie apart unless their arrays overlap.
+        stream, base = self.buffer.storage.stream, self.buffer.address
+        self.storages = [
+            Storage(stream, self.buffer, (base + low + shift, base + high + shift))
+            for low, high, shift in spans
+        ]
 
     def place(self, argument):
         """The argument as the kernel is to get it."""
@@ -72,7 +79,9 @@ class Staging:
         host = as_tensor(argument)
         address = self.buffer.address + host.address + self.shifts[id(argument)]
         layout = Strided(address, host.element, host.shape, host.strides, host.readonly)
-        return Tensor(layout, self.buffer.storage)
+        start = layout.region[0]
+        holders = (each for each in reversed(self.storages) if each.allocation[0] <= start)
+        return Tensor(layout, next(holders))
 
     def copy_back(self):
         """Updates the arrays, and fails if any other byte has changed."""
