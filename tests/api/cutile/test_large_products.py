@@ -63,3 +63,35 @@ def test_lists_are_apart_only_if_the_launch_finds_so(simulator):
     lefts, rights, outs = lists
     with pytest.raises(tilery.CompileError, match="does not fit in registers"):
         fast.compile([lefts[0], outs[0].view(np.float16)], rights, outs, arch="sm_90a")
+
+
+@ct.kernel(num_ctas=2)
+def paired(a, b, c):
+    for row in range(ct.bid(0), ct.num_tiles(c, 0, (64, 128)), ct.num_blocks(0)):
+        lhs, rhs = ct.load(a, (row, 0), (64, 64)), ct.load(b, (0, 0), (64, 128))
+        ct.store(c, (row, 0), ct.mma(lhs, rhs, ct.zeros((64, 128), ct.float32)))
+
+
+def test_parts_keep_the_rows_that_wgmma_needs(simulator):
+    fast, (a, b, c) = tilery.from_cutile(paired), operands(192)
+    simulator.run(fast, a, b, c, grid=2)
+    np.testing.assert_array_equal(c[:, :128], a.astype(float) @ b[:, :128])
+    compiled = fast.compile(a, b, c, arch="sm_90a")
+    assert "split among 2 thread blocks" in compiled.explain()
+    assert "wgmma.mma_async" in compiled.ptx
+
+
+@ct.kernel
+def chained(q, k, v, out):
+    rows, acc = ct.load(q, (ct.bid(0), 0), (256, 64)), ct.zeros((256, 64), ct.float32)
+    for step in range(ct.num_tiles(v, 0, (128, 64))):
+        scores = ct.mma(rows, ct.load(k, (0, step), (64, 128)), ct.zeros((256, 128), ct.float32))
+        acc = ct.mma(scores.astype(ct.float16), ct.load(v, (step, 0), (128, 64)), acc)
+    ct.store(out, (ct.bid(0), 0), acc)
+
+
+def test_two_tall_accumulators_are_split_and_do_not_spill():
+    q, k, out = operands(256)
+    compiled = tilery.from_cutile(chained).compile(q, k, q, out, arch="sm_90a")
+    assert "split among 2 thread blocks" in compiled.explain()
+    assert "spills         none" in compiled.explain()

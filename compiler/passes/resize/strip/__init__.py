@@ -21,6 +21,7 @@ from tilery.compiler.ir.views import LOADS, STORES, MemoryOp, Multiply, source_o
 from tilery.compiler.notes import record, refuse
 from tilery.compiler.passes.simplify import hoist_invariants, simplify
 from tilery.compiler.target import MAX_WARPS, tuning
+from tilery.compiler.target.matrix import WGMMA
 from tilery.compiler.target.tuning import LARGEST_TILE, TILE_WORDS
 from tilery.dialect import tile
 from tilery.dialect.builder import body_of
@@ -75,10 +76,13 @@ def _split_sizes(kernel: Kernel) -> tuple[int, int]:
 
 
 def _holds_two(loop: ir.Operation, words: int) -> bool:
-    """Whether two of the loop's products together take twice so many registers."""
+    """Whether two of the loop's products together take too many registers, where one may take
+    `words`. Less is too many if halving the rows still leaves some for both warpgroups."""
     own = (each for each in Multiply.all_in(body_of(loop)) if nearest_loop(each.op) == loop)
-    largest = sorted(type_of(each.result).size for each in own)[-2:]
-    return len(largest) == 2 and sum(largest) >= 2 * words
+    largest = sorted((type_of(each.result) for each in own), key=lambda kind: kind.size)[-2:]
+    is_tall = all(kind.shape[-2] >= 4 * WGMMA.least_rows for kind in largest)
+    together = sum(kind.size for kind in largest)
+    return len(largest) == 2 and together >= (3 * words // 2 if is_tall else 2 * words)
 
 
 def _is_too_large(value: ir.Value) -> bool:

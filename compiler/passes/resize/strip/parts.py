@@ -18,16 +18,18 @@ from tilery.compiler.analysis.index_bits import domain
 from tilery.compiler.analysis.memory import communication
 from tilery.compiler.analysis.resources import working_words
 from tilery.compiler.ir.control_flow import LOOPS
-from tilery.compiler.ir.views import ACCESSES, MemoryOp, source_of
-from tilery.compiler.layouts.algebra import Shape
+from tilery.compiler.ir.views import ACCESSES, MemoryOp, Multiply, source_of
+from tilery.compiler.layouts.algebra import Shape, log2
 from tilery.compiler.passes.resize.strip.order import Hazards
 from tilery.compiler.passes.resize.strip.pieces import Cut, PieceBuilder, piece_shape
 from tilery.compiler.target import LINE_BYTES, SECTOR_BYTES
+from tilery.compiler.target.matrix import WGMMA
 from tilery.compiler.target.tuning import TILE_WORDS
 from tilery.dialect import tile
 from tilery.dialect.definition import OPS
 from tilery.dialect.kernel import Kernel
 from tilery.dialect.traversal import find_all, is_inside, walk, walk_op
+from tilery.dialect.types import type_of
 
 
 def choose_split(
@@ -52,9 +54,11 @@ def choose_split(
         if size > target
     }
     chosen: list[Bit] = []
+    rows = _rows_of_one_instruction(kernel, classes)
     while spans := {h: span for h, span in spans.items() if span and sizes[h] > target}:
         largest = max(spans, key=sizes.__getitem__)
-        bit = max(reversed(spans[largest]), key=classes.distance.__getitem__)
+        others = [bit for bit in spans[largest] if bit not in rows]
+        bit = max(reversed(others or spans[largest]), key=classes.distance.__getitem__)
         # Parts share a cache line only to ease a tile that crowds the registers.
         if 1 << classes.distance[bit] < LINE_BYTES and sizes[largest] <= TILE_WORDS // 2:
             break
@@ -64,6 +68,15 @@ def choose_split(
                 span.remove(bit)
                 sizes[holder] //= 2
     return chosen[::-1]
+
+
+def _rows_of_one_instruction(kernel: Kernel, classes: BitClasses) -> set[Bit]:
+    """The classes without which a product would have too few rows for `wgmma`."""
+    rows: set[Bit] = set()
+    for product in (each.result for each in Multiply.all_in(kernel.body)):
+        past_columns = classes.of(product)[log2(type_of(product).shape[-1]) :]
+        rows.update(past_columns[: log2(WGMMA.least_rows)])
+    return rows
 
 
 def _independent(kernel: Kernel, classes: BitClasses, hazards: Hazards, target: int) -> set[Bit]:
