@@ -134,7 +134,7 @@ def _loads_in(kernel: Kernel, loops: list[ForLoop]) -> list[MemoryOp]:
 def _is_whole(kernel: Kernel, axis: int) -> bool:
     """Whether some input is declared exactly as long on this axis as the output's tile."""
     tensors = [p for p in kernel.signature.parameters if len(p.shape) > axis]
-    tiles = {(len(p.shape), p.tile[axis]) for p in tensors if p.tile}
+    tiles = {(len(p.shape), p.tile[axis]) for p in tensors if p.tile and p.tile[axis] > 0}
     return any((len(p.shape), p.shape[axis]) in tiles for p in tensors)
 
 
