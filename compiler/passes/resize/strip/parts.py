@@ -55,10 +55,14 @@ def choose_split(
     }
     chosen: list[Bit] = []
     rows = _rows_of_one_instruction(kernel, classes)
+
+    def merit(bit: Bit) -> tuple[bool, int]:
+        distance = classes.distance[bit]
+        return bit not in rows and 1 << distance >= LINE_BYTES, distance
+
     while spans := {h: span for h, span in spans.items() if span and sizes[h] > target}:
         largest = max(spans, key=sizes.__getitem__)
-        others = [bit for bit in spans[largest] if bit not in rows]
-        bit = max(reversed(others or spans[largest]), key=classes.distance.__getitem__)
+        bit = max(reversed(spans[largest]), key=merit)
         # Parts share a cache line only to ease a tile that crowds the registers.
         if 1 << classes.distance[bit] < LINE_BYTES and sizes[largest] <= TILE_WORDS // 2:
             break
