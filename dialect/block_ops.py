@@ -131,6 +131,15 @@ COMBINE = OpDef(
     elementwise=True,
 )
 
+ADD_SCALED = OpDef(
+    "add_scaled",
+    ("product", "first", "second", "acc"),
+    rules.uniform(lambda element: element is F32),
+    "`fma(product, first * second, acc)`. Where `first * second` is out of range, the two pull the"
+    " same way, so they apply in turn. It suits scales of which a thread holds only a few.",
+    elementwise=True,
+)
+
 
 def is_exact_in(element: Element, bits: int, bias: int) -> bool:
     """Whether `bits_to_float` takes these attributes, for a result of this type."""

@@ -1,6 +1,6 @@
 """Lowers multiplies: to `wgmma`, to `mma.sync` with `ldmatrix`, or to plain multiply-adds."""
 
-from functools import cached_property
+from functools import cached_property, partial, reduce
 
 from mlir import ir
 
@@ -12,7 +12,7 @@ from tilery.compiler.lowering import instructions as ptx
 from tilery.compiler.lowering import words
 from tilery.compiler.lowering.emitter import Statement, type_name
 from tilery.compiler.lowering.integers import Int
-from tilery.compiler.lowering.registers import llvm, paired, unpaired
+from tilery.compiler.lowering.registers import compare, llvm, paired, select, unpaired
 from tilery.compiler.lowering.shared import Buffer, Items, Window, read
 from tilery.compiler.lowering.state import Lowering, Registers, rule
 from tilery.compiler.target import tuning
@@ -22,6 +22,8 @@ from tilery.dialect.definition import attributes_of
 from tilery.dialect.elements import F8E4M3FN, F8E5M2, F64, I8, I32
 from tilery.dialect.types import Layout, SharedLayout, type_of
 
+_LEAST_SCALE, _MOST_SCALE = 2.0**-126, 2.0**127
+"""Between these, a product of two scales is a normal `f32`."""
 _SWIZZLE_MODES = {128: 1, 64: 2, 32: 3}
 """How a descriptor spells each width."""
 
@@ -255,6 +257,35 @@ def lower_mma_wait(low: Lowering, op: ir.Operation) -> Registers:
     pending = attributes_of(op)["pending"]
     waited = low.emit.ptx(ptx.WGMMA_WAIT, tied=_packed(low, registers), pending=pending)
     return _unpacked(low, waited)
+
+
+@rule(block_ops.ADD_SCALED)
+def lower_add_scaled(low: Lowering, op: ir.Operation) -> Registers:
+    emit, lanes = low.emit, list(zip(*(low.values[value] for value in op.operands)))
+
+    def is_out_of_range(first: ir.Value, second: ir.Value) -> ir.Value:
+        size = llvm(emit, "intr.fabs", llvm(emit, "fmul", first, second))
+        is_tiny = compare(emit, "olt", size, _LEAST_SCALE)
+        return llvm(emit, "or", is_tiny, compare(emit, "ogt", size, _MOST_SCALE))
+
+    def at_once(product: ir.Value, first: ir.Value, second: ir.Value, acc: ir.Value) -> ir.Value:
+        return llvm(emit, "intr.fma", product, llvm(emit, "fmul", first, second), acc)
+
+    def with_care(product: ir.Value, first: ir.Value, second: ir.Value, acc: ir.Value) -> ir.Value:
+        in_turn, one = is_out_of_range(first, second), emit.constant(1.0, "f32")
+        product = llvm(emit, "fmul", product, select(emit, in_turn, first, one))
+        return at_once(product, select(emit, in_turn, one, first), second, acc)
+
+    def rarely() -> Registers:
+        sums = [with_care(*lane) for lane in lanes]
+        # Or the two arms would be merged again.
+        emit.ptx(ptx.KEEP_ORDER)
+        return sums
+
+    pairs = dict.fromkeys((first, second) for _, first, second, _ in lanes)
+    needs_care = reduce(partial(llvm, emit, "or"), (is_out_of_range(*pair) for pair in pairs))
+    types = [product.type for product, *_ in lanes]
+    return emit.branch(needs_care, types, rarely, lambda: [at_once(*lane) for lane in lanes])
 
 
 @rule(block_ops.MMA_DRAIN)

@@ -30,7 +30,9 @@ def ptx_name(name: str) -> str:
     *(
         row
         for row in OPS.values()
-        if row.elementwise and row not in (block_ops.COMBINE, block_ops.BITS_TO_FLOAT, tile.ASSUME)
+        if row.elementwise
+        and row
+        not in (block_ops.COMBINE, block_ops.BITS_TO_FLOAT, block_ops.ADD_SCALED, tile.ASSUME)
     )
 )
 def lower_map(low: Lowering, op: ir.Operation) -> Registers:

@@ -18,7 +18,7 @@ from tilery.compiler.ir.views import operand, source_of
 from tilery.compiler.layouts.matrix import Side
 from tilery.compiler.passes.simplify import simplify
 from tilery.compiler.target.matrix import PROMOTION_DEPTH, STEP_BYTES
-from tilery.dialect import builder, rules, tile
+from tilery.dialect import block_ops, builder, rules, tile
 from tilery.dialect.elements import BF16, F8E4M3FN, F8E8M0FNU, F16, F32, F64, Element
 from tilery.dialect.kernel import Kernel
 from tilery.dialect.traversal import find_all
@@ -113,27 +113,23 @@ def _run_scales(op: ir.Operation, side: Side, number: int, count: int) -> ir.Val
     return to_float(scales, F32)
 
 
-def _add_scaled(acc: ir.Value, product: ir.Value, first: ir.Value, second: ir.Value) -> ir.Value:
-    """`acc + product * first * second`, in an order in which only the result can overflow."""
-    if type_of(first).size < type_of(second).size:
-        first, second = second, first
-    size, one = tile.ABSF(first), splat(1.0, first)
-    is_small = tile.CMPF(size, splat(_LEAST_SCALE, size), predicate="less_than")
-    is_large = tile.CMPF(size, splat(_MOST_SCALE, size), predicate="greater_than")
+def _add_scaled(acc: ir.Value, product: ir.Value, rows: ir.Value, columns: ir.Value) -> ir.Value:
+    """`acc + product * rows * columns`, in an order in which only the result can overflow."""
+    if type_of(together(rows, columns)[0]).size < type_of(acc).size:
+        return block_ops.ADD_SCALED(*together(product, rows, columns, acc))
+    size, one = tile.ABSF(rows), splat(1.0, rows)
+    is_small = _compare(size, "less_than", _LEAST_SCALE)
+    is_large = _compare(size, "greater_than", _MOST_SCALE)
 
     def by_size(if_small: float, if_large: float) -> ir.Value:
         otherwise = tile.SELECT(is_large, splat(if_large, one), one)
         return tile.SELECT(is_small, splat(if_small, one), otherwise)
 
-    rest = by_size(_SMALL_REST, _LARGE_REST)
-    moderate = tile.MULF(first, by_size(1 / _SMALL_REST, 1 / _LARGE_REST))
-    product = tile.MULF(*together(product, moderate))
-    if type_of(together(first, second)[0]).size == type_of(acc).size:
-        return tile.FMA(*together(tile.MULF(*together(product, second)), rest, acc))
-    # The rest can join the second scale instead, which is cheaper than meeting every element.
-    # Held below infinity, the two leave a product of 0 as 0, and any other still overflows.
-    is_large, rest, second = together(is_large, rest, second)
-    limit = 2.0**127 / _LARGE_REST
-    held = tile.MINF(second, splat(limit, second), propagate_nan=True)
-    held = tile.MAXF(held, splat(-limit, second), propagate_nan=True)
-    return tile.FMA(*together(product, tile.MULF(rest, tile.SELECT(is_large, held, second)), acc))
+    moderate = tile.MULF(rows, by_size(1 / _SMALL_REST, 1 / _LARGE_REST))
+    for factor in (moderate, columns):
+        product = tile.MULF(*together(product, factor))
+    return tile.FMA(*together(product, by_size(_SMALL_REST, _LARGE_REST), acc))
+
+
+def _compare(value: ir.Value, predicate: str, number: float) -> ir.Value:
+    return tile.CMPF(value, splat(number, value), predicate=predicate)

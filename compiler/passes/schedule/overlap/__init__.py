@@ -3,7 +3,8 @@
 Within any block of code, each multiply starts as early, and is waited for as late, as dependences
 and registers allow (`in_flight`). A loop can do more. One that only accumulates leaves its
 multiplies in flight from trip to trip (`deferral`), and one whose products feed further multiplies
-runs those a trip late, under the next trip's arithmetic (`rotation`).
+runs those a trip late, under the next trip's arithmetic (`rotation`). In one that adds up its
+products itself, the warpgroups take `turns`.
 """
 
 from mlir import ir
@@ -15,7 +16,7 @@ from tilery.compiler.ir.dead_code import remove_dead_code
 from tilery.compiler.ir.editing import before
 from tilery.compiler.ir.settings import Decisions
 from tilery.compiler.ir.views import Multiply
-from tilery.compiler.passes.schedule.overlap import deferral, rotation
+from tilery.compiler.passes.schedule.overlap import deferral, rotation, turns
 from tilery.compiler.passes.schedule.overlap.in_flight import Scheduler, count_pending
 from tilery.compiler.target import GROUP_WARPS
 from tilery.dialect import block_ops
@@ -39,7 +40,7 @@ def overlap_multiplies(kernel: Kernel) -> None:
 
 
 def _overlap(block: ir.Block, scheduler: Scheduler, takes_turns: bool) -> bool:
-    """Whether the block's loop was rotated."""
+    """Whether the block's loop was rotated, or has turns."""
     loop, first = ForLoop.of(block.owner), Multiply.all_in(block)[0].op
     no_deferral = "it does not run on every trip of a `for` loop"
     if loop is not None:
@@ -57,6 +58,10 @@ def _overlap(block: ir.Block, scheduler: Scheduler, takes_turns: bool) -> bool:
         return True
     scheduler.wait_late(block)
     count_pending(block)
+    if loop is not None and takes_turns and turns.suit(loop):
+        notes.record(first, "overlap", "runs under another warpgroup's arithmetic")
+        turns.take(loop)
+        return True
     if nearest_loop(first) is not None:
         notes.refuse(first, "overlap", "waited for within its trip", plan or no_deferral)
     return False
