@@ -130,7 +130,8 @@ def _outer_products(shape: Shape, warps: int) -> Layout:
     vector = min(2, held_columns)
     across = columns[vector : len(columns) - held_columns + vector]
     down = rows[: len(rows) - held_rows]
-    order = padded((*across[:3], *down[:2], *across[3:], *down[2:], *batch), count)
+    # Shared memory serves a vector to two neighbouring lanes at once, if they want the same one.
+    order = padded((*down[:1], *across[:3], *down[1:2], *across[3:], *down[2:], *batch), count)
     return spread(math.prod(shape), order[:5], order[5:])
 
 

@@ -66,8 +66,6 @@ BYTES_AHEAD = 128 * 1024
 """More than this in flight hides no more latency, and was measured to slow a large GEMM."""
 MOST_WARP_GATHER_BYTES = 1024
 """A tile of scales or statistics this small is a copy or two for each lane of one warp."""
-MOST_DEALT_BYTES = 0
-"""x"""
 SLOTS_WORTH_KEEPING = 3
 """One slot in use, one about to be released and one on its way. A second thread block, or a ring
 for an epilogue's load, gets shared memory only while the loop's rings stay this deep."""
@@ -149,8 +147,6 @@ MOST_HELD_ROWS = 128
 """A computed left operand up to this size takes 32 registers or fewer, even when held whole."""
 STEP_REGISTERS = 16
 """For one step of a computed operand. Two steps and their sources fit beside 128 accumulators."""
-LEAST_ROWS_WORTH_SWAPPING = 64
-"""x"""
 LEAST_PART_COLUMNS = 64
 """A narrower `wgmma` waits on shared memory, since each part reads the left operand again."""
 FRAGMENT_REGISTERS = 24

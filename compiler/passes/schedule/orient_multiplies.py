@@ -30,7 +30,7 @@ from tilery.compiler.ir.editing import after, before, replace
 from tilery.compiler.ir.views import Multiply, source_of
 from tilery.compiler.layouts.matrix import Side
 from tilery.compiler.passes.simplify import simplify
-from tilery.compiler.target import Target, tuning
+from tilery.compiler.target import Target
 from tilery.compiler.target.matrix import INSTRUCTIONS, MatrixInstruction
 from tilery.dialect import tile
 from tilery.dialect.definition import OPS, attributes_of
@@ -45,8 +45,10 @@ def orient_multiplies(kernel: Kernel, target: Target) -> None:
     """Swaps the operands that gain by it, and computes each left operand as it is multiplied."""
     changed = False
     for multiply in Multiply.all_in(kernel.body, tile.MMAF, tile.MMAI):
-        if reason := _why_swap(kernel, target, multiply):
-            notes.record(multiply.op, "multiply", f"as the product of the transposes: {reason}")
+        if _gains_by_swap(kernel, target, multiply):
+            notes.record(
+                multiply.op, "multiply", "transposed, so that its right operand is the left"
+            )
             _swap(multiply)
             changed = True
         elif _is_transpose(multiply.lhs) and _is_computed(multiply, Side.LEFT):
@@ -63,29 +65,25 @@ def orient_multiplies(kernel: Kernel, target: Target) -> None:
         simplify(kernel)
 
 
-def _why_swap(kernel: Kernel, target: Target, multiply: Multiply) -> str | None:
-    loop = nearest_loop(multiply.op)
-    if loop is None or follows_a_multiply(multiply):
-        return None
+def _gains_by_swap(kernel: Kernel, target: Target, multiply: Multiply) -> bool:
+    if nearest_loop(multiply.op) is None or follows_a_multiply(multiply):
+        return False
     lhs, rhs = map(type_of, multiply.factors)
     instruction, _ = best_instruction(kernel, target, lhs, rhs)
     swapped, _ = best_instruction(kernel, target, _flipped(rhs), _flipped(lhs))
     if not swapped.uses_tensor_cores:
-        return None
-    gain = _SPEED_ORDER.index(instruction) - _SPEED_ORDER.index(swapped)
+        return False
     left, right = (_bytes_through_registers(multiply, side, swapped) for side in Side)
     if right <= left:
-        is_faster = gain > 0 and not left and lhs.shape[-2] >= tuning.LEAST_ROWS_WORTH_SWAPPING
-        is_open = is_faster and not _is_used_by_rows(multiply, loop)
-        return f"that has enough rows for {swapped}" if is_open else None
-    if gain < 0:
+        return False
+    if _SPEED_ORDER.index(swapped) > _SPEED_ORDER.index(instruction):
         obstacle = f"the product of the transposes has too few rows for {instruction}"
-    elif _is_used_by_rows(multiply, loop):
+    elif _is_used_by_rows(multiply):
         obstacle = "the loop reduces the product or multiplies it again"
     else:
-        return "the right operand then stays in registers"
+        return True
     notes.refuse(multiply.op, "multiply", "the right operand is stored again", obstacle)
-    return None
+    return False
 
 
 def _is_computed(multiply: Multiply, side: Side) -> bool:
@@ -105,7 +103,7 @@ def _bytes_through_registers(multiply: Multiply, side: Side, instruction: Matrix
     return 0
 
 
-def _is_used_by_rows(multiply: Multiply, loop: ir.Operation) -> bool:
+def _is_used_by_rows(multiply: Multiply) -> bool:
     """Whether the loop does with the product what is cheap only if a warp holds whole rows."""
     body = multiply.op.block
     used = [factor for other in Multiply.all_in(body) for factor in other.factors]

@@ -102,9 +102,7 @@ def _is_producers(op: ir.Operation) -> bool:
 def _deal(rings: list[Allocation]) -> bool:
     """Gives each ring to one warp, if that pays. A warp has rings of one kind."""
     copied, gathered = ([ring for ring in rings if ring.ring == kind] for kind in ("tma", "gather"))
-    if any(ring.slot_bytes > tuning.MOST_WARP_GATHER_BYTES for ring in gathered):
-        return False
-    if not gathered and sum(ring.slot_bytes for ring in copied) > tuning.MOST_DEALT_BYTES:
+    if not gathered or max(ring.slot_bytes for ring in gathered) > tuning.MOST_WARP_GATHER_BYTES:
         return False
     gathering = min(len(gathered), GROUP_WARPS // 2)
     for number, ring in enumerate(copied):
