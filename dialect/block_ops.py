@@ -363,12 +363,15 @@ def _cluster_sum(types: Types, attributes: Attributes, result: Result) -> Result
 
 def _cluster_reduce(types: Types, attributes: Attributes, result: Result) -> Result:
     buffer, source = _buffer(types[0]), types[1]
-    rules.expect(buffer, (buffer.shape[0], source.size), source.element)
+    rules.expect(buffer, (buffer.shape[0], source.size), I64 if source.element.bytes == 8 else I32)
     return rules.uniform(rules.is_data)([source], attributes, result)
 
 
 CLUSTER_SIZE = OpDef(
     "cluster_size", (), rules.yields(I32), "The thread blocks of a cluster; 1 with no clusters."
+)
+CLUSTER_RANK = OpDef(
+    "cluster_rank", (), rules.yields(I32), "This thread block's place in its cluster."
 )
 CLUSTER_SUM = OpDef(
     "cluster_sum",
@@ -378,16 +381,22 @@ CLUSTER_SUM = OpDef(
     " order of their ranks. It overwrites the buffer, a ring that must never be filled again.",
     effect=Effect.SCHEDULE,
 )
+OPEN_MAILBOX = _step(
+    "open_mailbox",
+    ("buffer",),
+    _nothing,
+    "Sets up a `paired` buffer for one `cluster_reduce`. Its first half has a row of words for each"
+    " thread block, and its second the mbarrier that counts them in.",
+)
 ENTER_CLUSTER = _step(
-    "enter_cluster", (), _nothing, "Tells the others that this thread block has started."
+    "enter_cluster", (), _nothing, "Tells the others that this thread block's mailboxes are open."
 )
 CLUSTER_REDUCE = OpDef(
     "cluster_reduce",
     ("buffer", "source"),
     _cluster_reduce,
     "Combines the tiles of all the cluster's thread blocks element by element, in the order of"
-    " their ranks. The `paired` buffer has a row for each, and serves once. The `first` such op"
-    " waits for each one's `enter_cluster`.",
+    " their ranks, through a mailbox. The `first` such op waits for each one's `enter_cluster`.",
     {**COMBINE.attributes, "first": FLAG},
     Effect.SCHEDULE,
 )

@@ -45,6 +45,11 @@ def lower_cluster_size(low: Lowering, _: ir.Operation) -> Registers:
     return [cluster_size(low).value]
 
 
+@rule(block_ops.CLUSTER_RANK)
+def lower_cluster_rank(low: Lowering, _: ir.Operation) -> Registers:
+    return [_rank(low).value]
+
+
 @rule(block_ops.CTA_COUNT)
 def lower_cta_count(low: Lowering, _: ir.Operation) -> Registers:
     return [low.emit.op("nvvm.read.ptx.sreg.nctaid.x", "i32")]
@@ -56,36 +61,6 @@ def meet_cluster(low: Lowering, _: ir.Operation) -> None:
     with low.emit.when(cluster_size(low).compare("ne", 1)):
         low.emit.ptx(ptx.CLUSTER_ARRIVE_RELAXED)
         low.emit.ptx(ptx.CLUSTER_WAIT)
-
-
-class _Vectors:
-    """Loads and stores of so many elements in a row, in the cluster's shared memory."""
-
-    def __init__(self, low: Lowering, element: Element, vector: int) -> None:
-        self._low, self._element, self.vector = low, element, vector
-        self._form = words.access_form(element, vector)
-
-    def load(
-        self, how: ptx.Instruction, address: ir.Value, offset: int, mask: ir.Value | None = None
-    ) -> Registers:
-        emit, types = self._low.emit, words.word_types(self._element, self.vector)
-        fields = {"mask": mask, "form": self._form, "address": address, "offset": offset}
-        # What a masked load may leave as it is would otherwise be live from the kernel's start.
-        zeros = [] if mask is None else [emit.constant(0, kind) for kind in types]
-        loaded = emit.ptx(how, () if zeros else types, zeros, **fields)
-        return words.from_words(emit, self._element, loaded, self.vector)
-
-    def store(
-        self,
-        how: ptx.Instruction,
-        mask: ir.Value | None,
-        address: ir.Value,
-        offset: int,
-        vector: Registers,
-    ) -> None:
-        emit = self._low.emit
-        data = words.to_words(emit, self._element, vector)
-        emit.ptx(how, mask=mask, form=self._form, address=address, offset=offset, data=data)
 
 
 # Multicast
@@ -140,33 +115,61 @@ def multicast_roles(low: Lowering, ring: Allocation, turn: Int) -> tuple[ir.Valu
 # Reductions
 
 
+class _Mailbox:
+    """A row of words for each thread block, and then the mbarrier that counts their bytes."""
+
+    def __init__(self, low: Lowering, op: ir.Operation) -> None:
+        buffer = operand(op, "buffer")
+        kind = type_of(buffer)
+        self.ranks, self.word, self.bytes = kind.shape[0] // 2, kind.element, kind.bytes // 2
+        self.start = low.scalar(buffer)
+        self.barrier = self.start + self.bytes
+
+
+@rule(block_ops.OPEN_MAILBOX)
+def lower_open_mailbox(low: Lowering, op: ir.Operation) -> None:
+    mailbox, emit = _Mailbox(low, op), low.emit
+    with emit.when(low.thread.compare("eq", 0)):
+        emit.ptx(ptx.MBARRIER_INIT, mask=None, address=mailbox.barrier.value, offset=0, count=1)
+        emit.ptx(ptx.MBARRIER_EXPECT, mask=None, address=mailbox.barrier.value, size=mailbox.bytes)
+
+
 @rule(block_ops.ENTER_CLUSTER)
 def lower_enter_cluster(low: Lowering, _: ir.Operation) -> None:
+    low.emit.ptx(ptx.MBARRIER_FENCE)
     low.emit.ptx(ptx.CLUSTER_ARRIVE_RELAXED)
 
 
 @rule(block_ops.CLUSTER_REDUCE)
 def lower_cluster_reduce(low: Lowering, op: ir.Operation) -> Registers:
-    """Each thread block writes to all, so none is needed once it has passed the barrier."""
-    buffer, source = op.operands
-    (ranks, size), element = type_of(buffer).shape, type_of(source).element
-    layout, row_bytes = low.layout(source), size * element.bytes
-    start = low.scalar(buffer) + low.thread.linear(layout.lanes + layout.warps) * element.bytes
-    elements = _Vectors(low, element, 1)
+    """Each thread block sends to all, so none is needed once it has heard from all. A barrier of
+    the cluster would also wait for global memory, and empty L1."""
+    mailbox, emit, source = _Mailbox(low, op), low.emit, source_of(op)
+    layout, element, word = low.layout(source), type_of(source).element, mailbox.word
+    row_bytes, form = mailbox.bytes // mailbox.ranks, words.access_form(word, 1)
+    start = mailbox.start + low.thread.linear(layout.lanes + layout.warps) * word.bytes
     if attributes_of(op)["first"]:
-        low.emit.ptx(ptx.CLUSTER_WAIT)
-    for rank in range(ranks):
-        row = _in_rank(low, start + _rank(low) * row_bytes, low.number(rank))
+        emit.ptx(ptx.CLUSTER_WAIT)
+    for rank in map(low.number, range(mailbox.ranks)):
         for index, value in low.by_index(source).items():
-            mask, offset = low.is_owner(layout), index * element.bytes
-            elements.store(ptx.STORE_IN_CLUSTER, mask, row, offset, [value])
-    low.emit.ptx(ptx.CLUSTER_BARRIER)
-    combine, results = Combiner(low, op), []
-    for index in low.indices(source):
-        offsets = range(index * element.bytes, ranks * row_bytes, row_bytes)
-        partials = (elements.load(ptx.LOAD_SHARED, start.value, offset)[0] for offset in offsets)
-        results.append(reduce(combine, partials))
-    return results
+            emit.ptx(
+                ptx.SEND_IN_CLUSTER,
+                mask=low.is_owner(layout),
+                form=form,
+                address=_in_rank(low, start + _rank(low) * row_bytes, rank),
+                offset=index * word.bytes,
+                data=words.to_words(emit, element, [value]),
+                barrier=_in_rank(low, mailbox.barrier, rank),
+            )
+    emit.ptx(ptx.MBARRIER_WAIT, address=mailbox.barrier.value, phase=low.number(0).value)
+
+    def received(offset: int) -> ir.Value:
+        place = {"form": form, "address": start.value, "offset": offset}
+        loaded = emit.ptx(ptx.LOAD_SHARED, words.word_types(word, 1), **place)
+        return words.from_words(emit, element, loaded, 1)[0]
+
+    offsets = (range(index * word.bytes, mailbox.bytes, row_bytes) for index in low.indices(source))
+    return [reduce(Combiner(low, op), map(received, each)) for each in offsets]
 
 
 # Sums
@@ -184,11 +187,12 @@ def lower_cluster_sum(low: Lowering, op: ir.Operation) -> Registers:
     return [total for part in passes for total in rows.add_up(part)]
 
 
-class _Rows(_Vectors):
+class _Rows:
     """A ring's memory as rows that each hold one vector of every thread."""
 
     def __init__(self, low: Lowering, ring: Allocation, element: Element, vector: int) -> None:
-        super().__init__(low, element, vector)
+        self._low, self._element, self.vector = low, element, vector
+        self._form = words.access_form(element, vector)
         self.row_bytes = vector * element.bytes * WARP_THREADS * low.warps
         self._own = low.scalar(ring.result) + low.thread * (vector * element.bytes)
 
@@ -198,13 +202,13 @@ class _Rows(_Vectors):
         low, emit, count = self._low, self._low.emit, len(registers) // self.vector
         for row in range(count):
             vector = registers[row * self.vector :][: self.vector]
-            self.store(ptx.STORE_SHARED, None, self._own.value, row * self.row_bytes, vector)
+            self._store(ptx.STORE_SHARED, None, self._own.value, row * self.row_bytes, vector)
         emit.ptx(ptx.CLUSTER_BARRIER)
         start, stop, step = (low.number(bound).value for bound in (0, count, LARGEST_CLUSTER))
         emit.loop(start, stop, step, [], partial(self._sum_batch, count))
         emit.ptx(ptx.CLUSTER_BARRIER)
         offsets = range(0, count * self.row_bytes, self.row_bytes)
-        loaded = (self.load(ptx.LOAD_SHARED, self._own.value, offset) for offset in offsets)
+        loaded = (self._load(ptx.LOAD_SHARED, self._own.value, offset) for offset in offsets)
         return [value for vector in loaded for value in vector]
 
     def _sum_batch(self, count: int, first: ir.Value, _: Registers) -> Registers:
@@ -217,7 +221,7 @@ class _Rows(_Vectors):
             row = first_row + (source ^ step)
             exists = row.compare("ult", count) if count % LARGEST_CLUSTER else None
             place = _in_rank(low, self._own + row * self.row_bytes, source)
-            steps.append((source, exists, row, self.load(ptx.LOAD_IN_CLUSTER, place, 0, exists)))
+            steps.append((source, exists, row, self._load(ptx.LOAD_IN_CLUSTER, place, 0, exists)))
         name, total = "llvm.fadd" if self._element.is_float else "llvm.add", steps[0][-1]
         totals = Int(low.emit, _in_rank(low, self._own, low.number(0)))
         for step, (source, exists, row, vector) in enumerate(steps[1:], 1):
@@ -226,8 +230,30 @@ class _Rows(_Vectors):
             if step % 2:
                 is_done = conjunction(low.emit, exists, source.compare("eq", last_rank))
                 place = totals + row * self.row_bytes
-                self.store(ptx.STORE_IN_CLUSTER, is_done, place.value, 0, total)
+                self._store(ptx.STORE_IN_CLUSTER, is_done, place.value, 0, total)
             else:
                 starts = source.compare("eq", 0)
                 total = [select(low.emit, starts, new, more) for new, more in zip(vector, total)]
         return []
+
+    def _load(
+        self, how: ptx.Instruction, address: ir.Value, offset: int, mask: ir.Value | None = None
+    ) -> Registers:
+        emit, types = self._low.emit, words.word_types(self._element, self.vector)
+        fields = {"mask": mask, "form": self._form, "address": address, "offset": offset}
+        # What a masked load may leave as it is would otherwise be live from the kernel's start.
+        zeros = [] if mask is None else [emit.constant(0, kind) for kind in types]
+        loaded = emit.ptx(how, () if zeros else types, zeros, **fields)
+        return words.from_words(emit, self._element, loaded, self.vector)
+
+    def _store(
+        self,
+        how: ptx.Instruction,
+        mask: ir.Value | None,
+        address: ir.Value,
+        offset: int,
+        vector: Registers,
+    ) -> None:
+        emit = self._low.emit
+        data = words.to_words(emit, self._element, vector)
+        emit.ptx(how, mask=mask, form=self._form, address=address, offset=offset, data=data)

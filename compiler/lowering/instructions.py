@@ -117,6 +117,10 @@ TMA_WAIT_READ = Instruction("cp.async.bulk.wait_group.read <pending>;")
 MAP_TO_RANK = pure("mapa.shared::cluster.u32 <out>, <address>, <rank>;")
 LOAD_IN_CLUSTER = Instruction("@<mask> ld.shared::cluster<form> <out>, [<address>+<offset>];")
 STORE_IN_CLUSTER = Instruction("@<mask> st.shared::cluster<form> [<address>+<offset>], <data>;")
+SEND_IN_CLUSTER = Instruction(
+    "@<mask> st.async.shared::cluster.mbarrier::complete_tx::bytes<form>"
+    " [<address>+<offset>], <data>, [<barrier>];"
+)
 CLUSTER_BARRIER = Instruction("barrier.cluster.arrive; barrier.cluster.wait;")
 CLUSTER_ARRIVE_RELAXED = Instruction("barrier.cluster.arrive.relaxed;")
 CLUSTER_WAIT = Instruction("barrier.cluster.wait;")

@@ -184,6 +184,8 @@ COMPUTING_TRIP_NANOSECONDS = 200
 """What a trip with arithmetic spends on waiting, for shared memory and for its multiplies."""
 LOADED_BYTES_PER_NANOSECOND = 100
 """Into one multiprocessor: about 64 bytes a cycle."""
+SHALLOW_BYTES_PER_NANOSECOND = 64
+"""Into one of two resident thread blocks, whose shallower rings do not cover memory's latency."""
 SPLIT_SECTOR_BYTES_PER_NANOSECOND = 58
 """The same, where rows start within a sector: 4096x4096x4104 takes 267 us, and 189 in pairs."""
 L2_BYTES_PER_NANOSECOND = 7000

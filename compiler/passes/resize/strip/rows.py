@@ -9,6 +9,7 @@ then the partial results of the whole cluster.
              %m = cluster_reduce (reduce %t maxf) maxf
 """
 
+import math
 from functools import partial
 
 from mlir import ir
@@ -19,6 +20,7 @@ from tilery.compiler.analysis.index_bits import bits_along, domain
 from tilery.compiler.analysis.memory import communication, writes
 from tilery.compiler.analysis.resources import working_words
 from tilery.compiler.ir.addressing import less
+from tilery.compiler.ir.editing import before
 from tilery.compiler.ir.settings import Options
 from tilery.compiler.ir.views import ATOMICS, Multiply, source_of
 from tilery.compiler.layouts import shared
@@ -29,9 +31,10 @@ from tilery.compiler.target import LARGEST_PORTABLE_CLUSTER, tuning
 from tilery.dialect import block_ops, builder, tile
 from tilery.dialect.builder import i32
 from tilery.dialect.definition import OPS, attributes_of
+from tilery.dialect.elements import I32, I64
 from tilery.dialect.kernel import Kernel
-from tilery.dialect.traversal import find_all
-from tilery.dialect.types import type_of
+from tilery.dialect.traversal import find_all, ops_in
+from tilery.dialect.types import TileType, type_of
 
 
 def choose_row_split(
@@ -93,12 +96,14 @@ class StretchBuilder(PartBuilder):
     ) -> None:
         super().__init__(kernel, facts, classes, ranked + fixed)
         self._first_rank, self._size = ranked[0], 1 << len(ranked)
+        self._entry: ir.Operation
         self._has_reduced = False
 
     def emit(self, op: ir.Operation) -> None:
         if self.part is None:
             self.part = tile.GET_PART()
             block_ops.ENTER_CLUSTER()
+            self._entry = ops_in(self.kernel.body)[-2]
         if writes(op) and self._first_rank not in self.classes.of(op):
             # Every thread block has the whole of this value.
             rank = tile.ANDI(self.part, i32(self._size - 1))
@@ -111,10 +116,12 @@ class StretchBuilder(PartBuilder):
             self.values[op.result] = self._across_cluster(op, self.values[op.result])
 
     def _across_cluster(self, reduction: ir.Operation, own: ir.Value) -> ir.Value:
-        kind = type_of(own).with_shape((self._size, type_of(own).size))
-        buffer = block_ops.ALLOCATE(
-            result=kind.with_layout(shared.row_major(kind.size)), paired=True
-        )
+        word = I64 if type_of(own).element.bytes == I64.bytes else I32
+        shape = 2 * self._size, type_of(own).size
+        with before(self._entry):
+            kind = TileType(shape, word, shared.row_major(math.prod(shape)))
+            buffer = block_ops.ALLOCATE(result=kind, paired=True)
+            block_ops.OPEN_MAILBOX(buffer)
         how = {name: attributes_of(reduction)[name] for name in block_ops.COMBINE.attributes}
         is_first, self._has_reduced = not self._has_reduced, True
         return block_ops.CLUSTER_REDUCE(buffer, own, first=is_first, **how)

@@ -47,6 +47,9 @@ def map_blocks(kernel: Kernel) -> None:
 
     def ids_at(place: ir.Value) -> dict[int, ir.Value]:
         block, part = divide(place, split)
+        if split == decided.fixed_cluster > 1:
+            # What depends on the part alone is then plainly the same for every block.
+            part = block_ops.CLUSTER_RANK()
         return order.decode(block, counts) | {PART: part}
 
     with kernel.op.location:

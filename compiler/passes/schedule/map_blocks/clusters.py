@@ -105,13 +105,15 @@ def plan_clusters(kernel: Kernel, facts: Facts, order: Order, blocks: Expr) -> C
         notes.refuse(kernel.op, "cluster", "no cluster shares a sum along K", found)
     shared_sum = found if isinstance(found, SharedSum) else None
     multicasts = multicast.find_multicasts(kernel, order)
-    if not shared_sum and not multicasts:
-        return None
+    load = None if asked else _workload(kernel, facts, blocks, shared_sum)
+    if not asked and not (load and load.may_gain_from_multicast):
+        multicasts = []
     plan = partial(ClusterPlan, kernel, blocks, multicasts, shared_sum)
-    if asked:
+    if asked and (shared_sum or multicasts):
         chosen = plan(min(asked, largest), 1, Decisions(kernel).resident_ctas)
-    elif load := _workload(kernel, facts, blocks, shared_sum, bool(multicasts)):
-        chosen = plan(load.best_size(largest), load.is_worth_sharing, load.sharers_per_processor)
+    elif load and (shared_sum or multicasts):
+        size = replace(load, multicasts=bool(multicasts)).best_size(largest)
+        chosen = plan(size, load.is_worth_sharing, load.sharers_per_processor)
     else:
         return None
     if shared_sum:
@@ -123,7 +125,7 @@ def plan_clusters(kernel: Kernel, facts: Facts, order: Order, blocks: Expr) -> C
 
 
 def _workload(
-    kernel: Kernel, facts: Facts, blocks: Expr, shared_sum: SharedSum | None, multicasts: bool
+    kernel: Kernel, facts: Facts, blocks: Expr, shared_sum: SharedSum | None
 ) -> costs.Workload | None:
     """None unless one loop, whose length the host knows, is all the work of a block."""
     loops = list(map(ForLoop, matrix_loops(kernel)))
@@ -132,4 +134,4 @@ def _workload(
     if (trips := count_trips(loops[0], facts)) is None:
         return None
     load = workload_of(kernel, facts, loops[0], blocks, trips)
-    return replace(load, multicasts=multicasts, sum_bytes=shared_sum.sum_bytes if shared_sum else 0)
+    return replace(load, sum_bytes=shared_sum.sum_bytes if shared_sum else 0)

@@ -50,6 +50,11 @@ class Workload:
         return self.resident if self.computes else 1
 
     @property
+    def may_gain_from_multicast(self) -> bool:
+        """If not, the code for it would only slow the loop."""
+        return self.computes or self.splits_sectors != 0
+
+    @property
     def is_worth_sharing(self) -> Expr:
         """Whether even two thread blocks would save more time than their exchange takes."""
         return ("lt", 2 * self._exchange_time // self._trip_time, self.trips)
@@ -60,7 +65,11 @@ class Workload:
 
     @property
     def _trip_time(self) -> int:
-        return max(self.busy_time, self.loaded_bytes // tuning.LOADED_BYTES_PER_NANOSECOND)
+        is_alone = self.resident == 1
+        rate = (
+            tuning.LOADED_BYTES_PER_NANOSECOND if is_alone else tuning.SHALLOW_BYTES_PER_NANOSECOND
+        )
+        return max(1, self.busy_time, self.loaded_bytes // rate)
 
     @property
     def _unpaired_trip_time(self) -> Expr:

@@ -8,6 +8,7 @@ near square. For attention, the sweep is over the queries that share a head's ke
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import partial
 
 from mlir import ir
 
@@ -80,7 +81,8 @@ def choose_order(kernel: Kernel, counts: list[Expr], width: Expr) -> Order:
     if communication(kernel):
         return Order(tuple(sorted(axes)))
     loops = [ForLoop(loop) for loop in matrix_loops(kernel)]
-    operands = [load.op.operands for load in _loads_in(kernel, loops)]
+    loads = _loads_in(kernel, loops)
+    operands = [load.op.operands for load in loads]
     needs = [need for need in map(grid_axes, operands) if need - {PART}]
     asked = grid_axes(op.result for op in find_all(kernel.body, tile.GET_TILE_BLOCK_ID))
     # An axis that the kernel never asks about is almost surely one block long.
@@ -93,7 +95,9 @@ def choose_order(kernel: Kernel, counts: list[Expr], width: Expr) -> Order:
     if not sharing:
         return order()
     if len(sharing) > 1:
-        return order(sharing[1], *sharing, band=tuning.SQUARE_BAND, shortest=tuning.SHORTEST_BAND)
+        # Neighbours in a band can multicast what they share, so let that be the larger operand.
+        banded = max(sharing[1::-1], key=partial(_shared_bytes, loads))
+        return order(banded, *sharing, band=tuning.SQUARE_BAND, shortest=tuning.SHORTEST_BAND)
     ends = [end for loop in loops for end in (loop.start, loop.stop)]
     (swept,), bounds = sharing, grid_axes(ends)
     private = [axis for axis in axes if axis != swept and all(axis in need for need in needs)]
@@ -129,6 +133,10 @@ def _loads_in(kernel: Kernel, loops: list[ForLoop]) -> list[MemoryOp]:
     inside = {loop.op for loop in loops}
     loads = (access for access in MemoryOp.all_in(kernel.body) if not access.writes)
     return [load for load in loads if inside.intersection(loops_around(load.op))]
+
+
+def _shared_bytes(loads: list[MemoryOp], axis: int) -> int:
+    return sum(load.type.bytes for load in loads if axis not in grid_axes(load.op.operands))
 
 
 def _is_whole(kernel: Kernel, axis: int) -> bool:

@@ -51,6 +51,7 @@ def _splits_sectors(fills: list[MemoryOp], facts: Facts) -> Expr:
     for fill in (fill for fill in fills if fill.view is not None):
         elements = SECTOR_BYTES // fill.type.element.bytes
         for stride, extent in zip(view_parts(fill.view)[2], fill.type.shape):
-            if extent > 1 and (known := facts.launch_expression(stride)) not in (None, 1):
+            known = facts.launch_expression(stride)
+            if extent > 1 and known not in (None, 1) and facts.divisor(stride) < elements:
                 tests["ne", ("rem", known, elements), 0] = None
     return any_of(list(tests))

@@ -1,14 +1,34 @@
 """The barrier of a cluster, and addresses in the shared memory of its other CTAs."""
 
+from functools import partial
+
 import numpy as np
 
 from support.simulator.decoding import ORDERS, instruction
 from support.simulator.errors import require
+from support.simulator.instructions.mbarriers import Copy, mbarriers_at
 
 
 @instruction("mapa", "shared::cluster")
 def map_to_rank(at):
     return at.assign("u32", at.cta.cluster.map_address, *at.sources("u32"))
+
+
+@instruction("st.async", "shared::cluster mbarrier::complete_tx::bytes")
+def send(at):
+    team, address, named = at.team, at.address(0), mbarriers_at(at, 2)
+    values = at.source(1, at.type)
+
+    def step(mask):
+        for mbarrier, lanes in named(mask):
+            ((owner, _, places),) = at.cta.cluster.owners(at.cta, address(lanes))
+            require(owner is mbarrier.cta, "illegal", "the data and the mbarrier lie in two CTAs")
+            rows = values[lanes].reshape(-1, 1).view(np.uint8)
+            owner.shared.store(places, rows, team.threads[lanes], at.site, in_flight=True)
+            land = partial(owner.shared.shadow.finish_write, places, rows.shape[1], site=at.site)
+            mbarrier.attach(Copy(at.site, land, bytes=rows.size))
+
+    return step
 
 
 @instruction("fence.mbarrier_init", ORDERS)
