@@ -61,6 +61,7 @@ def assemble(ptx: str, arch: str) -> Assembly:
 
 
 def has_line_info(ptx: str) -> bool:
+    """Whether the PTX says where its instructions came from."""
     return "\n\t.loc\t" in ptx
 
 

@@ -66,6 +66,8 @@ def kernel_pass(
 
 
 def run_passes(module: ir.Module, passes: Sequence[Pass], after: Observer | None = None) -> None:
+    """Runs the passes in order, telling `after` of each."""
+
     def adapt(step: Pass) -> Callable[[ir.Operation, object], None]:
         def run(_: ir.Operation, __: object) -> None:
             start = time.perf_counter()
@@ -89,9 +91,11 @@ def stage_of(module: ir.Module) -> str | None:
 
 
 def set_stage(module: ir.Module, stage: str) -> None:
+    """Records that the module has been taken through the stage."""
     module.operation.attributes["tile.stage"] = ir.StringAttr.get(stage)
 
 
 def arch_of(module: ir.Module) -> str | None:
+    """The target that the module names, if any."""
     attribute = module.operation.attributes.get("tile.arch")
     return None if attribute is None else str(attribute.value)

@@ -32,6 +32,8 @@ from tilery.dialect.types import type_of
 
 
 class Root(NamedTuple):
+    """Where an address comes from."""
+
     kind: Literal["output", "input", "pointer", "global", "unknown"]
     name: str = ""
     alias_group: int | None = None
@@ -61,6 +63,7 @@ def synchronizes(op: ir.Operation) -> bool:
 
 
 def writes(op: ir.Operation) -> bool:
+    """Whether the op itself may write global memory."""
     row = OPS.get(op.name)
     return row is not None and Effect.WRITE in row.effect
 

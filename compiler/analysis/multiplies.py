@@ -31,6 +31,7 @@ def hinted_parts(kernel: Kernel) -> int:
 
 
 def is_multiply(op: ir.Operation) -> bool:
+    """Whether the op is a matrix product, started or not."""
     return OPS.get(op.name) in Multiply.ROWS
 
 

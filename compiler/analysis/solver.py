@@ -19,10 +19,12 @@ Plan: TypeAlias = tuple[Sequence[ir.Value], Callable[..., T] | None]
 
 
 def given(fact: T) -> Plan[T]:
+    """A fact that depends on no other."""
     return (), lambda: fact
 
 
 def same_as(value: ir.Value) -> Plan[T]:
+    """The fact of another value."""
     return (value,), lambda fact: fact
 
 

@@ -53,6 +53,7 @@ def load_view(memory: Memory, step: Step, view: Array, *indices: Array) -> Array
 
 
 def store_view(memory: Memory, step: Step, view: Array, value: Array, *indices: Array) -> None:
+    """Writes the part of each tile that lies inside its view."""
     kind, blocks = step.operand_types[1], max(map(len, (view, value, *indices)))
     tiles = stretched(bits_of(value), kind.shape, blocks)
     for members, box, origins, strides in _alike_tiles(kind, view, indices, blocks):
@@ -113,6 +114,7 @@ def _lanes(step: Step, *operands: Array) -> tuple[tuple[int, ...], Index, list[A
 
 
 def load_ptr(memory: Memory, step: Step, *operands: Array) -> Array:
+    """Gathers where the mask is true."""
     element = step.result_type.element
     shape, enabled, (pointers, fill) = _lanes(step, *operands)
     loaded = bits_of(fill).copy()
@@ -123,6 +125,7 @@ def load_ptr(memory: Memory, step: Step, *operands: Array) -> Array:
 
 
 def store_ptr(memory: Memory, step: Step, *operands: Array) -> None:
+    """Scatters where the mask is true."""
     _, enabled, (pointers, value) = _lanes(step, *operands)
     if len(addresses := pointers[enabled]):
         window, index = memory.writable.boxes(addresses, value.itemsize)

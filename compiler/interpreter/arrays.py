@@ -26,6 +26,7 @@ def array_of(number: float, element: Element, rank: int = 1) -> Array:
 
 
 def bits_of(array: Array) -> Array:
+    """The same bytes, as unsigned integers."""
     return array.view(f"u{array.itemsize}")
 
 

@@ -90,6 +90,7 @@ def fold(
 
 
 def flush(values: Array) -> Array:
+    """Subnormal numbers become zero of the same sign."""
     return np.where(np.abs(values) < 2.0**-126, np.copysign(0, values), values)
 
 

@@ -17,6 +17,8 @@ class Fault(Exception):
 
 
 class Memory:
+    """The host memory that a launch may touch."""
+
     def __init__(self, regions: Sequence[Region], read_only: Sequence[Region] = ()) -> None:
         self._trespass: str = "accessed memory outside its arguments"
         self._writable = Memory(regions) if read_only else None

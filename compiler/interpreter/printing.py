@@ -34,6 +34,7 @@ def format_value(step: Step, value: Array) -> Array:
 
 
 def print_values(step: Step, *values: Array) -> None:
+    """Prints once for each block."""
     first, *rest = printf.literal_parts(step.attributes["text"])
     sys.stdout.write(first + "".join(value[0] + after for value, after in zip(values, rest)))
 

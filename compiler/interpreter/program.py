@@ -50,6 +50,8 @@ class Body:
 
 
 class Reader:
+    """Turns IR into the steps that the interpreter runs."""
+
     def __init__(self, kernel: Kernel) -> None:
         self._kernel = kernel
         self._numbers: dict[ir.Value, int] = {}

@@ -31,6 +31,8 @@ TO_INTEGER: dict[str, Callable[[Array], Array]] = {
 
 
 class Exact(NamedTuple):
+    """A real number, closely enough to round it in any mode."""
+
     nearest: Array
     error: Array
     """Has the sign of the true value less `nearest`. NaN counts as zero."""
@@ -47,6 +49,7 @@ def round_float(values: Array, element: Element, mode: str = "nearest_even") -> 
 
 
 def round_exact(exact: Exact, element: Element, mode: str) -> Array:
+    """Rounds once, in the given mode."""
     if element is not F64:
         return round_float(_to_odd(exact), element, mode)
     nearest, error = exact
@@ -74,6 +77,7 @@ def fma(lhs: Array, rhs: Array, addend: Array, element: Element, mode: str) -> A
 
 
 def divide(lhs: Array, rhs: Array, element: Element, mode: str) -> Array:
+    """The quotient, rounded once, in the given mode."""
     quotient = lhs / rhs
     if element is not F64:  # An inexact quotient is too far from any narrow float to round to it.
         return round_float(quotient, element, mode)
@@ -82,6 +86,7 @@ def divide(lhs: Array, rhs: Array, element: Element, mode: str) -> Array:
 
 
 def square_root(source: Array, element: Element, mode: str) -> Array:
+    """The root, rounded once, in the given mode."""
     root = np.sqrt(source)
     if element is not F64:
         return round_float(root, element, mode)

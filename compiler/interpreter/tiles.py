@@ -131,6 +131,7 @@ def reduce(step: Step, source: Array, combine: Combine) -> Array:
 
 
 def scan(step: Step, source: Array, combine: Combine) -> Array:
+    """The running result along an axis."""
     axis, direction = 1 + step.attributes["axis"], -1 if step.attributes["reverse"] else 1
     items = np.moveaxis(_whole(step, source)[0], axis, -1)[..., ::direction]
     return np.moveaxis(_running(items, combine)[..., ::direction], -1, axis)

@@ -17,6 +17,7 @@ PADDINGS = {"zero": 0, "neg_zero": -0.0, "nan": math.nan, "pos_inf": math.inf, "
 
 
 def splat(number: float, like: ir.Value) -> ir.Value:
+    """A constant of another value's type."""
     return builder.constant(number, type_of(like))
 
 
@@ -27,6 +28,7 @@ def along(value: ir.Value, axis: int, rank: int) -> ir.Value:
 
 
 def iota(size: int) -> ir.Value:
+    """0, 1, 2 and so on, as `i32`."""
     return tile.IOTA(result=TileType((size,), I32))
 
 
@@ -38,10 +40,12 @@ def together(*values: ir.Value) -> list[ir.Value]:
 
 
 def both(a: ir.Value, b: ir.Value) -> ir.Value:
+    """The conjunction of two masks, broadcast together."""
     return tile.ANDI(*together(a, b))
 
 
 def less(a: ir.Value, b: ir.Value, unsigned: bool = False) -> ir.Value:
+    """`a < b`, broadcast together."""
     return tile.CMPI(*together(a, b), predicate="less_than", unsigned=unsigned)
 
 

@@ -25,6 +25,7 @@ def neutral(how: Attributes, element: Element) -> float:
 
 
 def identity(how: Attributes, result: TileType) -> ir.Value:
+    """A tile of the neutral number."""
     return builder.constant(neutral(how, result.element), result)
 
 

@@ -152,6 +152,7 @@ def loops_around(op: ir.Operation) -> list[ir.Operation]:
 
 
 def nearest_loop(op: ir.Operation) -> ir.Operation | None:
+    """The innermost loop around the op."""
     return next((outer for outer in ancestors(op) if outer.name in LOOPS), None)
 
 

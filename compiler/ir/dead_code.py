@@ -15,6 +15,7 @@ from tilery.dialect.traversal import constant_value, walk
 
 
 def remove_dead_code(kernel: Kernel) -> None:
+    """Erases whatever no effect depends on."""
     ProgramSlice(filter(_must_stay, walk(kernel.body))).erase_rest(kernel.body, _must_stay)
 
 

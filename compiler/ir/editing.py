@@ -35,6 +35,7 @@ def replace(op: ir.Operation, *values: ir.Value) -> None:
 
 
 def mapped(values: Iterable[ir.Value], mapping: Mapping) -> list[ir.Value]:
+    """What stands for each of the values."""
     return [mapping.get(value, value) for value in values]
 
 
@@ -50,6 +51,7 @@ def clone(op: ir.Operation, mapping: Mapping) -> ir.Operation:
 
 
 def clone_all(ops: Iterable[ir.Operation], mapping: Mapping) -> list[ir.Operation]:
+    """Copies the ops in order, each seeing the copies before it."""
     return [clone(op, mapping) for op in ops]
 
 
@@ -72,6 +74,7 @@ def in_registers(value: ir.Value) -> bool:
 
 
 def layout_of(value: ir.Value) -> Layout:
+    """The layout of a tile in registers, which must have one."""
     layout = type_of(value).layout
     assert isinstance(layout, Layout)
     return layout

@@ -38,6 +38,7 @@ def operand(op: ir.Operation, name: str) -> ir.Value:
 
 
 def set_operand(op: ir.Operation, name: str, value: ir.Value) -> None:
+    """Replaces the operand of this name."""
     op.operands[_position(op.name, name)] = value
 
 

@@ -16,10 +16,12 @@ LANE_BITS = 5
 
 
 def log2(power_of_two: int) -> int:
+    """Rounded down, for any other number."""
     return power_of_two.bit_length() - 1
 
 
 def bits_of(mask: int) -> Bases:
+    """Each set bit, lowest first."""
     return tuple(1 << i for i in range(mask.bit_length()) if mask >> i & 1)
 
 
@@ -35,10 +37,12 @@ def by_axis(shape: Shape, per_bit: tuple[T, ...]) -> list[tuple[T, ...]]:
 
 
 def coordinate(shape: Shape, axis: int, index: int) -> int:
+    """Where the element with this row-major index lies along the axis."""
     return index // math.prod(shape[axis:][1:]) % shape[axis]
 
 
 def apply(bases: Sequence[int], bits: int) -> int:
+    """The XOR of the bases that the bits pick."""
     result = 0
     for basis in bases:
         if bits & 1:
@@ -63,14 +67,17 @@ def spread(size: int, lanes: Iterable[int], warps: Iterable[int]) -> Layout:
 
 
 def replicated(size: int, warps: int) -> Layout:
+    """Every thread holds the whole tile."""
     return spread(size, (0,) * LANE_BITS, (0,) * log2(warps))
 
 
 def size_of(layout: Layout) -> int:
+    """How many elements the tile has."""
     return sum(map(sum, layout)) + 1
 
 
 def has_replicas(layout: Layout) -> bool:
+    """Whether two threads hold the same element."""
     return 0 in layout.lanes + layout.warps
 
 

@@ -11,10 +11,11 @@ from tilery.compiler.layouts.algebra import bits_of, coordinate, span
 from tilery.compiler.lowering.integers import Int, conjunction
 from tilery.compiler.lowering.state import Lowering
 from tilery.compiler.target import MAX_ADDRESS_OFFSET
+from tilery.dialect.elements import I32
 from tilery.dialect.traversal import view_parts
 from tilery.dialect.types import Layout
 
-_I32_MAX = (1 << 31) - 1
+_I32_MAX = I32.limits[1]
 
 
 def vector_groups(layout: Layout, run: tuple[int, ...], length: int) -> list[list[int]]:
@@ -36,6 +37,8 @@ def index_in_range(low: Lowering, index: ir.Value, size: int) -> ir.Value | None
 
 
 class ViewAddresses:
+    """One thread's addresses and masks for a view access in a layout."""
+
     def __init__(
         self, low: Lowering, op: ir.Operation, layout: Layout, indices: list[ir.Value] | None = None
     ) -> None:

@@ -29,6 +29,7 @@ def approximately(emit: Emitter, ftz: str, a: ir.Value, b: ir.Value) -> ir.Value
 
 
 def is_worth_sharing(emit: Emitter, divisors: Sequence[ir.Value]) -> bool:
+    """Whether enough elements have the same divisor to repay one reciprocal."""
     distinct = set(divisors)
     # LLVM turns a division by a power of two into a product.
     is_free = all(abs(math.frexp(emit.number(divisor) or 0)[0]) == 0.5 for divisor in distinct)

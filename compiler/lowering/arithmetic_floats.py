@@ -44,6 +44,7 @@ _PACKED = ("addf", "subf", "mulf", "fma", "maxf", "minf", "negf", "absf")
 def lower_float(
     emit: Emitter, name: str, attributes: Attributes, element: Element, columns: Columns
 ) -> list[ir.Value]:
+    """One float op, on the registers of each operand."""
     if element.bits > 16:
         return _wide(emit, name, attributes, element, columns)
     rounding = attributes.get("rounding")

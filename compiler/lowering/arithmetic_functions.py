@@ -77,6 +77,7 @@ def exp(emit: Emitter, x: ir.Value) -> ir.Value:
 
 
 def log(emit: Emitter, x: ir.Value) -> ir.Value:
+    """The natural logarithm of an `f32`."""
     rough, u = ptx(emit, "lg2.approx.f32", x), llvm(emit, "fsub", x, 1.0)
     far = llvm(emit, "fmul", rough, math.log(2))
     return select(emit, _is_within(emit, rough, 0.5), _log_near_one(emit, u), far)
@@ -109,6 +110,7 @@ def erf(emit: Emitter, x: ir.Value) -> ir.Value:
 
 
 def log2(emit: Emitter, x: ir.Value) -> ir.Value:
+    """The binary logarithm of an `f32`."""
     rough, u = ptx(emit, "lg2.approx.f32", x), llvm(emit, "fsub", x, 1.0)
     near = llvm(emit, "fmul", _polynomial(emit, u, _LOG2_NEAR_ONE), u)
     return select(emit, _is_within(emit, rough, 0.5), near, rough)
@@ -134,6 +136,7 @@ def from_library(emit: Emitter, name: str, lanes: Sequence[Sequence[ir.Value]]) 
 def call_library(
     emit: Emitter, symbol: str, result: str, lanes: Sequence[Sequence[ir.Value]]
 ) -> list[ir.Value]:
+    """Calls a function of libdevice."""
     emit.declare(symbol, f"llvm.func @{symbol}({', '.join(map(kind_of, lanes[0]))}) -> {result}")
     return [call(emit, symbol, result, lane, inline=len(lanes) <= _MOST_INLINED) for lane in lanes]
 

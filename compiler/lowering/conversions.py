@@ -31,7 +31,6 @@ from tilery.dialect.elements import BF16, BOOL, F16, F32, F64, I4, TF32, Element
 Registers = Sequence[ir.Value]
 
 _FP8_PAIRS = {el.F8E4M3FN: "e4m3x2", el.F8E5M2: "e5m2x2"}
-_FP8_CAPABILITY = 89
 _E5M2_INFINITY = 0x7C
 
 
@@ -65,6 +64,7 @@ def _code(value: float, form: FloatFormat, bits: int) -> int:
 def float_to_float(
     emit: Emitter, values: Registers, source: Element, result: Element, rounding: str
 ) -> list[ir.Value]:
+    """Rounds once, between any two float types."""
     if source is result:
         return list(values)
     if rounding == "nearest_away":
@@ -107,6 +107,7 @@ def integer_to_float(
     unsigned: bool,
     rounding: str,
 ) -> list[ir.Value]:
+    """Rounds once, from any integer type."""
     assert result.format is not None
     unsigned, bits = unsigned or source is BOOL, max(source.bits, 32)
     integer = f"{'u' if unsigned else 's'}{bits}"
@@ -137,6 +138,7 @@ def float_to_integer(
     unsigned: bool,
     rounding: str,
 ) -> list[ir.Value]:
+    """Saturates, and takes NaN as 0."""
     bits, hub = max(result.bits, 32), "f64" if source is F64 else "f32"
     opcode = f"cvt.{PTX_ROUNDINGS[rounding]}i.{'u' if unsigned else 's'}{bits}.{hub}"
 
@@ -157,6 +159,7 @@ def float_to_integer(
 def extend(
     emit: Emitter, value: ir.Value, source: Element, result: str, unsigned: bool
 ) -> ir.Value:
+    """Widens an integer."""
     if source is I4 and unsigned:
         value = llvm(emit, "and", value, 15)
     elif source is I4:
@@ -165,6 +168,7 @@ def extend(
 
 
 def truncate(emit: Emitter, value: ir.Value, result: Element) -> ir.Value:
+    """Keeps an integer's low bits."""
     value = cast(emit, "trunc", value, register_type(result))
     return llvm(emit, "and", value, 15) if result is I4 else value
 
@@ -186,8 +190,9 @@ def to_f32(emit: Emitter, values: Registers, source: Element) -> list[ir.Value]:
 def from_f32(
     emit: Emitter, values: Registers, result: Element, rounding: str = "nearest_even"
 ) -> list[ir.Value]:
+    """Rounds to any float type."""
     assert result.format is not None
-    mode, capability = PTX_ROUNDINGS[rounding], emit.target.capability
+    mode = PTX_ROUNDINGS[rounding]
     if result in (F32, F64):
         return [cast(emit, "fpext", value, result.mlir) for value in values]
     if result in (F16, BF16) and mode in ("rn", "rz") and len(values) > 1:
@@ -199,12 +204,12 @@ def from_f32(
         return [cast(emit, "fptrunc", value, result.mlir) for value in values]
     if result is F16:
         return [ptx(emit, f"cvt.{mode}.f16.f32", value, result="f16") for value in values]
-    if result is TF32 and mode == "rn" and capability >= 90:
+    if result is TF32 and mode == "rn" and emit.target.rounds_to_tf32:
         rounded = (ptx(emit, "cvt.rn.tf32.f32", value, result="i32") for value in values)
         return [cast(emit, "bitcast", word, "f32") for word in rounded]
     if result in (BF16, TF32):
         return [_shorten(emit, value, result, mode) for value in values]
-    if result in _FP8_PAIRS and mode == "rn" and capability >= _FP8_CAPABILITY:
+    if result in _FP8_PAIRS and mode == "rn" and emit.target.has_fp8:
         return in_pairs(values, lambda low, high: _f32_pair_to_fp8(emit, low, high, result))
     if result is el.F8E8M0FNU:
         return [_encode_power_of_two(emit, value, mode) for value in values]
@@ -268,7 +273,7 @@ def _fp8_to_f16(emit: Emitter, values: Registers, source: Element) -> list[ir.Va
         opcode = f"cvt.rn.f16x2.{_FP8_PAIRS[source]}"
         return halves(emit, ptx(emit, opcode, both, result="vector<2xf16>"))
 
-    if source in _FP8_PAIRS and emit.target.capability >= _FP8_CAPABILITY:
+    if source in _FP8_PAIRS and emit.target.has_fp8:
         return in_pairs(values, widen)
     if source is el.F8E5M2:  # It is the upper byte of an `f16`.
         shifted = (llvm(emit, "shl", cast(emit, "zext", value, "i16"), 8) for value in values)

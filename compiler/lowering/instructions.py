@@ -16,6 +16,7 @@ class Instruction:
 
 
 def pure(text: str) -> Instruction:
+    """An instruction with no effect but its results."""
     return Instruction(text, pure=True)
 
 

@@ -17,13 +17,12 @@ from tilery.compiler.lowering.addresses import ViewAddresses, pointer_places, ve
 from tilery.compiler.lowering.emitter import mlir_type
 from tilery.compiler.lowering.integers import conjunction
 from tilery.compiler.lowering.state import Lowering, Registers, rule
-from tilery.compiler.target import LINE_BYTES
+from tilery.compiler.target import LINE_BYTES, tuning
 from tilery.dialect import block_ops, tile
 from tilery.dialect.definition import attributes_of
 from tilery.dialect.elements import BF16
 from tilery.dialect.traversal import is_unused
 
-_MANY_LOADS = 8
 SCOPES = {"tile_block": "cta", "device": "gpu", "system": "sys"}
 ATOMIC_MODES = {
     "add": "add.u",
@@ -126,7 +125,9 @@ def lower_load_view(low: Lowering, op: ir.Operation) -> Registers:
     masked = partial(transfer.load_all, fill)
     if view.may_cut(transfer.length):
         condition, special = view.cuts(transfer.length), partial(transfer.load_singly, fill)
-    elif len(transfer.groups) >= _MANY_LOADS and (condition := view.is_interior()) is not None:
+    elif (
+        len(transfer.groups) >= tuning.MANY_LOADS and (condition := view.is_interior()) is not None
+    ):
         # The branch also stops `ptxas` from saving registers by waiting for some loads early.
         special = partial(transfer.load_unmasked)
     else:
@@ -140,7 +141,7 @@ def lower_load_view(low: Lowering, op: ir.Operation) -> Registers:
 @rule(tile.STORE_VIEW)
 def lower_store_view(low: Lowering, op: ir.Operation) -> None:
     transfer, view = _through_view(low, op)
-    values = low.by_index(op.operands[1])
+    values = low.by_index(MemoryOp(op).value)
     whole = partial(transfer.store, transfer.groups, values)
     if view.may_cut(transfer.length):
         singly = partial(transfer.store, [[index] for index in values], values)
@@ -163,13 +164,13 @@ def lower_prefetch(low: Lowering, op: ir.Operation) -> None:
 @rule(tile.LOAD_PTR)
 def lower_load_ptr(low: Lowering, op: ir.Operation) -> Registers:
     transfer = _through_pointers(low, op)
-    return transfer.unpack(transfer.load_all(low.by_index(op.operands[2])))
+    return transfer.unpack(transfer.load_all(low.by_index(MemoryOp(op).fill)))
 
 
 @rule(tile.STORE_PTR)
 def lower_store_ptr(low: Lowering, op: ir.Operation) -> None:
     transfer = _through_pointers(low, op)
-    transfer.store(transfer.groups, low.by_index(op.operands[2]))
+    transfer.store(transfer.groups, low.by_index(MemoryOp(op).value))
 
 
 @rule(tile.ATOMIC_RMW)
@@ -214,7 +215,7 @@ def _lower_float_extreme(low: Lowering, op: ir.Operation, transfer: Transfer) ->
         "scope": SCOPES[attributes["scope"]],
         "skip": "@!again bra DONE;" if attributes["ordering"] in ("weak", "relaxed") else "",
     }
-    for index, value in low.by_index(op.operands[2]).items():
+    for index, value in low.by_index(MemoryOp(op).value).items():
         fields = {**common, "data": value, **transfer.fields(index)}
         fields["mask"] = fields["mask"] or low.emit.constant(1, "i1")
         results += low.emit.ptx(ptx.ATOMIC_EXTREME, tied=[low.constant(0, element)], **fields)
@@ -225,8 +226,9 @@ def _lower_float_extreme(low: Lowering, op: ir.Operation, transfer: Transfer) ->
 def lower_atomic_cas(low: Lowering, op: ir.Operation) -> Registers:
     transfer = _through_pointers(low, op)
     results = []
+    swap = MemoryOp(op)
     for (index, expected), value in zip(
-        low.by_index(op.operands[2]).items(), low.values[op.operands[3]]
+        low.by_index(swap.expected).items(), low.values[swap.value]
     ):
         fields = {"bits": transfer.element.bits, **transfer.fields(index)}
         results += low.emit.ptx(

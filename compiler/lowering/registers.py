@@ -27,6 +27,7 @@ _BY_ARITY = (instructions.FLOAT_UNARY, instructions.FLOAT_BINARY, instructions.F
 
 
 def kind_of(register: ir.Value) -> str:
+    """The name of the register's type."""
     return type_name(register.type)
 
 
@@ -54,6 +55,7 @@ def call(
     arguments: Sequence[ir.Value],
     inline: bool = True,
 ) -> ir.Value:
+    """Calls a function that the module declares."""
     attributes = _sizes(arguments) if inline else {**_sizes(arguments), "no_inline": "unit"}
     results = [result] if result else []
     op = emit.create("llvm.call", results, arguments, callee=f"@{symbol}", **attributes)
@@ -66,6 +68,7 @@ def _sizes(arguments: Sequence[ir.Value]) -> dict[str, str]:
 
 
 def cast(emit: Emitter, name: str, source: ir.Value, result: str) -> ir.Value:
+    """One of LLVM's casts; nothing, if the type is right already."""
     return source if kind_of(source) == result else emit.op(f"llvm.{name}", result, source)
 
 
@@ -83,6 +86,7 @@ def _predicate(op: str, name: str) -> str:
 
 
 def select(emit: Emitter, condition: ir.Value, if_true: Operand, if_false: ir.Value) -> ir.Value:
+    """Chooses between two registers."""
     kind = kind_of(if_false)
     return emit.op("llvm.select", kind, condition, *_registers(emit, kind, (if_true, if_false)))
 
@@ -111,6 +115,7 @@ def pair(emit: Emitter, low: ir.Value, high: ir.Value) -> ir.Value:
 
 
 def halves(emit: Emitter, vector: ir.Value) -> list[ir.Value]:
+    """The two elements of a vector."""
     kind = kind_of(vector).removeprefix("vector<2x").removesuffix(">")
     both = [emit.op("llvm.extractelement", kind, vector, emit.constant(k, "i32")) for k in (0, 1)]
     emit.shared(("pair", *both), lambda: vector)
@@ -118,10 +123,12 @@ def halves(emit: Emitter, vector: ir.Value) -> list[ir.Value]:
 
 
 def paired(emit: Emitter, registers: Sequence[ir.Value]) -> list[ir.Value]:
+    """Neighbours, two to a vector."""
     return [pair(emit, *both) for both in zip(registers[::2], registers[1::2])]
 
 
 def unpaired(emit: Emitter, vectors: Sequence[ir.Value]) -> list[ir.Value]:
+    """The inverse of `paired`."""
     return [half for vector in vectors for half in halves(emit, vector)]
 
 

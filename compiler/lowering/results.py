@@ -18,6 +18,7 @@ def _text(module: ir.Module, name: str) -> str:
 
 
 def manifests_of(module: ir.Module) -> list[Manifest]:
+    """One for each kernel of a module that has reached `nvvm`."""
     return list(_decoded(_text(module, "manifests")))
 
 
@@ -27,13 +28,16 @@ def _decoded(text: str) -> tuple[Manifest, ...]:
 
 
 def set_manifests(module: ir.Module, manifests: list[Manifest]) -> None:
+    """Stores them in the module."""
     text = json.dumps(records.to_data(tuple(manifests)), separators=(",", ":"))
     module.operation.attributes["tile.manifests"] = ir.StringAttr.get(text)
 
 
 def ptx_of(module: ir.Module) -> str:
+    """The text of a module that has reached `ptx`."""
     return _text(module, "ptx")
 
 
 def set_ptx(module: ir.Module, ptx: str) -> None:
+    """Stores it in the module."""
     module.operation.attributes["tile.ptx"] = ir.StringAttr.get(ptx)

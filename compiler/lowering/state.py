@@ -43,6 +43,8 @@ RULES: dict[str, Rule] = {}
 
 
 def rule(*ops: OpDef | str) -> Callable[[R], R]:
+    """Makes a function the way in which these ops are lowered."""
+
     def register(function: R) -> R:
         RULES.update({op if isinstance(op, str) else f"tile.{op.name}": function for op in ops})
         return function

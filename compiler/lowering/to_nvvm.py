@@ -46,6 +46,7 @@ _TENSOR_MAP = (
 
 
 def lower_to_nvvm(module: ir.Module, target: Target) -> None:
+    """Replaces the module's kernels with one `gpu.module`."""
     functions = ops_in(module.body)
     container = ir.Operation.create(
         "gpu.module",

@@ -28,6 +28,7 @@ a few instructions, before `ptxas` optimises again."""
 
 
 def lower_to_llvm(module: ir.Module) -> None:
+    """Turns structured control flow into branches."""
     _run(module, _TO_LLVM)
 
 

@@ -84,6 +84,11 @@ class Target:
         return LARGEST_CLUSTER if self.has_wgmma and not self.is_bare else 1
 
     @property
+    def rounds_to_tf32(self) -> bool:
+        """Whether one instruction does so to nearest even."""
+        return self.capability >= 90
+
+    @property
     def has_stmatrix(self) -> bool:
         return self.capability >= 90
 
@@ -140,6 +145,7 @@ BARE = "+bare"
 
 
 def target(arch: str) -> Target:
+    """The target of this name; an unknown one is a `CompileError`."""
     if arch.removesuffix(BARE) in TARGETS and arch.endswith(BARE):
         gpu = TARGETS[arch.removesuffix(BARE)]
         shared_bytes = gpu.shared_bytes if gpu.arch.endswith("a") else PORTABLE_STATIC_BYTES

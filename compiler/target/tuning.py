@@ -98,6 +98,21 @@ JOINED_WORDS = TILE_WORDS // 2
 MOST_JOINED_STAGE_BYTES = 48 * 1024
 """Four such stages fit in shared memory."""
 
+# Counters in shared memory
+
+COUNTER_SLOT = 1024
+"""A buffer of counters grows in steps of this many, into whatever shared memory is left."""
+MOST_COUNTER_SLOTS = 64
+"""More would not fit in any target's shared memory."""
+MOST_COUNTER_BUFFERS = 4
+"""The buffers share that memory, so each further one shrinks the others' windows."""
+FEWEST_UPDATES = 1024
+"""A multiprocessor runs one thread block, whose every thread must have an update to make."""
+COUNTING_PACK_BYTES = 16384
+"""One vector for each of those threads."""
+USEFUL_COUNTER_RANGE = 1 << 20
+"""Past this, so few updates fall in the window that an index's range is as good as unknown."""
+
 # Prefetching and unrolling
 
 CROWDED_WORDS = REGISTER_FILE // 4
@@ -200,6 +215,8 @@ EXCHANGE_BYTES_PER_NANOSECOND = 30
 
 # Layouts
 
+MANY_LOADS = 8
+"""From this many vectors for each thread, a copy of a load with no masks repays its branch."""
 SCAN_STRETCH = 16
 """Elements in a row for each thread, since every stretch costs a scan five shuffles."""
 FEW_ELEMENTS_PER_WARP = 64

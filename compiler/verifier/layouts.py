@@ -23,6 +23,7 @@ _MOVING = (block_ops.CONVERT_LAYOUT, block_ops.MMA_START)
 
 
 def verify_layouts(kernel: Kernel) -> None:
+    """Raises `CompileError` at the first op whose layouts do not fit it."""
     decisions = Decisions(kernel)
     warps = {False: decisions.compute_warps, True: decisions.producer_warps}
     with blaming(kernel.op):

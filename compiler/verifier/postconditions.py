@@ -49,6 +49,7 @@ POSTCONDITIONS: dict[str, tuple[Callable[[Kernel], bool], str]] = {
 
 
 def verify_postconditions(kernel: Kernel, passes: Collection[str]) -> None:
+    """Raises `CompileError` if the kernel lacks what a pass that has run should leave."""
     for name, (holds, claim) in POSTCONDITIONS.items():
         if name in passes and not holds(kernel):
             message = f"invalid kernel: from `{name}` onward, it must be true that {claim}"

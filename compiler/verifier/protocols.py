@@ -23,6 +23,7 @@ _WRITES_BUFFER = (block_ops.STORE_SHARED, block_ops.CLEAR_COUNTERS, block_ops.UP
 
 
 def verify_protocols(kernel: Kernel) -> None:
+    """Raises `CompileError` at the first unsafe use of a ring or a product."""
     has_rings = any(each.ring for each in Allocation.all_in(kernel.body))
     if not has_rings and not find_all(kernel.body, block_ops.MMA_START):
         return

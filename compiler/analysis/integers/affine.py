@@ -120,14 +120,17 @@ def weighted(x: AffineExpr, x_weight: int, y: AffineExpr, y_weight: int) -> Affi
 
 
 def number(value: int) -> AffineExpr:
+    """A constant."""
     return AffineExpr((), value)
 
 
 def alone(atom: Atom) -> AffineExpr:
+    """The atom, as an expression."""
     return AffineExpr(((atom, 1),))
 
 
 def negation(truth: AffineExpr) -> AffineExpr:
+    """The opposite of a truth value."""
     return -truth + 1
 
 

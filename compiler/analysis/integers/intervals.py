@@ -9,6 +9,7 @@ Interval: TypeAlias = tuple[int, int]
 
 
 def hull(first: Interval, second: Interval) -> Interval:
+    """The smallest interval that holds both."""
     return min(first[0], second[0]), max(first[1], second[1])
 
 
@@ -28,6 +29,7 @@ def wrapped(interval: Interval, limits: Interval) -> Interval:
 
 
 def integer_limits(bits: int, unsigned: bool) -> Interval:
+    """What an integer of this width can be."""
     low = 0 if unsigned or bits == 1 else -(1 << bits - 1)
     return low, low + (1 << bits) - 1
 

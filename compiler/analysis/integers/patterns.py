@@ -45,6 +45,8 @@ def power_dividing(*numbers: int) -> int:
 
 
 class Pattern(NamedTuple):
+    """What divides the elements of a tile, and how they differ."""
+
     divisor: int
     """Divides the elements at whose position every bit with a known step is clear."""
     steps: Steps

@@ -14,6 +14,8 @@ _HIGHEST_ADDRESS = 1 << 62
 
 
 class Bounds(NamedTuple):
+    """The least and the greatest that an input can be, and what divides it."""
+
     low: int
     high: int
     divisor: int = 1
@@ -25,6 +27,8 @@ class Bounds(NamedTuple):
 
 
 class Premises:
+    """What holds of the inputs in every launch that is not refused."""
+
     def __init__(self, kernel: Kernel) -> None:
         self.signature = kernel.signature
         self.inputs = kernel.inputs()

@@ -48,6 +48,7 @@ class _Placement(NamedTuple):
 
 
 def allocate_shared(kernel: Kernel, target: Target) -> None:
+    """Gives each buffer its offset and each ring its depth, or raises `DoesNotFit`."""
     buffers, decided = _intervals(kernel), Decisions(kernel)
     if not buffers:
         return

@@ -46,6 +46,7 @@ _Pending = frozenset[_Touch]
 
 
 def insert_barriers(kernel: Kernel) -> None:
+    """Adds the barriers and fences that program order needs."""
     _Inserter(kernel).visit(kernel.body, frozenset())
     _fence_rings(kernel)
 

@@ -28,8 +28,9 @@ from tilery.compiler.ir.control_flow import loops_around
 from tilery.compiler.ir.dead_code import remove_dead_code
 from tilery.compiler.ir.editing import before
 from tilery.compiler.ir.settings import Decisions, Options, target_of
-from tilery.compiler.ir.views import ACCESSES, MemoryOp, Multiply
+from tilery.compiler.ir.views import ACCESSES, MemoryOp, Multiply, operand, source_of
 from tilery.compiler.layouts.shared import row_major
+from tilery.compiler.target import SECTOR_BYTES, tuning
 from tilery.dialect import block_ops, builder, tile
 from tilery.dialect.contract.expressions import Expr
 from tilery.dialect.definition import attributes_of
@@ -38,16 +39,7 @@ from tilery.dialect.kernel import Kernel
 from tilery.dialect.traversal import find_all, ops_in, terminator
 from tilery.dialect.types import TileType, type_of
 
-_SLOT = 1024
-"""The buffer grows in steps of this many counters, into whatever shared memory is left."""
-_MOST_SLOTS = 64
-_MOST_BUFFERS = 4
-_FEWEST_UPDATES = 1024
-"""A multiprocessor runs one thread block, whose every thread must have an update to make."""
-_PACK_BYTES = 16384
-_COUNTERS_PER_SECTOR = 8
-_USEFUL_RANGE = 1 << 20
-_UNBOUNDED = (1 << 31) - 1
+_UNBOUNDED = I32.limits[1]
 
 
 @dataclass(frozen=True)
@@ -70,17 +62,20 @@ def plan_counters(kernel: Kernel) -> None:
     """`plan-counters`: ask `pack-blocks` for tiles that keep a whole multiprocessor busy."""
     updates = _find_updates(kernel, explain=False)
     if any(not loops_around(each.op) for each in updates):
-        Decisions(kernel).pack_bytes = _PACK_BYTES
+        Decisions(kernel).pack_bytes = tuning.COUNTING_PACK_BYTES
 
 
 def privatize_atomics(kernel: Kernel) -> None:
+    """Moves the updates that can wait into counters in shared memory."""
     updates = []
     for update in _find_updates(kernel, explain=True):
-        if type_of(update.index).size >= _FEWEST_UPDATES:
+        if type_of(update.index).size >= tuning.FEWEST_UPDATES:
             updates.append(update)
         else:
-            _decline(update.op, f"a block makes fewer than {_FEWEST_UPDATES} updates at a time")
-    for update in updates[:_MOST_BUFFERS]:
+            _decline(
+                update.op, f"a block makes fewer than {tuning.FEWEST_UPDATES} updates at a time"
+            )
+    for update in updates[: tuning.MOST_COUNTER_BUFFERS]:
         notes.record(update.op, "atomics", "gathered in shared memory, and applied once at the end")
         _rewrite(kernel, update)
     if updates:
@@ -133,7 +128,7 @@ class _Finder:
             return "the order of the updates matters"
         if not tile.OFFSET.defines(pointers) or attributes_of(pointers.owner)["scale"] != size:
             return "the addresses are not a parameter plus an index"
-        base, index = _scalar_behind(pointers.owner.operands[0]), pointers.owner.operands[1]
+        base, index = _scalar_behind(operand(pointers.owner, "lhs")), operand(pointers.owner, "rhs")
         if base not in self.kernel.inputs() or not type_of(index).shape:
             return "the addresses are not a parameter plus an index"
         if max(self.facts.likely_contiguity(pointers, size)) > 1:
@@ -155,7 +150,7 @@ class _Finder:
         least, greatest = self.facts.range(index)
         if unsigned and least < 0:
             least, greatest = 0, (1 << type_of(index).element.bits) - 1
-        most = max(0, greatest + 1) if greatest < _USEFUL_RANGE else _UNBOUNDED
+        most = max(0, greatest + 1) if greatest < tuning.USEFUL_COUNTER_RANGE else _UNBOUNDED
         bounds: list[Expr] = [] if most == _UNBOUNDED else [most]
         not_negative: Expr = int(least >= 0)
         symbols = self.facts.symbols
@@ -183,7 +178,7 @@ class _Finder:
             if (
                 is_later
                 and not commute(MemoryOp(op), MemoryOp(update))
-                and self.memory.may_alias(base, op.operands[0])
+                and self.memory.may_alias(base, MemoryOp(op).address)
             ):
                 if (span := self.memory.span(MemoryOp(op))) is None:
                     return None
@@ -194,7 +189,7 @@ class _Finder:
 
 def _scalar_behind(value: ir.Value) -> ir.Value:
     while any(row.defines(value) for row in (tile.BROADCAST, tile.RESHAPE, tile.ASSUME)):
-        value = value.owner.operands[0]
+        value = source_of(value.owner)
     return value
 
 
@@ -208,7 +203,11 @@ def _pays(kernel: Kernel, update: _Update) -> Expr:
         ("mul", ("grid", 2), Decisions(kernel).split),
     )
     trips = ("ceil_div", blocks, ("mul", ("processors",), math.prod(Decisions(kernel).packed)))
-    return ("le", update.bound, ("mul", trips, type_of(update.index).size * _COUNTERS_PER_SECTOR))
+    return (
+        "le",
+        update.bound,
+        ("mul", trips, type_of(update.index).size * SECTOR_BYTES // I32.bytes),
+    )
 
 
 def _rewrite(kernel: Kernel, update: _Update) -> None:
@@ -216,11 +215,13 @@ def _rewrite(kernel: Kernel, update: _Update) -> None:
     _, mask, value = op.operands
     mode, scope = attributes_of(op)["mode"], attributes_of(op)["scope"]
     with ir.InsertionPoint(ops_in(kernel.body)[0]), op.location:
-        slots = min(max(1, -(-update.most // _SLOT)), _MOST_SLOTS)
-        kind = TileType((_SLOT,), type_of(value).element, row_major(_SLOT))
+        slots = min(max(1, -(-update.most // tuning.COUNTER_SLOT)), tuning.MOST_COUNTER_SLOTS)
+        kind = TileType(
+            (tuning.COUNTER_SLOT,), type_of(value).element, row_major(tuning.COUNTER_SLOT)
+        )
         buffer = block_ops.ALLOCATE(result=kind, slots=1, most_slots=slots)
         is_open = ("and", _pays(kernel, update), update.unobserved)
-        room = tile.MULI(block_ops.RING_DEPTH(buffer), builder.i32(_SLOT))
+        room = tile.MULI(block_ops.RING_DEPTH(buffer), builder.i32(tuning.COUNTER_SLOT))
         window = tile.MINI(at_launch(("select", is_open, update.bound, 0)), room)
         block_ops.CLEAR_COUNTERS(buffer, window, mode=mode)
     with ir.InsertionPoint(terminator(kernel.body)), op.location:
@@ -240,7 +241,7 @@ def _rewrite(kernel: Kernel, update: _Update) -> None:
 
         def update_the_rest() -> None:
             outside = both(mask, tile.XORI(inside, splat(1, inside)))
-            pointers = op.operands[0].owner.operation.clone().result
+            pointers = MemoryOp(op).pointers.owner.operation.clone().result
             tile.ATOMIC_RMW(pointers, outside, value, **attributes_of(op))
             block_ops.BARRIER()  # here, or every trip would need one before its first access
 

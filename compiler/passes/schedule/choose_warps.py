@@ -34,6 +34,7 @@ from tilery.dialect.verifier import error_at
 
 
 def choose_warps(kernel: Kernel) -> None:
+    """Decides `compute_warps`."""
     multiplies, decided = Multiply.all_in(kernel.body), Decisions(kernel)
     _refuse_what_no_warps_hold(kernel, multiplies)
     live = resources.peak_words(kernel)

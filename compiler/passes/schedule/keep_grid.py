@@ -19,6 +19,7 @@ from tilery.dialect.traversal import find_all, ops_in
 
 
 def keep_grid(kernel: Kernel) -> None:
+    """Decides `ctas`, and loops over the parts of a split block."""
     decided = Decisions(kernel)
     decided.ctas = ("grid", 0)
     notes.record(kernel.op, "grid", "the host launches the grid as it is")

@@ -41,6 +41,7 @@ class _RunningSum(NamedTuple):
 
 
 def sink_reductions(kernel: Kernel) -> None:
+    """Rewrites each running sum of a matrix loop whose terms cannot cancel."""
     changed = False
     for loop in matrix_loops(kernel):
         for place in range(len(loop.results)):

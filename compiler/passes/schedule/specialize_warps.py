@@ -42,6 +42,7 @@ from tilery.dialect.types import type_of
 
 
 def specialize_warps(kernel: Kernel, target: Target) -> None:
+    """Decides `producer_warps`, and divides the kernel between the two roles."""
     rings, decided = producer_rings(kernel), Decisions(kernel)
     if not rings:
         return

@@ -64,6 +64,7 @@ def _only_releases(branch: Branch) -> bool:
 
 
 def split_loops(kernel: Kernel) -> None:
+    """Splits each matrix loop at the conditions that follow its index."""
     wanted = {body_of(loop) for loop in matrix_loops(kernel)}
     loops = [loop for loop in ForLoop.all_in(kernel.body) if loop.body in wanted]
     # Innermost first, so that a copy of an outer loop holds the pieces of the inner one.

@@ -15,6 +15,7 @@ from tilery.dialect.types import type_of
 
 
 def stage_takes(kernel: Kernel) -> None:
+    """Gives each `take` a buffer to read."""
     for op in find_all(kernel.body, tile.TAKE):
         source, indices, axis = source_of(op), operand(op, "positions"), attributes_of(op)["axis"]
         kind = type_of(source)

@@ -30,6 +30,7 @@ from tilery.dialect.types import TileType
 
 
 def store_async(kernel: Kernel) -> None:
+    """Sends the stores of a persistent kernel with a producer by TMA, where it can."""
     decided = Decisions(kernel)
     # Gathering atomics makes a kernel persistent too, and on targets that have no TMA.
     if not (decided.persistent and decided.producer_warps):

@@ -24,6 +24,7 @@ POOL_BYTES = 1 << 26
 
 
 def expand_allocas(kernel: Kernel) -> None:
+    """Leaves no `alloca` in the kernel."""
     allocas = find_all(kernel.body, tile.ALLOCA)
     if not allocas:
         return

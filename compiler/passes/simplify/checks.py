@@ -44,6 +44,7 @@ _ADVICE = (
 
 
 def place_checks(kernel: Kernel) -> None:
+    """Proves, refutes, moves or keeps each check."""
     if checks := find_all(kernel.body, tile.ASSERT):
         _Placement(kernel).place(checks)
     for op in find_all(kernel.body, tile.MAPPED_INDEX):

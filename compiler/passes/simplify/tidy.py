@@ -21,6 +21,7 @@ _Known = dict[tuple[object, ...], ir.Value]
 
 
 def tidy(kernel: Kernel) -> None:
+    """Changes no decision, and no instruction that matters."""
     kept: list[ir.Operation] = []
     _merge(kernel.body, {}, kept)
     for op in reversed(kept):

@@ -28,7 +28,7 @@ from tilery.compiler.ir.editing import (
     in_registers,
     with_layout,
 )
-from tilery.compiler.ir.views import ACCESSES, MemoryOp, Multiply
+from tilery.compiler.ir.views import ACCESSES, MemoryOp, Multiply, operand, source_of
 from tilery.compiler.layouts import algebra
 from tilery.compiler.layouts.blocked import blocked, contiguous_per_warp
 from tilery.compiler.passes.distribute.assign_layouts.classes import Classes, tiles_of
@@ -132,8 +132,8 @@ class _Assigner:
         """The layout that the op wants for each of its tiles. `fixed` is that of its result."""
         row, classes = OPS[op.name], self.classes
         if row is tile.PERMUTE:
-            source = permuted(op, fixed, backward=True) if fixed else self._own(op.operands[0])
-            return {op.operands[0]: source, op.result: permuted(op, source)}
+            source = permuted(op, fixed, backward=True) if fixed else self._own(source_of(op))
+            return {source_of(op): source, op.result: permuted(op, source)}
         if found := narrowing(op):
             big = fixed or self._own(found.big)
             big = algebra.in_registers(big, found.dropped) if found.needs_registers else big
@@ -143,11 +143,13 @@ class _Assigner:
         if row is block_ops.RING_GATHER:
             return dict.fromkeys(tiles_of(op), classes.accesses[id(op)].copy_layout(classes.warps))
         if row is block_ops.MMA_WAIT:
-            return dict.fromkeys(tiles_of(op), classes.for_multiply(op.operands[0].owner.operation))
+            return dict.fromkeys(
+                tiles_of(op), classes.for_multiply(operand(op, "acc").owner.operation)
+            )
         if row is block_ops.MMA_START:
             left, acc = classes.for_left_operand(op), classes.for_multiply(op)
             with_layout(op.result, acc)
-            return {op.operands[0]: left, op.operands[2]: acc, op.result: acc}
+            return {Multiply(op).lhs: left, Multiply(op).acc: acc, op.result: acc}
         layout = fixed or next(filter(None, (classes[value] for value in tiles_of(op))), None)
         if row is tile.SCAN and layout:
             layout = _for_scan(op, layout, classes.warps)
@@ -164,9 +166,9 @@ class _Assigner:
         return self.classes[value] or self.classes.default(type_of(value))
 
     def _settle(self, op: ir.Operation, plan: dict[ir.Value, Layout]) -> None:
-        for position, operand in enumerate(op.operands):
-            if in_registers(operand):
-                self._demand(op, position, plan[operand])
+        for position, value in enumerate(op.operands):
+            if in_registers(value):
+                self._demand(op, position, plan[value])
         for result in filter(in_registers, op.results):
             expected = type_of(result).layout
             if isinstance(expected, Layout) and expected != plan[result]:
@@ -175,16 +177,17 @@ class _Assigner:
                 result.replace_all_uses_except(converted, converted.owner.operation)
 
     def _demand(self, op: ir.Operation, position: int, layout: Layout | None) -> None:
-        operand = op.operands[position]
+        value = op.operands[position]
         assert layout is not None
-        if operand in self.cheap:
-            self.wanted[operand][layout].append((op, position))
+        if value in self.cheap:
+            self.wanted[value][layout].append((op, position))
         elif OPS.get(op.name) is not block_ops.MMA_WAIT:
             with before(op):
-                op.operands[position] = convert(operand, layout)
+                op.operands[position] = convert(value, layout)
 
 
 def assign_layouts(kernel: Kernel) -> None:
+    """Also records on each access how wide it may be."""
     _limit_columns(kernel)
     cheap, facts = cheap_values(kernel), Facts(kernel)
     # All are planned first, since the facts do not outlive an edit.

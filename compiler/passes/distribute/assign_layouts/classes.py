@@ -17,7 +17,7 @@ from tilery.compiler.analysis.index_bits import bits_along, narrowing, permuted
 from tilery.compiler.analysis.operands import left_source
 from tilery.compiler.ir.control_flow import loops_around, receivers
 from tilery.compiler.ir.editing import in_registers
-from tilery.compiler.ir.views import ACCESSES, MemoryOp, Multiply
+from tilery.compiler.ir.views import ACCESSES, MemoryOp, Multiply, operand, source_of
 from tilery.compiler.layouts import algebra, matrix
 from tilery.compiler.layouts.blocked import (
     blocked,
@@ -39,6 +39,7 @@ def _nearest_bits(buffer: ir.Value) -> algebra.Bases:
 
 
 def tiles_of(op: ir.Operation) -> list[ir.Value]:
+    """The op's results and operands that are in registers."""
     return [value for value in (*op.results, *op.operands) if in_registers(value)]
 
 
@@ -81,7 +82,7 @@ class Classes:
         return matrix.with_rows_from(self._source, shape, layout) if self._source else layout
 
     def for_left_operand(self, op: ir.Operation) -> Layout:
-        lhs, acc = type_of(op.operands[0]), type_of(op.result)
+        lhs, acc = type_of(Multiply(op).lhs), type_of(op.result)
         return matrix.left_operand(lhs.shape, lhs.element.bytes, acc.shape, self.for_multiply(op))
 
     @cached_property
@@ -92,7 +93,7 @@ class Classes:
 
     @cached_property
     def _chained(self) -> bool:
-        return any(op.name == "tile.mma_start" and in_registers(op.operands[0]) for op in self.ops)
+        return any(in_registers(each.lhs) for each in filter(None, map(Multiply.of, self.ops)))
 
     def _find(self, value: ir.Value) -> ir.Value:
         while (parent := self._parents.get(value)) is not None:
@@ -109,11 +110,11 @@ class Classes:
     def _ties(op: ir.Operation) -> Iterator[list[ir.Value]]:
         row = OPS.get(op.name)
         if row is None:
-            for operand, flow in zip(op.operands, receivers(op) if op.operands else ()):
-                if in_registers(operand):
-                    yield [operand, *flow]
+            for value, flow in zip(op.operands, receivers(op) if op.operands else ()):
+                if in_registers(value):
+                    yield [value, *flow]
         elif row is block_ops.MMA_START:
-            yield [op.result, op.operands[2]]
+            yield [op.result, Multiply(op).acc]
         elif row not in (tile.PERMUTE, block_ops.RING_GATHER) and narrowing(op) is None:
             yield tiles_of(op)
 
@@ -123,15 +124,15 @@ class Classes:
                 self._edges[self._find(source)].append((to, follow))
 
         if OPS[op.name] in (tile.REDUCE, tile.SCAN):
-            source = self._find(op.operands[0])
+            source = self._find(source_of(op))
             self._reduced[source] |= sum(bits_along(op))
             if loops_around(op):
                 self._reduced_in_loop.add(source)
         if OPS[op.name] is block_ops.STORE_SHARED:
-            self._staged[self._find(op.operands[1])] = _nearest_bits(op.operands[0])
+            self._staged[self._find(operand(op, "value"))] = _nearest_bits(operand(op, "buffer"))
         if OPS[op.name] is tile.PERMUTE:
-            edge(op.operands[0], op.result, partial(permuted, op))
-            edge(op.result, op.operands[0], partial(permuted, op, backward=True))
+            edge(source_of(op), op.result, partial(permuted, op))
+            edge(op.result, source_of(op), partial(permuted, op, backward=True))
         elif found := narrowing(op):
             for small in found.small:
                 edge(found.big, small, partial(algebra.without, removed=found.dropped))
@@ -155,8 +156,8 @@ class Classes:
         multiplies = [op for op in self.ops if OPS.get(op.name) is block_ops.MMA_START]
         for op in multiplies:
             self._flood(op.result, self.for_multiply(op))
-        for op in (op for op in multiplies if in_registers(op.operands[0])):
-            self._flood(op.operands[0], self.for_left_operand(op))
+        for op in (op for op in multiplies if in_registers(Multiply(op).lhs)):
+            self._flood(Multiply(op).lhs, self.for_left_operand(op))
         seeds: list[tuple[tuple[int, ...], ir.Value, Callable[[], Layout]]] = []
         by_class: dict[ir.Value, list[Access]] = defaultdict(list)
         for op in (op for op in self.ops if OPS.get(op.name) in ACCESSES):
@@ -180,7 +181,11 @@ class Classes:
                 kind, keep = type_of(value), self._kept[self._find(value)]
                 if OPS.get(op.name) is block_ops.LOAD_SHARED:
                     seeds.append(
-                        ((kind.size, 1), value, partial(self._for_buffer, value, op.operands[0]))
+                        (
+                            (kind.size, 1),
+                            value,
+                            partial(self._for_buffer, value, operand(op, "buffer")),
+                        )
                     )
                 seeds.append(((kind.size, 0), value, partial(self.default, kind, keep)))
         for _, value, choose in sorted(seeds, key=lambda seed: seed[0], reverse=True):

@@ -35,7 +35,7 @@ class Hazards:
             return False
         if any(MemoryOp(op).ordering not in ("weak", "relaxed") for op in (a, b)):
             return True
-        return not self._checked_apart(a, b) or are_like_vectors(self.facts, a, b)
+        return not self._checked_apart(a, b) or are_like_vectors(a, b)
 
     def _checked_apart(self, a: ir.Operation, b: ir.Operation) -> bool:
         if not self._may_check or MemoryOp(a).address == MemoryOp(b).address:
@@ -56,7 +56,7 @@ class Hazards:
         # Tiles of one view are the same or apart, whatever their indices.
         if list(target.owner.operands) == list(other.owner.operands):
             return not self._memory.overlaps_itself(target)
-        return self._checked_apart(a, b) and are_like_vectors(self.facts, a, b)
+        return self._checked_apart(a, b) and are_like_vectors(a, b)
 
     def writes_between(self, load: ir.Operation, use: ir.Operation) -> list[ir.Operation]:
         """The writes that may change what `load` read by the time that `use` has run."""

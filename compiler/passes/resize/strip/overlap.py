@@ -2,7 +2,7 @@
 
 from mlir import ir
 
-from tilery.compiler.analysis import Facts, Memory
+from tilery.compiler.analysis import Memory
 from tilery.compiler.ir.views import MemoryOp
 from tilery.dialect.builder import span_of
 from tilery.dialect.contract.expressions import Expr
@@ -18,16 +18,16 @@ def apart_at_launch(memory: Memory, a: ir.Operation, b: ir.Operation) -> LaunchC
     if first is None or second is None:
         return None
     condition: Expr = ("or", ("le", first[1], second[0]), ("le", second[1], first[0]))
-    if are_like_vectors(memory.facts, a, b):
+    if are_like_vectors(a, b):
         condition = ("or", condition, ("eq", first[0], second[0]))
     message = "a tile too large for the registers needs views that do not overlap"
     return LaunchCheck(condition, message, str(span_of(b) or span_of(a) or "?"))
 
 
-def are_like_vectors(facts: Facts, a: ir.Operation, b: ir.Operation) -> bool:
+def are_like_vectors(a: ir.Operation, b: ir.Operation) -> bool:
     """Whether both are tiles of one size in contiguous views of rank 1."""
     kinds = [MemoryOp(op).type for op in (a, b)]
     forms = {(kind.shape, kind.element.bytes) for kind in kinds}
     if len(forms) > 1 or len(kinds[0].shape) != 1:
         return False
-    return all(facts.range(op.operands[0].owner.operands[2]) == (1, 1) for op in (a, b))
+    return all(MemoryOp(op).unit_axis == 0 for op in (a, b))

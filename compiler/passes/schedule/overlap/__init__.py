@@ -25,6 +25,7 @@ from tilery.dialect.traversal import ops_in
 
 
 def overlap_multiplies(kernel: Kernel) -> None:
+    """Schedules each block of code that starts a `wgmma`."""
     multiplies = [each for each in Multiply.all_in(kernel.body) if each.instruction.is_asynchronous]
     if not multiplies:
         return

@@ -67,6 +67,7 @@ def _is_left_alone(loop: ForLoop, start: Multiply) -> bool:
 
 
 def defer(loop: ForLoop) -> None:
+    """Rewrites a loop that has no `obstacle`."""
     places = [place for place in range(len(loop.results)) if accumulating_multiplies(loop, place)]
     if any(constant_value(loop.initial[place]) is None for place in places):
         _skip_if_empty(loop)

@@ -63,6 +63,8 @@ def count_pending(block: ir.Block) -> None:
 
 
 class Scheduler:
+    """Moves starts and waits within a block, as far as the registers allow."""
+
     def __init__(self, kernel: Kernel) -> None:
         self.registers = resources.register_budget(kernel) - tuning.LOOP_SCALAR_REGISTERS
         """How many of a thread's may hold tiles."""

@@ -37,6 +37,7 @@ _CARRIERS = {"tma": "TMA", "gather": "the producer's cp.async", "cp_async": "cp.
 
 
 def pipeline_loads(kernel: Kernel, target: Target) -> None:
+    """Gives rings to the loads that can have them, while shared memory lasts."""
     multiplies, asked = Multiply.all_in(kernel.body), Options(kernel).stages
     if asked == 1 or not any(loops_around(each.op) for each in multiplies):
         return
