@@ -20,6 +20,7 @@ from tilery.dialect.contract.errors import CompileError, Diagnostic, FileError, 
 _REPORT = re.compile(
     r"Function properties for (?P<symbol>\S+)\s+(?P<stack>\d+) bytes stack frame,"
     r" (?P<spills>\d+) bytes spill stores.*\n.*Used (?P<registers>\d+) registers"
+    r"(?:.* (?P<shared>\d+) bytes smem)?"
 )
 _HUGE_PAGES = "glibc.malloc.hugetlb=1:glibc.malloc.top_pad=67108864"
 """Faulting its heap in page by page takes `ptxas` a quarter of its time on a small kernel."""
@@ -33,6 +34,7 @@ class Usage:
     registers: int
     spill_bytes: int
     stack_bytes: int
+    static_shared_bytes: int
 
 
 @dataclass(frozen=True)
@@ -106,8 +108,9 @@ class Assembler:
         if status:
             lines = tuple(log.splitlines()[:10])
             raise CompileError(Diagnostic("E0802", "`ptxas` refused the kernel", notes=lines))
+        figures = ("registers", "spills", "stack", "shared")
         usage = {
-            found["symbol"]: Usage(*(int(found[key]) for key in ("registers", "spills", "stack")))
+            found["symbol"]: Usage(*(int(found[key] or 0) for key in figures))
             for found in _REPORT.finditer(log)
         }
         return Assembly(cubin, log, usage)

@@ -41,12 +41,13 @@ class Inspection:
     def resources(self) -> dict[str, str]:
         manifest, machine = self.manifest, target(self.manifest.arch)
         usage = self.assembly.usage[manifest.symbol]
-        held = occupancy(machine, manifest.threads, usage.registers, manifest.shared_bytes)
+        shared_bytes = manifest.shared_bytes + usage.static_shared_bytes
+        held = occupancy(machine, manifest.threads, usage.registers, shared_bytes)
         return {
             "threads": f"{manifest.threads} in a thread block",
             "registers": f"{usage.registers} a thread",
             "spills": f"{usage.spill_bytes} bytes a thread" if usage.spill_bytes else "none",
-            "shared memory": f"{manifest.shared_bytes} of {machine.shared_bytes} bytes",
+            "shared memory": f"{shared_bytes} of {machine.shared_bytes} bytes",
             "occupancy": f"{held.warps / held.most_warps:.0%}: {held.warps} of {held.most_warps}"
             f" warps in {held.blocks} thread block{'s' * (held.blocks != 1)} a multiprocessor,"
             f" limited by {' and '.join(held.limits)}",

@@ -61,8 +61,10 @@ def _divisibility(kernel: Kernel, _: Target, most: int) -> str | None:
     return "the signature assumes more" if max(divisors, default=1) > most else None
 
 
-def _cluster(kernel: Kernel, _: Target, size: int) -> str | None:
+def _cluster(kernel: Kernel, target: Target, size: int) -> str | None:
     """`strip-large-tiles` has already split each block, if it could."""
+    if target.is_bare and size > 1:
+        return "a bare host launches one thread block for each block"
     if size <= Decisions(kernel).split:
         return None
     if hinted_parts(kernel) == 1:

@@ -1,5 +1,7 @@
 """Bytecode on the command line, and cubins for hosts that read no manifest."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -54,6 +56,12 @@ def test_a_product_runs_on_the_hosts_own_grid(arch, tile):
     launch_as_cutile_does(matmul_bytecode(tile, tile), arch, grid, a, b, c)
     np.testing.assert_array_equal(c[:2], a[:2].astype(float) @ b[:2] + grid[1])
     assert not c[2:].any()
+
+
+def test_explain_counts_static_shared_memory():
+    compiled = loaded(matmul_bytecode()).entry.compile(arch="sm_90a+bare")
+    declared = re.search(r"\.shared .*\[(\d+)\]", compiled.ptx)[1]
+    assert f"shared memory  {declared} of" in compiled.explain()
 
 
 @pytest.mark.parametrize("tile", [4, 16384])
