@@ -90,6 +90,7 @@ def lower_flush_counters(low: Lowering, op: ir.Operation) -> None:
             order=f".relaxed.{SCOPES[attributes_of(op)['scope']]}",
             mode=counters.mode,
             address=(base + index.wide() * counters.element.bytes).value,
+            offset=0,
             data=value,
         )
 

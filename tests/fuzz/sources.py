@@ -100,7 +100,7 @@ def line(b, element, shape):
 
 
 def ramp(b, element, shape):
-    if element in INTEGERS and b.chance(0.5):
+    if element in INTEGERS and math.prod(shape) <= element.limits[1] and b.chance(0.5):
         return b.iota(shape, element)
     return b.convert(offsets(b, shape), element)
 
