@@ -10,6 +10,7 @@ import torch
 DEVICE = "cuda"
 
 DTYPES = {
+    "i8": torch.int8,
     "u8": torch.uint8,
     "i32": torch.int32,
     "i64": torch.int64,
@@ -37,6 +38,8 @@ class Operand:
     shape: tuple[int, ...]
     layout: Layout = "contiguous"
     scale: float = 1.0
+    values: Callable[[], torch.Tensor] | None = None
+    """Replaces the random draw, for an input with structure."""
 
     @property
     def nbytes(self) -> int:
@@ -53,6 +56,8 @@ class Operand:
 
     def random(self) -> torch.Tensor:
         tensor = self.empty()
+        if self.values:
+            return tensor.copy_(self.values().reshape(self.shape))
         if not tensor.is_floating_point():
             return tensor.random_(int(self.scale))
         if tensor.itemsize == 1:  # PyTorch cannot draw 8-bit floats

@@ -23,8 +23,8 @@ def describe(settings: Settings) -> str:
 
 @functools.cache
 def example_kernel(name: str, **options: int) -> Any:
-    """The entry `file.entry` of the examples folder."""
-    file, entry = name.split(".")
+    """The entry `file.entry` of the examples folder, unless `file` is an absolute path."""
+    file, entry = name.rsplit(".", 1)
     kernel = getattr(tilery.load(EXAMPLES / f"{file}.rs"), entry)
     return kernel.with_options(**options) if options else kernel
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-GPU_SUITES = ("memory", "small", "matrix", "fused", "sampling", "wide", "shapes")
+GPU_SUITES = ("memory", "small", "matrix", "fused", "sampling", "plain", "wide", "shapes")
 PEERS = ("torch", "compile", "triton")
 WORST_SHOWN = 8
 

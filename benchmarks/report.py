@@ -27,6 +27,7 @@ HEADINGS = {
     "matrix": "GEMM and attention",
     "fused": "Other matrix kernels",
     "sampling": "Sorting, searching and indexing",
+    "plain": "Kernels written plainly",
     "wide": "Wide sweep",
     "shapes": "Random shapes and long rows",
     "compile": "Compile time",
