@@ -9,8 +9,9 @@ from collections.abc import Callable
 from fractions import Fraction
 from typing import Any, Generic, TypeVar
 
-from tilery.compiler.target import DEFAULT_ARCH, LARGEST_CLUSTER, Target, target
+from tilery.compiler.target import LARGEST_CLUSTER, Target, target
 from tilery.dialect.contract.expressions import Expr, from_json
+from tilery.dialect.contract.targets import DEFAULT_ARCH
 from tilery.dialect.kernel import Kernel
 from tilery.dialect.types import is_power_of_two
 from tilery.dialect.verifier import error_at

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 
 from tilery.dialect.contract.errors import CompileError, Diagnostic
+from tilery.dialect.contract.targets import SHARED_KIB, capabilities_for
 
 REGISTER_FILE = 65536
 """The 32-bit registers of a multiprocessor."""
@@ -62,7 +63,7 @@ class Target:
 
     @property
     def capability(self) -> int:
-        return int(self.arch.removeprefix("sm_").removesuffix("a"))
+        return capabilities_for(self.arch)[0]
 
     @property
     def has_fp8(self) -> bool:
@@ -122,24 +123,23 @@ class Target:
 
 
 TARGETS = {
-    arch: Target(arch, ptx, shared_kib * 1024, threads)
-    for arch, ptx, shared_kib, threads in (
-        ("sm_80", 70, 163, 2048),
-        ("sm_86", 71, 99, 1536),
-        ("sm_87", 74, 163, 1536),
-        ("sm_89", 84, 99, 1536),
-        ("sm_90", 84, 227, 2048),
-        ("sm_90a", 84, 227, 2048),
-        ("sm_100", 86, 227, 2048),
-        ("sm_100a", 86, 227, 2048),
-        ("sm_103", 88, 227, 2048),
-        ("sm_110", 90, 227, 1536),
-        ("sm_120", 87, 99, 1536),
-        ("sm_120a", 87, 99, 1536),
-        ("sm_121", 88, 99, 1536),
+    arch: Target(arch, ptx, SHARED_KIB[capabilities_for(arch)[0]] * 1024, threads)
+    for arch, ptx, threads in (
+        ("sm_80", 70, 2048),
+        ("sm_86", 71, 1536),
+        ("sm_87", 74, 1536),
+        ("sm_89", 84, 1536),
+        ("sm_90", 84, 2048),
+        ("sm_90a", 84, 2048),
+        ("sm_100", 86, 2048),
+        ("sm_100a", 86, 2048),
+        ("sm_103", 88, 2048),
+        ("sm_110", 90, 1536),
+        ("sm_120", 87, 1536),
+        ("sm_120a", 87, 1536),
+        ("sm_121", 88, 1536),
     )
 }
-DEFAULT_ARCH = "sm_90a"
 BARE = "+bare"
 """Ends the name of a target whose host reads no manifest."""
 
