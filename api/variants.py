@@ -17,7 +17,7 @@ from tilery.runtime.assumptions import specialize
 from tilery.runtime.binding import find_grid
 from tilery.runtime.dispatch import remember
 from tilery.runtime.request import Request
-from tilery.runtime.resizing import RESIZING_OPTIONS, resizing_for, with_short_axes
+from tilery.runtime.resizing import resizing_for, with_short_axes
 from tilery.runtime.variants import implies, only_demanded, with_demanded
 
 MAX_VARIANTS = 256
@@ -100,10 +100,10 @@ def demands_of(bare: Job) -> Demands:
 def _for_its_grid(job: Job, demands: Demands, request: Request) -> Job:
     """Asks for a product's blocks to be resized, if that pays. Such code is right for any grid."""
     instance, options = job.instances[0], {}
-    if demands.product and instance.options.keys().isdisjoint(RESIZING_OPTIONS):
+    if demands.product and instance.options.keys().isdisjoint(("pack", "columns", "cluster")):
         with suppress(LaunchError):  # The launch reports it, and compiling needs no grid.
             options = resizing_for(demands.product, find_grid(instance.signature, request))
-    return replace(job, instances=(replace(instance, options={**instance.options, **options}),))
+    return replace(job, instances=(replace(instance, options={**options, **instance.options}),))
 
 
 def _first_chosen(bare: Job, facts: Signature) -> Signature:

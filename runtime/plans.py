@@ -73,7 +73,9 @@ class Plan:
         self._checks = [check for check in signature.checks if self._varying(check.condition)]
         clusters = manifest.clusters
         counts = (manifest.ctas, clusters.size, clusters.ctas) if clusters else (manifest.ctas,)
-        self._ctas_vary = any(map(self._varying, counts))
+        self._config_positions = sorted({p for value in counts for p in self._varying(value)})
+        self._last_config: tuple[list[Any], bytes] = [], b""
+        """Choosing the clusters takes long, and the integers that it depends on seldom change."""
 
         formulas = [a.value for a in self._derived] + [c.condition for c in self._checks]
         written = {position for position, _, _ in self.fields}
@@ -190,8 +192,11 @@ class Plan:
             bits = encode_argument(argument, read, self.gpu.cuda)
             start = PARAMETERS_OFFSET + argument.offset
             buffer[start : start + len(bits)] = bits
-        if self._ctas_vary:
-            buffer[:PARAMETERS_OFFSET] = self.function.config(read)
+        if wanted := [values[position] for position in self._config_positions]:
+            known, config = self._last_config
+            if known != wanted:
+                self._last_config = wanted, (config := self.function.config(read))
+            buffer[:PARAMETERS_OFFSET] = config
 
 
 def _same_bits(kind: str, passed_as: str) -> bool:

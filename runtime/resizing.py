@@ -11,13 +11,16 @@ from tilery.dialect.contract.demands import PADDING_STEP, Demands, Product
 from tilery.dialect.contract.signature import LaunchCheck, Signature
 from tilery.runtime.request import Request
 
-RESIZING_OPTIONS = ("pack", "columns")
+Options = dict[str, int | tuple[int, ...]]
+
 _ROWS, _COLUMNS = 128, 256
 """The tile that the tensor cores run best."""
 LEAST_BLOCKS_TO_JOIN = 200
 """The pairs then keep three quarters of an H100 busy."""
 LEAST_ODD_BLOCKS_TO_JOIN = 15
 """Along one axis. The half of a pair that is surplus then wastes at most a sixteenth."""
+MOST_WAVES_TO_SHARE = 12
+"""After more, sharing the last would gain under 3%, which does not repay compiling its code."""
 USUAL_PROCESSORS = 132
 """Of an H100 or an H200, for which a launch sizes a product's tile."""
 LAST_WAVE_TIMES = {0: 0.0, 15: 0.3, 24: 0.45, 66: 0.62}
@@ -29,23 +32,35 @@ WORTH_NARROWING = 0.94
 """Each width is a variant to compile, so it must promise to take at most this part of the time."""
 
 
-def resizing_for(product: Product, grid: tuple[int, ...]) -> dict[str, int | tuple[int, ...]]:
-    """The options for the launch; none if the stated tile is nearly as good as any."""
-    blocks, options = math.prod(grid), {}
-    width = product.columns
-    if product.rows * width < _ROWS * _COLUMNS and blocks >= LEAST_BLOCKS_TO_JOIN:
-        pack = tuple(1 if n % 2 and n < LEAST_ODD_BLOCKS_TO_JOIN else 2 for n in grid)
-        if 2 in pack:
-            options, width = {"pack": pack}, 2 * width
-    if product.rows != _ROWS or not blocks:
-        return {**options}
+def resizing_for(product: Product, grid: tuple[int, ...]) -> Options:
+    """The options that suit the launch. The code that they give is right for any grid."""
+    options, blocks = _tile_for(product, grid)
+    waves, left = divmod(blocks, USUAL_PROCESSORS)
+    may_share = 0 < left <= max(LAST_WAVE_TIMES) and waves <= MOST_WAVES_TO_SHARE
+    return options if may_share else {**options, "split_k": 0}
+
+
+def _tile_for(product: Product, grid: tuple[int, ...]) -> tuple[Options, int]:
+    """No options if the stated tile is nearly as good as any; and how many blocks there are."""
+    blocks, width = math.prod(grid), product.columns
+    options: Options = {}
+    pack = tuple(1 if n % 2 and n < LEAST_ODD_BLOCKS_TO_JOIN else 2 for n in grid)
+    is_half = 2 * product.rows * width == _ROWS * _COLUMNS
     along = grid[product.column_axis]
 
-    def time(columns: int) -> float:
-        return _time(blocks // along * math.ceil(along * product.columns / columns), columns)
+    def count(columns: int) -> int:
+        return blocks // along * math.ceil(along * product.columns / columns) if blocks else 0
 
-    best = min(range(_COLUMNS, _COLUMNS // 2, -PADDING_STEP), key=time)
-    return {"columns": best} if time(best) < WORTH_NARROWING * time(width) else {**options}
+    def time(columns: int) -> float:
+        return _time(count(columns), columns)
+
+    if is_half and blocks >= LEAST_BLOCKS_TO_JOIN and 2 in pack:
+        options, width = {"pack": pack}, 2 * width
+    if product.rows == _ROWS and product.columns in (_COLUMNS // 2, _COLUMNS):
+        best = min(range(_COLUMNS, _COLUMNS // 2, -PADDING_STEP), key=time)
+        if time(best) < WORTH_NARROWING * time(width):
+            return {"columns": best}, count(best)
+    return options, count(width)
 
 
 def _time(blocks: int, columns: int) -> float:

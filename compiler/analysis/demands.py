@@ -17,12 +17,12 @@ from mlir import ir
 
 from tilery.compiler.analysis.memory import Memory
 from tilery.compiler.analysis.multiplies import before_relabels
-from tilery.compiler.analysis.resources import held_words
 from tilery.compiler.ir.control_flow import ForLoop, nearest_loop, sources
 from tilery.compiler.ir.settings import Options
 from tilery.compiler.ir.slicing import backward_slice
 from tilery.compiler.ir.views import MemoryOp, Multiply, operand
-from tilery.compiler.target import VECTOR_BYTES, Target, tuning
+from tilery.compiler.target import VECTOR_BYTES, Target
+from tilery.compiler.target.matrix import WGMMA
 from tilery.compiler.target.tuning import LIGHT_TILE_BYTES, MINOR_ACCESS_RATIO, SMALL_TABLE_BYTES
 from tilery.dialect import tile
 from tilery.dialect.contract.demands import PADDING_STEP, Demand, Demands, Padding, Product
@@ -74,17 +74,16 @@ def demands_of(kernel: Kernel, target: Target) -> Demands:
         Options(kernel).hint(target.capability, "max_divisibility"),
         Options(kernel).deny_in_kernel_checks or any(map(_must_be_proved, ops)),
         _product(kernel) if can_resize else None,
-        _paddings(kernel, accesses) if can_resize else (),
+        _paddings(kernel) if can_resize else (),
     )
 
 
 def _product(kernel: Kernel) -> Product | None:
-    """For one loop that multiplies loaded 16-bit tiles into a large accumulator."""
+    """For one loop that multiplies loaded 16-bit tiles."""
     multiply, *others = Multiply.all_in(kernel.body)
     factors = [before_relabels(factor)[0] for factor in multiply.factors]
     is_plain = all(tile.LOAD_VIEW.defines(f) and type_of(f).element.bits == 16 for f in factors)
-    is_large = held_words(multiply.result) in (tuning.JOINED_WORDS, tuning.TILE_WORDS)
-    if others or nearest_loop(multiply.op) is None or not is_plain or not is_large:
+    if others or nearest_loop(multiply.op) is None or not is_plain:
         return None
     left, right = (filter(tile.GET_TILE_BLOCK_ID.defines, backward_slice([f])) for f in factors)
     own = {attributes_of(x.owner)["axis"] for x in right}
@@ -93,10 +92,13 @@ def _product(kernel: Kernel) -> Product | None:
     return Product(rows, columns, own.pop()) if len(own) == 1 else None
 
 
-def _paddings(kernel: Kernel, accesses: list[MemoryOp]) -> tuple[Padding, ...]:
-    """The last axes that are loaded at tile 0 alone, and those of outputs that are as wide."""
+def _paddings(kernel: Kernel) -> tuple[Padding, ...]:
+    """The last axes of `wgmma`'s operands that are loaded at tile 0 alone, and outputs as wide."""
     inputs, found = kernel.inputs(), []
-    for load in (each for each in accesses if each.row is tile.LOAD_VIEW and each.indices):
+    multiplies = Multiply.all_in(kernel.body)
+    tall = (each for each in multiplies if type_of(each.result).shape[-2] >= WGMMA.least_rows)
+    factors = (before_relabels(factor)[0] for each in tall for factor in each.factors)
+    for load in (MemoryOp(each.owner) for each in factors if tile.LOAD_VIEW.defines(each)):
         name, size = inputs.get(unassumed(view_parts(load.view)[1][-1])), load.type.shape[-1]
         is_spanned = constant_value(unassumed(load.indices[-1])) == 0
         if name and name[0] == "extent" and is_spanned and size > 2 * PADDING_STEP:

@@ -73,6 +73,7 @@ class Options(_Settings):
     columns = Setting[int | None](
         None, "Columns of a product that one thread block makes: a multiple of 16."
     )
+    split_k = Setting[int](1, "0 never shares a sum along K among the thread blocks of a cluster.")
     cluster = Setting[int | None](
         None, "Thread blocks in a cluster; with 1, none shares a sum or a row with another."
     )

@@ -10,6 +10,7 @@ from mlir import ir
 from tilery.compiler.ir.views import Allocation, operand, source_of
 from tilery.compiler.lowering import instructions as ptx
 from tilery.compiler.lowering import words
+from tilery.compiler.lowering.emitter import register_type
 from tilery.compiler.lowering.integers import Int, conjunction
 from tilery.compiler.lowering.reductions import Combiner
 from tilery.compiler.lowering.registers import select
@@ -239,12 +240,11 @@ class _Rows:
     def _load(
         self, how: ptx.Instruction, address: ir.Value, offset: int, mask: ir.Value | None = None
     ) -> Registers:
-        emit, types = self._low.emit, words.word_types(self._element, self.vector)
+        emit, types = self._low.emit, [register_type(self._element)] * self.vector
         fields = {"mask": mask, "form": self._form, "address": address, "offset": offset}
         # What a masked load may leave as it is would otherwise be live from the kernel's start.
         zeros = [] if mask is None else [emit.constant(0, kind) for kind in types]
-        loaded = emit.ptx(how, () if zeros else types, zeros, **fields)
-        return words.from_words(emit, self._element, loaded, self.vector)
+        return emit.ptx(how, () if zeros else types, zeros, **fields)
 
     def _store(
         self,
@@ -254,6 +254,5 @@ class _Rows:
         offset: int,
         vector: Registers,
     ) -> None:
-        emit = self._low.emit
-        data = words.to_words(emit, self._element, vector)
-        emit.ptx(how, mask=mask, form=self._form, address=address, offset=offset, data=data)
+        place = {"address": address, "offset": offset}
+        self._low.emit.ptx(how, mask=mask, form=self._form, data=vector, **place)

@@ -93,8 +93,6 @@ USUAL_PACK_WORDS = 8192
 """The largest tile of a pack: 32 registers for each thread of eight warps."""
 MOST_PACK_WORDS = 16384
 """Twice that is still better than reading parts of sectors, or refusing what a user asks."""
-JOINED_WORDS = TILE_WORDS // 2
-"""The accumulator of blocks that a launch joins. Twice this loads a quarter less for each sum."""
 MOST_JOINED_STAGE_BYTES = 48 * 1024
 """Four such stages fit in shared memory."""
 

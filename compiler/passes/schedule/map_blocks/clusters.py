@@ -100,7 +100,7 @@ def plan_clusters(kernel: Kernel, facts: Facts, order: Order, blocks: Expr) -> C
     asked, largest = Options(kernel).checked_cluster, target_of(kernel).largest_cluster
     if asked == 1 or largest == 1 or order.out_and_back:
         return None
-    found = find_shared_sum(kernel, facts)
+    found = find_shared_sum(kernel, facts) if Options(kernel).split_k else None
     if isinstance(found, str):
         notes.refuse(kernel.op, "cluster", "no cluster shares a sum along K", found)
     shared_sum = found if isinstance(found, SharedSum) else None
