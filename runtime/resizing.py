@@ -28,46 +28,48 @@ LAST_WAVE_TIMES = {0: 0.0, 15: 0.3, 24: 0.45, 66: 0.62}
 LOADING_COLUMNS = 0.62
 """Loading a row of an operand takes as long as multiplying so many columns: a wave of 128x128
 tiles takes 0.62 of the time of 128x256."""
+NARROW_WIDTHS = (224, 192, 144)
+"""Three give over half the gain of all seven multiples of 16, and each is a variant to compile."""
 WORTH_NARROWING = 0.94
-"""Each width is a variant to compile, so it must promise to take at most this part of the time."""
+"""A narrower tile must promise to take at most this part of the time."""
 
 
 def resizing_for(product: Product, grid: tuple[int, ...]) -> Options:
     """The options that suit the launch. The code that they give is right for any grid."""
-    options, blocks = _tile_for(product, grid)
-    waves, left = divmod(blocks, USUAL_PROCESSORS)
-    may_share = 0 < left <= max(LAST_WAVE_TIMES) and waves <= MOST_WAVES_TO_SHARE
-    return options if may_share else {**options, "split_k": 0}
-
-
-def _tile_for(product: Product, grid: tuple[int, ...]) -> tuple[Options, int]:
-    """No options if the stated tile is nearly as good as any; and how many blocks there are."""
-    blocks, width = math.prod(grid), product.columns
-    options: Options = {}
-    pack = tuple(1 if n % 2 and n < LEAST_ODD_BLOCKS_TO_JOIN else 2 for n in grid)
-    is_half = 2 * product.rows * width == _ROWS * _COLUMNS
+    if 0 in grid:
+        return {}
     along = grid[product.column_axis]
 
     def count(columns: int) -> int:
-        return blocks // along * math.ceil(along * product.columns / columns) if blocks else 0
+        return math.prod(grid) // along * math.ceil(along * product.columns / columns)
 
-    def time(columns: int) -> float:
-        return _time(count(columns), columns)
+    def narrowed_time(columns: int) -> float:
+        return math.ceil(count(columns) / USUAL_PROCESSORS) * _wave_time(columns)
 
-    if is_half and blocks >= LEAST_BLOCKS_TO_JOIN and 2 in pack:
-        options, width = {"pack": pack}, 2 * width
+    options = _joining(product, grid)
+    width = product.columns * (2 if options else 1)
+    waves, left = divmod(count(width), USUAL_PROCESSORS)
+    last_wave = next((time for most, time in LAST_WAVE_TIMES.items() if left <= most), 1.0)
     if product.rows == _ROWS and product.columns in (_COLUMNS // 2, _COLUMNS):
-        best = min(range(_COLUMNS, _COLUMNS // 2, -PADDING_STEP), key=time)
-        if time(best) < WORTH_NARROWING * time(width):
-            return {"columns": best}, count(best)
-    return options, count(width)
+        best = min(NARROW_WIDTHS, key=narrowed_time)
+        if narrowed_time(best) < WORTH_NARROWING * (waves + last_wave) * _wave_time(width):
+            return {"columns": best, "split_k": 0}
+    may_share = 0 < last_wave < 1 and waves <= MOST_WAVES_TO_SHARE
+    return options if may_share else {**options, "split_k": 0}
 
 
-def _time(blocks: int, columns: int) -> float:
-    waves, left = divmod(blocks, USUAL_PROCESSORS)
-    fitting = (share for most, share in LAST_WAVE_TIMES.items() if left <= most)
-    last = next(fitting, 1.0)
-    return (waves + last) * max(columns, LOADING_COLUMNS * (_ROWS + columns))
+def _joining(product: Product, grid: tuple[int, ...]) -> Options:
+    is_half = 2 * product.rows * product.columns == _ROWS * _COLUMNS
+    pack = tuple(1 if n % 2 and n < LEAST_ODD_BLOCKS_TO_JOIN else 2 for n in grid)
+    if not is_half or math.prod(grid) < LEAST_BLOCKS_TO_JOIN or 2 not in pack:
+        return {}
+    if product.rows >= product.columns and pack[product.column_axis] == 2:
+        return {"columns": 2 * product.columns}
+    return {"pack": pack}
+
+
+def _wave_time(columns: int) -> float:
+    return max(columns, LOADING_COLUMNS * (_ROWS + columns))
 
 
 def with_short_axes(signature: Signature, demands: Demands, request: Request) -> Signature:

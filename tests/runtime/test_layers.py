@@ -8,7 +8,7 @@ RUNTIME_LAYERS = {
     "values": "keys dtypes arguments overlap dlpack",
     "devices": "driver faults devices streams libraries captures",
     "memory": "storage copies tensor interop creation graphs",
-    "checks": "request generics assumptions variants binding",
+    "checks": "request generics assumptions variants binding resizing",
     "launches": "parameters modules functions plans shortcuts dispatch",
 }
 """Each may import itself and those before it."""

@@ -47,7 +47,8 @@ def test_a_block_makes_any_number_of_columns(backend, stated, columns):
     ("stated", "grid", "options"),
     [
         (256, (32, 16, 1), {"split_k": 0}),
-        (128, (32, 32, 1), {"pack": (2, 2, 1), "split_k": 0}),
+        (128, (32, 32, 1), {"columns": 256, "split_k": 0}),
+        (128, (256, 1, 1), {"pack": (2, 1, 1), "split_k": 0}),
         (256, (3, 24, 1), {"columns": 144, "split_k": 0}),
         (128, (3, 48, 1), {"columns": 144, "split_k": 0}),
         (128, (8, 8, 1), {}),
