@@ -48,7 +48,8 @@ def resizing_for(product: Product, grid: tuple[int, ...]) -> Options:
 
     options = _joining(product, grid)
     width = product.columns * (2 if options else 1)
-    waves, left = divmod(count(width), USUAL_PROCESSORS)
+    blocks = math.ceil(math.prod(grid) / 2) if "pack" in options else count(width)
+    waves, left = divmod(blocks, USUAL_PROCESSORS)
     last_wave = next((time for most, time in LAST_WAVE_TIMES.items() if left <= most), 1.0)
     if product.rows == _ROWS and product.columns in (_COLUMNS // 2, _COLUMNS):
         best = min(NARROW_WIDTHS, key=narrowed_time)
