@@ -55,6 +55,10 @@ def exact_up_to(element):
     return element.limits[1]
 
 
+def with_extent(shape, axis, extent):
+    return (*shape[:axis], extent, *shape[axis + 1 :])
+
+
 def shape_of(shape):
     return f"const_shape!{list(shape)}"
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from fuzz.builder import NUMBERS, Builder, Value
 from fuzz.effects import EFFECTS, output
+from fuzz.indexing import INDEXING
 from fuzz.loops import counted_loop
 from fuzz.operations import OPERATIONS
 from fuzz.products import PRODUCTS, running_product, tiled_product
@@ -105,7 +106,7 @@ def _statements(b, count, outputs=False):
     first = len(b.values)
     for _ in range(count):
         control = {loop: 4, branch: 3} | PROMISES | SHARING if b.depth < _MAX_DEPTH else {}
-        _run_one(b, OPERATIONS | EFFECTS | control | {jump: 3 if b.jumps else 0.3})
+        _run_one(b, OPERATIONS | EFFECTS | INDEXING | control | {jump: 3 if b.jumps else 0.3})
     if outputs:
         _output_unused(b, first)
 

@@ -1,6 +1,15 @@
 """Statements that compute a tile from others: elementwise, shape changes, reductions and scans."""
 
-from fuzz.builder import FLOATS, INTEGERS, MAX_RANK, NUMBERS, STORABLE, exact_up_to, literal
+from fuzz.builder import (
+    FLOATS,
+    INTEGERS,
+    MAX_RANK,
+    NUMBERS,
+    STORABLE,
+    exact_up_to,
+    literal,
+    with_extent,
+)
 from fuzz.sources import index, integer, line, tile
 from tilery.dialect import elements as el
 
@@ -128,23 +137,19 @@ def permute(b):
         b.moved(x, tuple(x.shape[k] for k in order), f"permute({x}, const_array!{order})")
 
 
-def _with_extent(shape, axis, extent):
-    return (*shape[:axis], extent, *shape[axis + 1 :])
-
-
 def broadcast(b):
     x = tile(b)
     if x.size < b.budget and len(x.shape) < MAX_RANK:
         axis = b.rng.randint(0, len(x.shape))
         x = b.reshape(x, (*x.shape[:axis], 1, *x.shape[axis:]))
         extent = 1 << b.rng.randint(1, (b.budget // x.size).bit_length() - 1)
-        b.broadcast(x, _with_extent(x.shape, axis, extent))
+        b.broadcast(x, with_extent(x.shape, axis, extent))
 
 
 def concatenate(b):
     x, y = _operands(b, tile(b), "{}{}")
     axis = b.rng.randrange(len(x.shape))
-    b.moved(x, _with_extent(x.shape, axis, 2 * x.shape[axis]), f"cat({x}, {y}, {axis})", y)
+    b.moved(x, with_extent(x.shape, axis, 2 * x.shape[axis]), f"cat({x}, {y}, {axis})", y)
 
 
 def extract(b):
@@ -194,7 +199,7 @@ def reduction(b):
     if not shape and b.chance(0.6):
         b.let(el.I32, None, f"tile_to_scalar({b.convert(result, el.I32)})")
     elif b.chance(0.5) or not shape:
-        kept = b.reshape(result, _with_extent(x.shape, axis, 1))
+        kept = b.reshape(result, with_extent(x.shape, axis, 1))
         if b.chance(0.7):
             back = b.broadcast(kept, x.shape)
             divides = b.chance(0.4)
