@@ -92,7 +92,9 @@ class Annotations:
                 if isinstance(bound, ast.FunctionBound):
                     self.unifier.unify(named[generic.name], scope._read(bound, 0))
         for generic, term in zip(generics, given):
-            if not self.unifier.unify(named[generic.name], term):
+            if _holds_entry_generic(term):
+                named[generic.name] = term  # checked when that generic has a value
+            elif not self.unifier.unify(named[generic.name], term):
                 message = f"`{generic.name}` cannot be `{terms.show(term)}`"
                 raise (self.site or generic.place).error("E0201", message)
         return scope
@@ -375,6 +377,12 @@ class Annotations:
         if I32.wrap(value) != value:
             raise place.error("E0206", "this constant does not fit in `i32`")
         return value
+
+
+def _holds_entry_generic(term: Term) -> bool:
+    """Whether it has a symbol for an integer, a flag or a type of an entry's declaration."""
+    symbols = ("generic", "bool generic", "type generic")
+    return any(terms.head(part) in symbols for part in terms.parts(term))
 
 
 def _is_symbolic(term: Term) -> bool:

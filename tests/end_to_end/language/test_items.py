@@ -15,6 +15,25 @@ def test_structs_traits_and_aliases(backend):
     assert_array_equal(z, (np.maximum(mean, mean / 4) + 0.25) * 2 + 1)
 
 
+def test_an_entry_passes_its_generics_to_the_aliases_of_its_parameters(backend):
+    source = """
+        type Out<E: ElementType, const S: [i32; 2]> = Tensor<E, S>;
+        type Rows<E, const N: i32, const UNUSED: bool> = Tensor<E, { [-1, N] }>;
+
+        #[cutile::entry]
+        fn left_half<E: ElementType, const S: [i32; 2], const F: bool>(
+            z: &mut Out<E, S>,
+            x: &Rows<E, { S[1] * 2 }, F>,
+        ) {
+            z.store(load_tile_like(x, z));
+        }
+    """
+    kernel = tilery.loads(source).left_half
+    z, x = np.zeros((2, 4), np.float32), np.arange(16, dtype=np.float32).reshape(2, 8)
+    backend.run(kernel, z, x, S=(2, 4), F=True)
+    assert_array_equal(z, x[:, :4])
+
+
 def test_imports_closures_and_arithmetic_in_shapes(backend):
     z = np.zeros(8, np.int32)
     backend.run(kernels.imports, z, B=4)
