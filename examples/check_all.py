@@ -14,7 +14,7 @@ import tilery
 
 DRIVERS = (
     "add_pointers elementwise indexing reductions sampling layer_norm yardstick matmul attention"
-    " serving"
+    " attention_backward convolution quantized serving"
 )
 
 
