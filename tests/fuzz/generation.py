@@ -70,7 +70,9 @@ def generate(seed, arch=None):
     elif multiplies and len(grid) == 1 and b.chance(0.2):
         _mapped_output(b, lambda: _run_one(b, PRODUCTS))
     elif multiplies and len(grid) == 2 and b.chance(0.4):
-        tiled_product(b)
+        stated = tiled_product(b)
+        if stated >= 32 and b.chance(0.6):
+            options["columns"] = rng.randrange(16, 2 * stated + 1, 16)
     elif multiplies:
         _statements(b, rng.choice((0, 0, 0, 1, 2)))
         if b.chance(0.15):
@@ -91,8 +93,6 @@ def generate(seed, arch=None):
         options["cluster"] = rng.choice((2, 2, 4))
     if multiplies and rng.random() < 0.3:
         options["pack"] = rng.choice(((2, 1), (1, 2), (2, 2)))
-    if multiplies and rng.random() < 0.2:
-        options["columns"] = rng.choice((16, 48, 48, 80, 112))
     if multiplies and rng.random() < 0.25:
         options["columns"] = rng.choice((16, 48, 80, 112, 144))
     return Case(seed, b.items, b.lines, b.arguments, grid, arch, options)

@@ -172,12 +172,14 @@ def _matrix(b, element, shape, place):
 
 
 def tiled_product(b):
-    """All that the kernel does, so that its blocks can be joined and its sum shared."""
+    """All that the kernel does, so that its blocks can be joined and its sum shared.
+
+    Returns its columns.
+    """
     b.regular, b.ordinary = b.chance(0.8), b.chance(0.7)
     element, result = b.pick(*_TYPES)
     m, n, k = (256, 256, 32) if element.bits == 16 and b.chance(0.05) else _sizes(b, element)
     k = min(k, 64) if result is el.F16 else k
-    b.regular = b.regular or b.chance(0.7)
     row, column = b.ids[:: b.pick(1, -1)]
     total = _variable(b, b.constant(result, (m, n), b.pick(0, 0, 1)))
     with _steps(b) as step:
@@ -192,12 +194,14 @@ def tiled_product(b):
         )
         b.emit(f"{total} = {total} + {b.broadcast(_matrix(b, result, shape, place), (m, n))};")
     if b.chance(0.3):
-        return _finish(b, total, SMALL**2 * k * _MOST_TRIPS + 8)
+        _finish(b, total, SMALL**2 * k * _MOST_TRIPS + 8)
+        return n
     extents = [b.extent(m, row.count), b.extent(n, column.count)]
     declared = tuple(each if b.chance(b.static) else -1 for each in extents)
     tensor = b.array(result, extents, declared=declared, written=True, signed_zeros=False).name
     b.emit(f"{tensor}.partition_full_mut({shape_of((m, n))}).store({total}, [{row}, {column}]);")
     del b.values[b.values.index(total) - 1 :]
+    return n
 
 
 def running_sum(b):
