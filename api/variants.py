@@ -35,7 +35,7 @@ class Variants:
         """Assumes what is true of the arguments. `bare` assumes nothing."""
         facts, demands = specialize(_signature(bare), request), self._demands_of(bare)
         job = _assuming(bare, with_demanded(facts, demands, request, disjoint))
-        return _for_its_grid(job, demands, request)
+        return for_its_grid(job, demands, request)
 
     def for_launch(self, bare: Job, request: Request) -> Job:
         """As fast for these arguments as `for_examples`, and compiled already if that can be."""
@@ -50,7 +50,7 @@ class Variants:
 
     def offer(self, job: Job) -> None:
         """Lets launches take code that was compiled ahead of them."""
-        bare = _without_assumptions(job)
+        bare = without_assumptions(job)
         self._note(bare, _signature(job), *self._chosen.get(_family(bare), ()))
 
     def _note(self, bare: Job, *signatures: Signature) -> None:
@@ -68,7 +68,7 @@ def without_examples(job: Job, disjoint: bool | None = None) -> Job:
     """Settles what each instance assumes on demand. One that assumes nothing is left so."""
 
     def refined(instance: Instance) -> Instance:
-        bare = _without_assumptions(replace(job, instances=(instance,)))
+        bare = without_assumptions(replace(job, instances=(instance,)))
         if instance.signature == _signature(bare) and not disjoint:
             return instance
         signature = with_demanded(instance.signature, demands_of(bare), None, disjoint)
@@ -97,7 +97,7 @@ def demands_of(bare: Job) -> Demands:
     return Demands({p.name: Demand() for p in _signature(bare).parameters}, needs_all=True)
 
 
-def _for_its_grid(job: Job, demands: Demands, request: Request) -> Job:
+def for_its_grid(job: Job, demands: Demands, request: Request) -> Job:
     """Asks for a product's blocks to be resized, if that pays. Such code is right for any grid."""
     instance, options = job.instances[0], {}
     if demands.product and instance.options.keys().isdisjoint(("pack", "columns", "cluster")):
@@ -123,7 +123,8 @@ def _assuming(job: Job, signature: Signature) -> Job:
     return replace(job, instances=(replace(job.instances[0], signature=signature),))
 
 
-def _without_assumptions(job: Job) -> Job:
+def without_assumptions(job: Job) -> Job:
+    """What `demands_of` takes."""
     signature = _signature(job)
     parameters = tuple(parameter.without_assumptions() for parameter in signature.parameters)
     return _assuming(job, replace(signature, parameters=parameters))

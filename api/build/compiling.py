@@ -4,16 +4,18 @@ import gc
 import multiprocessing
 import re
 import signal
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
+from tilery.build.variants import resized, without_padding
 from tilery.compilation import Code, Instance, Job, Source, cubin_of, program_of, without_line_info
 from tilery.compiled import CompiledKernel
 from tilery.dialect.contract.errors import CompileError, TileryError
+from tilery.dialect.contract.expressions import Expr
 from tilery.dialect.contract.manifest import Manifest
 from tilery.dialect.contract.signature import Signature
 from tilery.runtime.assumptions import assume_aligned
@@ -33,6 +35,12 @@ _HEADER = re.compile(r"(//.*\n)*")
 Mapper: TypeAlias = Callable[[Callable[..., Any], Sequence[Any]], Iterator[Any]]
 
 
+class _Candidate(NamedTuple):
+    job: Job
+    guard: Expr = 1
+    """The sizes that it was fitted to. Other calls are better served by a later variant."""
+
+
 @dataclass(frozen=True)
 class Recipe:
     """One kernel to build."""
@@ -44,10 +52,25 @@ class Recipe:
     """Those that a launcher chooses among, in order; empty if there is to be no launcher."""
     is_disjoint: bool = False
     """Whether the user has promised that pointers lie apart."""
+    examples: tuple[Mapping[str, str], ...] = ()
+    """Those that the first variants, and the one that stands alone, were made from."""
 
     def job(self, signature: Signature, arch: str) -> Job:
         job = Job(self.sources, (replace(self.instance, signature=signature),), arch)
         return without_examples(job, self.is_disjoint or None)
+
+    def candidates(self, arch: str) -> list[_Candidate]:
+        """The variant that stands alone, then those of the launcher."""
+        alone = self.job(self.instance.signature, arch)
+        alone = resized(alone, self.examples[0])[0] if self.examples else alone
+        plain = [_Candidate(self.job(signature, arch)) for signature in self.variants]
+        sized = []
+        for (job, _), examples in zip(plain, self.examples):
+            fitted, has_its_grid = resized(job, examples)
+            fitted, is_as_short = without_padding(fitted, examples)
+            if fitted != job:
+                sized.append(_Candidate(fitted, ("and", has_its_grid, is_as_short)))
+        return [_Candidate(alone), *sized, *plain]
 
 
 @dataclass
@@ -57,22 +80,20 @@ class Built:
     alone: CompiledKernel
     variants: list[CompiledKernel] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    guards: dict[CompiledKernel, Expr] = field(default_factory=dict)
+    """Of the variants that were fitted to sizes."""
 
 
 def compile_recipes(
     recipes: Sequence[Recipe], archs: Sequence[str], line_info: bool, processes: int | None = None
 ) -> list[list[Built]]:
     """For each recipe, for each target. Raises one `CompileError` with all that went wrong."""
-    pairs = [(recipe, arch) for recipe in recipes for arch in archs]
-    wanted = [
-        [recipe.job(each, arch) for each in (recipe.instance.signature, *recipe.variants)]
-        for recipe, arch in pairs
-    ]
-    jobs = list({_key(job): job for group in wanted for job in group}.values())
+    wanted = [recipe.candidates(arch) for recipe in recipes for arch in archs]
+    jobs = list({_key(job): job for group in wanted for job, _ in group}.values())
     with _processes(processes or usable_cores(), jobs) as run:
         codes = dict(zip(map(_key, jobs), _with_progress("Compiling", run, _compile, jobs)))
         # The variant that stands alone must compile, and so must the user's first example.
-        _raise_any([codes[_key(job)] for group in wanted for job in group[:2]])
+        _raise_any([codes[_key(job)] for group in wanted for job, _ in group[:2]])
         if not line_info:
             codes = {key: _stripped(code) for key, code in codes.items()}
         # Variants whose code turns out the same are assembled once.
@@ -83,7 +104,7 @@ def compile_recipes(
         assembled = _with_progress("Assembling", run, _assemble, list(distinct.values()))
     _raise_any(assembled)
     cubins = dict(zip(distinct, assembled))
-    built = iter([_gather([(job, codes[_key(job)]) for job in group], cubins) for group in wanted])
+    built = (_gather(group, [codes[_key(job)] for job, _ in group], cubins) for group in wanted)
     return [[next(built) for _ in archs] for _ in recipes]
 
 
@@ -121,22 +142,26 @@ def _body(ptx: str) -> str:
     return _HEADER.sub("", ptx, count=1)
 
 
-def _gather(outcomes: list[tuple[Job, Code | CompileError]], cubins: dict[str, bytes]) -> Built:
-    compiled, warnings = [], []
-    for job, code in outcomes:
+def _gather(
+    candidates: list[_Candidate], codes: list[Code | CompileError], cubins: dict[str, bytes]
+) -> Built:
+    compiled, warnings, guards = [], [], {}
+    for (job, guard), code in zip(candidates, codes):
         if isinstance(code, Code):
             parts = code.manifests[0], code.ptx, cubins[_body(code.ptx)], job
             compiled.append(CompiledKernel._restore(*parts))
-        else:
+            if guard != 1:
+                guards[compiled[-1]] = guard
+        elif guard == 1:
             name, problem = job.instances[0].signature.name, code.diagnostics[0].message
             warnings.append(f"`{name}` for {job.arch} will refuse unaligned arguments: {problem}")
     alone, *variants = compiled
     kept = [
         variant
         for variant, following in zip(variants, [*variants[1:], None])
-        if following is None or not _stands_in_for(following, variant)
+        if following is None or following in guards or not _stands_in_for(following, variant)
     ]
-    return Built(alone, kept, warnings[-1:])
+    return Built(alone, kept, warnings[-1:], guards)
 
 
 def _stands_in_for(weaker: CompiledKernel, stronger: CompiledKernel) -> bool:

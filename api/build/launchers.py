@@ -1,7 +1,7 @@
 """The model of a generated library: for each kernel, one function made from its manifests."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -49,6 +49,8 @@ _MAP_SWIZZLES = {0: 0, 32: 1, 64: 2, 128: 3}
 
 Variants = Sequence[CompiledKernel]
 """One kernel for one target. The first whose assumptions hold is launched."""
+Guards = Mapping[CompiledKernel, Expr]
+"""A further condition for taking a variant that is not the last."""
 
 
 @dataclass(frozen=True)
@@ -83,13 +85,15 @@ class Library:
         ]
 
 
-def library_of(name: str, kernels: Sequence[Sequence[Variants]]) -> Library:
+def library_of(
+    name: str, kernels: Sequence[Sequence[Variants]], guards: Guards | None = None
+) -> Library:
     """Each kernel is given as its variants for each target."""
     codes: list[CompiledKernel] = []
-    return Library(name, [_function(targets, codes) for targets in kernels], codes)
+    return Library(name, [_function(targets, guards or {}, codes) for targets in kernels], codes)
 
 
-def _function(targets: Sequence[Variants], codes: list[CompiledKernel]) -> Function:
+def _function(targets: Sequence[Variants], guards: Guards, codes: list[CompiledKernel]) -> Function:
     signature = targets[0][0].signature
     blocks, grid = _chosen_by_the_caller(signature)
     parameters = (*signature.parameters, *blocks.values(), *grid)
@@ -99,7 +103,7 @@ def _function(targets: Sequence[Variants], codes: list[CompiledKernel]) -> Funct
         writer.define([("blocks", name)], [("value", parameter.name)])
     _check_arguments(writer, signature, [("value", size.name) for size in grid])
     writer.add(EnterContext())
-    _launch_on_the_device(writer, targets, codes)
+    _launch_on_the_device(writer, targets, guards, codes)
     summary = [wording.instance_text(signature), *map(wording.parameter_text, signature.parameters)]
     return Function(signature.name, summary, parameters, writer.finish())
 
@@ -151,7 +155,7 @@ def _check_arguments(writer: Writer, signature: Signature, grid: list[Expr]) -> 
 
 
 def _launch_on_the_device(
-    writer: Writer, targets: Sequence[Variants], codes: list[CompiledKernel]
+    writer: Writer, targets: Sequence[Variants], guards: Guards, codes: list[CompiledKernel]
 ) -> None:
     capability, available = ("capability",), ("shared_limit",)
     device = ("this GPU is sm_", capability)
@@ -168,7 +172,7 @@ def _launch_on_the_device(
     ordered = sorted(targets, key=lambda each: _preference(each[0].arch))
     for variants in ordered:
         with writer.when(("and", runs(variants), ("le", shared_bytes(variants), available))):
-            _launch_a_variant(writer, variants, codes)
+            _launch_a_variant(writer, variants, guards, codes)
     for variants in ordered:
         with writer.when(runs(variants)):
             needs = f"the code for {variants[0].arch} needs {shared_bytes(variants)} bytes"
@@ -183,7 +187,9 @@ def _preference(arch: str) -> tuple[int, int]:
     return -oldest, newest
 
 
-def _launch_a_variant(writer: Writer, variants: Variants, codes: list[CompiledKernel]) -> None:
+def _launch_a_variant(
+    writer: Writer, variants: Variants, guards: Guards, codes: list[CompiledKernel]
+) -> None:
     for variant in variants:
         manifest = variant.launch_manifest
         for parameter in manifest.signature.parameters:
@@ -194,7 +200,8 @@ def _launch_a_variant(writer: Writer, variants: Variants, codes: list[CompiledKe
             writer.require(*assumed)
             _launch(writer, manifest, len(codes) - 1)
         else:
-            with writer.when(all_of(condition.holds for condition in assumed)):
+            suits = [guards.get(variant, 1), *(condition.holds for condition in assumed)]
+            with writer.when(all_of(suits)):
                 _launch(writer, manifest, len(codes) - 1)
 
 

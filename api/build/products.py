@@ -38,11 +38,12 @@ def recipe_for(
     alone = variants.like(signature, like[0]) if like else variants.for_dense_tensors(signature)
     demands = demands_of(Job(sources, (replace(bare, signature=signature),), DEFAULT_ARCH))
     choices = variants.variants_of(signature, like, demands)
-    return Recipe(sources, replace(bare, signature=alone), tuple(choices))
+    return Recipe(sources, replace(bare, signature=alone), tuple(choices), examples=tuple(like))
 
 
 def launchers_for(name: str, built: Sequence[Sequence[Built]]) -> Library:
-    return library_of(name, [[target.variants for target in kernel] for kernel in built])
+    guards = dict(pair for kernel in built for target in kernel for pair in target.guards.items())
+    return library_of(name, [[target.variants for target in kernel] for kernel in built], guards)
 
 
 def warnings_of(built: Sequence[Sequence[Built]]) -> list[str]:

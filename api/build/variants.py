@@ -8,15 +8,20 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+from tilery.compilation import Job
+from tilery.dialect.contract.conditions import GRID, all_of
 from tilery.dialect.contract.demands import Demands
 from tilery.dialect.contract.errors import ArgumentError, LaunchError
+from tilery.dialect.contract.expressions import Expr
 from tilery.dialect.contract.signature import Parameter, Signature
 from tilery.runtime.arguments import spec
 from tilery.runtime.assumptions import assume_aligned, specialize
-from tilery.runtime.binding import check_types, with_axes_for
+from tilery.runtime.binding import check_types, find_grid, with_axes_for
 from tilery.runtime.keys import MAX_DIVISOR
 from tilery.runtime.request import ArrayArgument, Request, ScalarArgument, suggestion
+from tilery.runtime.resizing import with_short_axes
 from tilery.runtime.variants import only_demanded
+from tilery.variants import demands_of, for_its_grid, without_assumptions
 
 Example = ArrayArgument | ScalarArgument
 
@@ -26,30 +31,58 @@ _SIZES = re.compile(r"(-?[0-9]{1,19}([x,]-?[0-9]{1,19})*)?")
 
 
 def like(signature: Signature, examples: Mapping[str, str]) -> Signature:
-    """Assumes what is true of examples such as `64x128:256x1`, and the default of the rest."""
-    parameters = {parameter.name: parameter for parameter in signature.parameters}
-    read = {}
-    for name, text in examples.items():
-        if name not in parameters:
-            hint = suggestion(name, parameters) or f"; it takes {', '.join(parameters)}"
-            raise ArgumentError(f"`{signature.name}` has no parameter `{name}`{hint}")
-        try:
-            read[name] = _read_example(parameters[name], text)
-        except LaunchError as error:
-            raise ArgumentError(f"the example `{name}={text:.60}`: {error}") from None
+    """Assumes what is true of examples such as `64x128:256x1`.
+
+    Other tensors are taken to be aligned, and to have whole rows too if the examples all do.
+    """
+    read = _read_examples(signature, examples)
     check_types(*_request(signature, read))
     extra_axes = with_axes_for(*_request(signature, read)).extra_axes
-    return replace(_specialized(signature, read), extra_axes=extra_axes)
+    rest = _dense_examples(signature) if all(map(_has_whole_rows, read.values())) else {}
+    return replace(_specialized(signature, rest | read), extra_axes=extra_axes)
+
+
+def resized(job: Job, examples: Mapping[str, str]) -> tuple[Job, Expr]:
+    """With a product's blocks fitted to the examples' grid; and the condition for that grid."""
+    signature = job.instances[0].signature
+    outputs = [parameter.name for parameter in signature.parameters if parameter.is_output]
+    if not outputs or not all(name in examples for name in outputs):
+        return job, 1
+    _, request = _request(signature, _read_examples(signature, examples))
+    fitted = for_its_grid(job, demands_of(without_assumptions(job)), request)
+    if fitted == job:
+        return job, 1
+    return fitted, all_of(("eq", *pair) for pair in zip(GRID, find_grid(signature, request)))
+
+
+def without_padding(job: Job, examples: Mapping[str, str]) -> tuple[Job, Expr]:
+    """For axes as short as the examples'; and the condition that they are."""
+    (instance,), demands = job.instances, demands_of(without_assumptions(job))
+    _, request = _request(instance.signature, _read_examples(instance.signature, examples))
+    known = tuple(each for each in demands.paddings if each.parameter in examples)
+    short = with_short_axes(instance.signature, replace(demands, paddings=known), request)
+    bounds = all_of(check.condition for check in short.checks[len(instance.signature.checks) :])
+    return replace(job, instances=(replace(instance, signature=short),)), bounds
 
 
 def for_dense_tensors(signature: Signature) -> Signature:
     """For row-major tensors whose rows are whole multiples of 16 bytes, as a TMA store needs."""
-    examples = {}
+    return _specialized(signature, _dense_examples(signature))
+
+
+def _has_whole_rows(example: Example) -> bool:
+    if not isinstance(example, ArrayArgument) or example.array.ndim < 2:
+        return True
+    return example.array.shape[-1] * example.array.element.bytes % MAX_DIVISOR == 0
+
+
+def _dense_examples(signature: Signature) -> dict[str, Example]:
+    examples: dict[str, Example] = {}
     for parameter in signature.parameters:
         if (rank := len(parameter.shape)) > 1:
             row = MAX_DIVISOR // parameter.element_type.bytes
             examples[parameter.name] = _array(parameter, (_ODD,) * (rank - 1) + (row,))
-    return _specialized(signature, examples)
+    return examples
 
 
 def for_round_sizes(signature: Signature) -> Signature:
@@ -77,6 +110,20 @@ def _array(parameter: Parameter, extents: tuple[int, ...]) -> ArrayArgument:
     """With these extents wherever the type leaves them open."""
     shape = [given if fixed < 0 else fixed for fixed, given in zip(parameter.shape, extents)]
     return ArrayArgument(spec(parameter.element_type, shape))
+
+
+def _read_examples(signature: Signature, examples: Mapping[str, str]) -> dict[str, Example]:
+    parameters = {parameter.name: parameter for parameter in signature.parameters}
+    read = {}
+    for name, text in examples.items():
+        if name not in parameters:
+            hint = suggestion(name, parameters) or f"; it takes {', '.join(parameters)}"
+            raise ArgumentError(f"`{signature.name}` has no parameter `{name}`{hint}")
+        try:
+            read[name] = _read_example(parameters[name], text)
+        except LaunchError as error:
+            raise ArgumentError(f"the example `{name}={text:.60}`: {error}") from None
+    return read
 
 
 def _read_example(parameter: Parameter, text: str) -> Example:

@@ -105,7 +105,13 @@ def job_for(kernels: Sequence[Kernel], options: Namespace) -> Job:
     instances = (_instance(kernel, options, uses[kernel.name] > 1) for kernel in kernels)
     sources = kernels[0].sources
     job = Job(sources, tuple(instances), options.arch or default_arch(sources))
-    return without_examples(job, options.disjoint or None)
+    job = without_examples(job, options.disjoint or None)
+    return replace(job, instances=tuple(_resized(job, each, options) for each in job.instances))
+
+
+def _resized(job: Job, instance: Instance, options: Namespace) -> Instance:
+    examples = examples_for(instance.signature, options)
+    return variants.resized(replace(job, instances=(instance,)), examples)[0].instances[0]
 
 
 def examples_for(signature: Signature, options: Namespace) -> dict[str, str]:

@@ -16,7 +16,7 @@ from support.remote_driver import RemoteDriver
 from tilery.build import c, names, rust
 from tilery.build.compiling import compile_recipes
 from tilery.build.launchers import library_of
-from tilery.build.products import recipe_for
+from tilery.build.products import launchers_for, recipe_for
 from tilery.compiled import CompiledKernel
 from tilery.dialect.contract import conditions, manifest, signature
 from tilery.dialect.contract.expressions import OPERATORS, evaluate
@@ -285,6 +285,20 @@ def test_tensors_that_meet_get_the_careful_variant(call):
     _, driver = call([chain(512), chain(496), chain(-512), chain(-496)])
     assumed = [launch.kernel.signature.parameter("to").disjoint for launch in driver.launches]
     assert assumed == [True, False, True, False]
+
+
+def test_code_that_is_fitted_to_sizes_serves_only_those(libcuda, tmp_path):
+    gemm = tilery.load(HERE / "../../../examples/yardstick.rs").gemm
+    recipe = recipe_for(gemm, {"E": "f16", "BM": 64, "BN": 64, "BK": 64}, "k", [{"c": "4096x4096"}])
+    built = compile_recipes([replace(recipe, variants=recipe.variants[:1])], ["sm_90a"], True)
+    library = launchers_for("library", built)
+    driver = RemoteDriver(library.codes, simulates=False)
+    driver.context = 1
+    calls = [[0, *(n for k in (1, 2, 3) for n in tensor(k * BASE, (m, m)))] for m in (4096, 64)]
+    host = hosts.compile_host("c", library, tmp_path, libcuda)
+    driver.run(host, libcuda, " ".join(str(n) for numbers in calls for n in numbers))
+    fitted, plain = (launch.kernel.job.instances[0].options for launch in driver.launches)
+    assert fitted and not plain
 
 
 def test_clusters_are_launched(call):

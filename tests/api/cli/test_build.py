@@ -161,13 +161,14 @@ def body_of(compiled):
 def test_a_build_has_the_code_that_a_launch_from_python_gets(cli):
     built = variants_of(
         'arch = "sm_90"\n[[kernel]]\nfile = "examples/yardstick.rs"\nentry = "gemm"\n'
-        'generics = { E = "bf16", BM = 64, BN = 64, BK = 64 }'
+        'generics = { E = "bf16", BM = 64, BN = 64, BK = 64 }\nlike = { c = "4096x4096" }'
     )
     matrices = [tilery.spec("bf16", (4096, 4096))] * 3
     gemm = tilery.load("examples/yardstick.rs").gemm
-    launched = gemm.compile(*matrices, BM=64, BN=64, BK=64, arch="sm_90")
-    assert body_of(built.variants[0]) == body_of(launched)
-    assert all(part in built.alone.ptx for part in ("wgmma", TMA_STORE))
+    launched = body_of(gemm.compile(*matrices, BM=64, BN=64, BK=64, arch="sm_90"))
+    assert body_of(built.variants[0]) == body_of(built.alone) == launched
+    assert cli(f"{GEMM} --like c=4096x4096").out.endswith(launched)
+    assert all(part in launched for part in ("wgmma", TMA_STORE))
     assert "assumes" not in built.variants[-1].ptx
 
 
