@@ -5,7 +5,7 @@ compiling for example arguments: the user's own, and some that stand for the com
 """
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 from tilery.compilation import Job
@@ -14,6 +14,7 @@ from tilery.dialect.contract.demands import Demands
 from tilery.dialect.contract.errors import ArgumentError, LaunchError
 from tilery.dialect.contract.expressions import Expr
 from tilery.dialect.contract.signature import Parameter, Signature
+from tilery.dialect.elements import Element
 from tilery.runtime.arguments import spec
 from tilery.runtime.assumptions import assume_aligned, specialize
 from tilery.runtime.binding import check_types, find_grid, with_axes_for
@@ -33,12 +34,13 @@ _SIZES = re.compile(r"(-?[0-9]{1,19}([x,]-?[0-9]{1,19})*)?")
 def like(signature: Signature, examples: Mapping[str, str]) -> Signature:
     """Assumes what is true of examples such as `64x128:256x1`.
 
-    Other tensors are taken to be aligned, and to have whole rows too if the examples all do.
+    Other tensors are taken to be aligned, and to have round rows too if the examples all do.
     """
     read = _read_examples(signature, examples)
     check_types(*_request(signature, read))
     extra_axes = with_axes_for(*_request(signature, read)).extra_axes
-    rest = _dense_examples(signature) if all(map(_has_whole_rows, read.values())) else {}
+    are_round = all(map(_has_round_rows, read.values()))
+    rest = _matrices(signature, lambda _: MAX_DIVISOR) if are_round else {}
     return replace(_specialized(signature, rest | read), extra_axes=extra_axes)
 
 
@@ -67,25 +69,26 @@ def without_padding(job: Job, examples: Mapping[str, str]) -> tuple[Job, Expr]:
 
 def for_dense_tensors(signature: Signature) -> Signature:
     """For row-major tensors whose rows are whole multiples of 16 bytes, as a TMA store needs."""
-    return _specialized(signature, _dense_examples(signature))
+    examples = _matrices(signature, lambda element: MAX_DIVISOR // element.bytes)
+    return _specialized(signature, examples)
 
 
-def _has_whole_rows(example: Example) -> bool:
+def _has_round_rows(example: Example) -> bool:
     if not isinstance(example, ArrayArgument) or example.array.ndim < 2:
         return True
-    return example.array.shape[-1] * example.array.element.bytes % MAX_DIVISOR == 0
+    return example.array.shape[-1] % MAX_DIVISOR == 0
 
 
-def _dense_examples(signature: Signature) -> dict[str, Example]:
-    examples: dict[str, Example] = {}
-    for parameter in signature.parameters:
-        if (rank := len(parameter.shape)) > 1:
-            row = MAX_DIVISOR // parameter.element_type.bytes
-            examples[parameter.name] = _array(parameter, (_ODD,) * (rank - 1) + (row,))
-    return examples
+def _matrices(signature: Signature, row_length: Callable[[Element], int]) -> dict[str, Example]:
+    """Examples for the tensors of several axes, of which only the rows are special."""
+    return {
+        p.name: _array(p, (*[_ODD] * (len(p.shape) - 1), row_length(p.element_type)))
+        for p in signature.parameters
+        if len(p.shape) > 1
+    }
 
 
-def for_round_sizes(signature: Signature) -> Signature:
+def for_round_sizes(signature: Signature, demands: Demands) -> Signature:
     """For row-major tensors whose extents, like the integer arguments, are multiples of 16."""
     examples: dict[str, Example] = {}
     for parameter in signature.parameters:
@@ -93,16 +96,19 @@ def for_round_sizes(signature: Signature) -> Signature:
             examples[parameter.name] = _array(parameter, (MAX_DIVISOR,) * len(parameter.shape))
         elif parameter.kind == "scalar" and parameter.element_type.is_integer:
             examples[parameter.name] = ScalarArgument(MAX_DIVISOR)
-    return _specialized(signature, examples)
+    facts = _specialized(signature, examples)
+    # Without the facts that its code has no use for, it serves more calls. Round strides stay,
+    # since a product needs no code for rows that start in the middle of a sector.
+    pairs = zip(only_demanded(facts, demands).parameters, facts.parameters)
+    parameters = (replace(weak, stride_divisors=full.stride_divisors) for weak, full in pairs)
+    return replace(facts, parameters=tuple(parameters))
 
 
 def variants_of(
     signature: Signature, examples: Sequence[Mapping[str, str]], demands: Demands
 ) -> list[Signature]:
     """From the most assumed to nothing assumed, so that the last takes any arguments."""
-    # Without the facts that its code has no use for, the round variant serves more calls.
-    round_sizes = only_demanded(for_round_sizes(signature), demands)
-    first = [like(signature, each) for each in examples] or [round_sizes]
+    first = [like(signature, each) for each in examples] or [for_round_sizes(signature, demands)]
     return [*first, for_dense_tensors(signature), assume_aligned(signature), signature]
 
 

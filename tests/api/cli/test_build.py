@@ -172,6 +172,15 @@ def test_a_build_has_the_code_that_a_launch_from_python_gets(cli):
     assert "assumes" not in built.variants[-1].ptx
 
 
+def test_without_examples_round_sizes_get_the_same_code(cli):
+    gemm, tiles = tilery.load("examples/yardstick.rs").gemm, {"BM": 64, "BN": 64, "BK": 64}
+    recipe = products.recipe_for(gemm, {"E": "bf16", **tiles}, "gemm")
+    built = tilery.CompiledKernel(recipe.job(recipe.variants[0], "sm_90a"))
+    # So few blocks may share their sums, as a build's must be ready to.
+    matrices = [tilery.spec("bf16", (128, 128))] * 3
+    assert body_of(built) == body_of(gemm.compile(*matrices, **tiles, arch="sm_90a"))
+
+
 def test_examples_come_first_and_the_same_code_is_kept_once(cli, project):
     built = variants_of(f'arch = "sm_80"\n{ADD}like = [{{ x = "64:4" }}, {{ z = 64 }}]')
     assert built.alone.signature == built.variants[0].signature
