@@ -51,6 +51,7 @@ def _block_passes(gpu: Target) -> list[Pass]:
     from tilery.compiler.passes.schedule.pipeline_loads import pipeline_loads
     from tilery.compiler.passes.schedule.prefetch import prefetch_next_block, prefetch_next_trip
     from tilery.compiler.passes.schedule.promote_sums import promote_sums
+    from tilery.compiler.passes.schedule.raise_accesses import raise_accesses
     from tilery.compiler.passes.schedule.round_in_copies import round_in_copies
     from tilery.compiler.passes.schedule.sink_reductions import sink_reductions
     from tilery.compiler.passes.schedule.specialize_warps import specialize_warps
@@ -70,6 +71,8 @@ def _block_passes(gpu: Target) -> list[Pass]:
     return [
         # First, so that no other pass of this stage needs a rule for `mmaf_scaled`.
         step("expand-scales", expand_scales),
+        # Before the passes that resize blocks, which know views best.
+        step("raise-accesses", partial(raise_accesses, target=gpu)),
         # Before `strip-large-tiles`, which can shrink an operand only by shrinking the product.
         step("shorten-multiplies", partial(shorten_multiplies, target=gpu, may_hold=False)),
         step("strip-large-tiles", strip_large_tiles),

@@ -87,6 +87,12 @@ def constant_value(value: ir.Value) -> float | None:
     return number
 
 
+def is_zero(value: ir.Value) -> bool:
+    """Whether it is a constant with no bit set, which rules out -0.0."""
+    number = constant_value(value)
+    return number == 0 and not str(number).startswith("-")
+
+
 def unassumed(value: ir.Value) -> ir.Value:
     """The value before any promises about it."""
     while tile.ASSUME.defines(value):

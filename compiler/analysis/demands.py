@@ -48,9 +48,10 @@ def demands_of(kernel: Kernel, target: Target) -> Demands:
     views = [view_parts(access.view) for access in accesses if access.view is not None]
     strides = [stride for _, _, each in views for stride in each]
     sizes = [extent for _, each, _ in views for extent in each] + strides
-    ones = _scalars_behind(kernel, [*strides, *_scaling(ops, divisors)], _COPIES)
+    scaling = list(_scaling(ops, divisors))
+    ones = _scalars_behind(kernel, strides + scaling, _COPIES)
     # Only the copy engine cares, and only products use it.
-    positive = _scalars_behind(kernel, sizes, _KEEPING_SIGN) if multiplies else set()
+    positive = _scalars_behind(kernel, sizes + scaling, _KEEPING_SIGN) if multiplies else set()
     written = Memory(kernel).written_parameters() or ()
     can_resize = multiplies and target.has_wgmma and not target.is_bare
 

@@ -18,7 +18,7 @@ from tilery.compiler.target import LEAST_COPY_BYTES, LINE_BYTES, Target, tuning
 from tilery.dialect import tile
 from tilery.dialect.definition import OPS, attributes_of
 from tilery.dialect.kernel import Kernel
-from tilery.dialect.traversal import constant_value, only_user, walk
+from tilery.dialect.traversal import is_zero, only_user, walk
 from tilery.dialect.types import TileType, type_of
 
 
@@ -176,17 +176,11 @@ class Chooser:
 
 def _any_ring_obstacle(candidate: Candidate) -> str | None:
     load, access = candidate.parts[0], candidate.access
-    is_zero = load.padding == "zero" if load.fill is None else _is_zero(load.fill)
-    if load.is_ordered or not is_zero:
+    pads_with_zero = load.padding == "zero" if load.fill is None else is_zero(load.fill)
+    if load.is_ordered or not pads_with_zero:
         return "that needs a weak load, padded with zero"
     is_scattered = candidate.is_operand and access.limit and not access.contiguous
     return access.limit if is_scattered or access.width_bytes < LEAST_COPY_BYTES else None
-
-
-def _is_zero(value: ir.Value) -> bool:
-    """Whether all of its bits are, which rules out -0.0."""
-    number = constant_value(value)
-    return number == 0 and not str(number).startswith("-")
 
 
 def _loaded_tiles(kernel: Kernel) -> dict[ir.Value, tuple[MemoryOp, ...]]:
