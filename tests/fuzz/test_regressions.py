@@ -120,3 +120,26 @@ def test_a_tensor_map_is_valid_though_its_promise_never_runs(backend, numbers, o
     memory[8:] = 1
     backend.run(tilery.loads(PROMISED_VIEW).k, z, tilery.pointer(memory), *numbers, on)
     assert (z == 128 * on).all()
+
+
+THREE_PRODUCTS = """
+#[cutile::entry()]
+fn k(z: &mut Tensor<f32, {[64, 64]}>, a: &Tensor<f16, {[-1, -1]}>, w: &Tensor<i8, {[-1, -1]}>) {
+    let zero = constant(0.0f32, shape![64, 64]);
+    let (mut first, mut second, mut third) = (zero, zero, zero);
+    for k in 0..a.shape()[0] / 32 {
+        let left = a.load_tile(shape![32, 64], [k, 0]).transpose();
+        first = first + mma(left, a.load_tile(shape![32, 64], [k, 1]), zero);
+        second = mma(left, a.load_tile(shape![32, 64], [k, 2]), second);
+        let weights: Tile<f16, {[32, 64]}> = convert_tile(w.load_tile(shape![32, 64], [k, 0]));
+        third = third + mma(left, weights, zero) * 2.0;
+    }
+    z.store(first + second + third);
+}
+"""
+
+
+def test_a_wait_stays_behind_the_last_step_of_its_product(backend):
+    z, a, w = np.zeros((64, 64), "f4"), np.ones((96, 192), "f2"), np.ones((96, 64), "i1")
+    backend.run(tilery.loads(THREE_PRODUCTS).k, z, a, w)
+    assert (z == 4 * 96).all()

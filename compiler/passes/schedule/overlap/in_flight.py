@@ -103,7 +103,7 @@ class Scheduler:
                 self._try(block, [wait], stop)
         for start, done in _completions(block):
             # A product is ready once a later one is, and `ptxas` may serialize over a second wait.
-            if done != wait_of(start):
+            if done != wait_of(start) and only_user(start.result) == wait_of(start):
                 wait_of(start).move_after(done)
         self._hold_slots(block)
 
