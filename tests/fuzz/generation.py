@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from fuzz.builder import NUMBERS, Builder, Value
 from fuzz.effects import EFFECTS, output
 from fuzz.indexing import INDEXING
+from fuzz.kernels import KERNELS
 from fuzz.loops import counted_loop
 from fuzz.operations import OPERATIONS
 from fuzz.products import PRODUCTS, running_product, tiled_product
@@ -65,7 +66,11 @@ def generate(seed, arch=None):
     if rng.random() < 0.15:
         options["pack"] = tuple(rng.choice((1, 1, 2, 4)) for _ in range(3))
     b = Builder(rng, grid, budget, _statements)
-    if multiplies and len(grid) == 1 and b.chance(0.12):
+    if b.chance(0.08):
+        b.regular, b.ordinary, b.static = b.chance(0.9), b.chance(0.7), 0.5
+        options = options if b.chance(0.3) else {}
+        _run_one(b, KERNELS)
+    elif multiplies and len(grid) == 1 and b.chance(0.12):
         running_product(b)
     elif multiplies and len(grid) == 1 and b.chance(0.2):
         _mapped_output(b, lambda: _run_one(b, PRODUCTS))

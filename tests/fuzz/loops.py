@@ -112,11 +112,17 @@ _SPELLINGS = {
 
 
 @contextmanager
-def counted_loop(b, trips):
-    """Yields the number of the trip, which is below `trips`. Some trips may be left out."""
+def counted_loop(b, trips, last_trip=None):
+    """Yields the number of the trip, which is below `trips`. Some trips may be left out.
+
+    With `last_trip`, it is a plain loop that ends there at the latest, as a causal one does.
+    """
     step = Value(b.fresh("k"), el.I32, None, count=max(trips, 1))
     spelling = _range if b.ordinary else b.weighted(_SPELLINGS)
     before, head, first, last = spelling(b, step.name, trips)
+    if last_trip:
+        head = f"for {step.name} in 0..min({_given(b, trips)}, {last_trip} + 1)"
+        before = first = last = []
     for line in before:
         b.emit(line)
     with b.block_of(head):

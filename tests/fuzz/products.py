@@ -44,11 +44,11 @@ def _start(b, element, shape):
     return b.small(tile(b, [element], shape), element, 8)
 
 
-def _variable(b, start):
+def variable(b, start):
     """A variable that other statements may read, but must not assign."""
-    variable = b.let(start.element, start.shape, f"{start}", mutable=True, signed_zeros=False)
-    variable.mutable = False
-    return variable
+    value = b.let(start.element, start.shape, f"{start}", mutable=True, signed_zeros=False)
+    value.mutable = False
+    return value
 
 
 def _interlude(b, probability):
@@ -102,7 +102,7 @@ def _block_index(b, axis):
     return b.ids[axis] if axis < len(b.ids) and b.chance(0.85) else ZERO
 
 
-def _flips(b, step):
+def flips(b, step):
     """A condition on the trip's number, of a kind that a loop may be split on."""
     moving = b.pick("{}", "{}", "{} * 2", "({} << 1)", "{} * 3 - 1", "4 - {}").format(step)
     return f"{moving} {b.pick('>=', '>=', '<', '==', '>')} {index(b)}"
@@ -132,7 +132,7 @@ def product_loop(b):
     batch = _batch(b, m, n)
     outer, row, column = [_block_index(b, 2) for _ in batch], _block_index(b, 0), _block_index(b, 1)
     count = b.pick(1, 1, 1, 1, 2, 2, 3) if m * n <= 4096 else 1
-    totals = [_variable(b, _start(b, result, (*batch, m, n))) for _ in range(count)]
+    totals = [variable(b, _start(b, result, (*batch, m, n))) for _ in range(count)]
     targets = totals + totals[:1] * (result is not el.F16 and count < 3 and b.chance(0.15))
     fixed = operand(b, element, (*batch, m, k), [*outer, row, ZERO]) if b.chance(0.15) else None
     with _steps(b) as step:
@@ -149,7 +149,7 @@ def product_loop(b):
             if b.chance(0.85):
                 b.emit(add_to(total))
                 continue
-            guard = b.pick(condition, lambda b: _flips(b, step))(b)
+            guard = b.pick(condition, lambda b: flips(b, step))(b)
             loaded_outside = b.chance(0.5) and add_to(total)
             with b.block_of(f"if {guard}"):
                 b.emit(loaded_outside or add_to(total))
@@ -181,7 +181,7 @@ def tiled_product(b):
     m, n, k = (256, 256, 32) if element.bits == 16 and b.chance(0.05) else _sizes(b, element)
     k = min(k, 64) if result is el.F16 else k
     row, column = b.ids[:: b.pick(1, -1)]
-    total = _variable(b, b.constant(result, (m, n), b.pick(0, 0, 1)))
+    total = variable(b, b.constant(result, (m, n), b.pick(0, 0, 1)))
     with _steps(b) as step:
         left, right = (
             _matrix(b, element, (m, k), [row, step]),
@@ -208,7 +208,7 @@ def running_sum(b):
     """Row sums of products, which cancel exactly, added to numbers that round."""
     m, n, k, f32 = b.pick(16, 64, 128), b.pick(16, 64), b.pick(16, 64), el.F32
     start = b.broadcast(b.parameter(f32, b.pick(1e-5, 0.1, 1)), (m,))
-    total, decay = _variable(b, start), b.parameter(f32, b.pick(1, 2, 0.3, math.inf))
+    total, decay = variable(b, start), b.parameter(f32, b.pick(1, 2, 0.3, math.inf))
     with _steps(b) as step:
         left = operand(b, el.F16, (m, k), [_block_index(b, 0), step])
         right = operand(b, el.F16, (k, n), [step, ZERO])
@@ -229,7 +229,7 @@ def running_product(b):
         "signed_zeros": False,
     }
     tensor = b.array(el.F32, [m * b.blocks, n], tile=(m, n), **fields).name
-    total, place = _variable(b, b.constant(el.F32, (m, n), 0)), b.fresh("i")
+    total, place = variable(b, b.constant(el.F32, (m, n), 0)), b.fresh("i")
     by_hand = f"let {place} = {tensor}.index({row}, num_programs(0), 1);" * b.chance(0.6)
     b.emit(by_hand)
     with b.block_of("if true" if by_hand else f"for {place} in {tensor}.iter_indices()"):
@@ -247,8 +247,8 @@ def chained_loop(b):
     m, n, d = b.pick(16, 64, 64, 128, 128), b.pick(16, 32, 64), b.pick(16, 32, 64)
     row = _block_index(b, 0)
     query = operand(b, element, (m, d), [row, ZERO])
-    top, total = (_variable(b, b.constant(f32, (m,), start)) for start in (-100, 0))
-    accumulator = _variable(b, b.constant(f32, (m, d), 0))
+    top, total = (variable(b, b.constant(f32, (m,), start)) for start in (-100, 0))
+    accumulator = variable(b, b.constant(f32, (m, d), 0))
 
     def across(column, width):
         return b.broadcast(b.reshape(column, (m, 1)), (m, width))
@@ -257,9 +257,9 @@ def chained_loop(b):
         _interlude(b, 0.08)
         keys = operand(b, element, (d, n), [ZERO, step])
         zero = b.constant(f32, (m, n), 0)
-        scores = _variable(b, b.let(f32, (m, n), f"mma({query}, {keys}, {zero})"))
+        scores = variable(b, b.let(f32, (m, n), f"mma({query}, {keys}, {zero})"))
         if b.chance(0.6):
-            with b.block_of(f"if {_flips(b, step)}"):
+            with b.block_of(f"if {flips(b, step)}"):
                 rows, columns = b.positions((m, n), 0), b.positions((m, n), 1)
                 seen = f"le_tile({columns} + {step} * {n}, {rows} + {row} * {m})"
                 b.emit(f"{scores} = select({seen}, {scores}, {b.constant(f32, (m, n), -50)});")
@@ -278,8 +278,8 @@ def chained_loop(b):
             value.signed_zeros = not value.element.is_float
         _interlude(b, 0.12)
     b.emit(f"{accumulator} = {accumulator} + {across(total, d)};")
-    for variable in (top, total):
-        b.values.remove(variable)
+    for value in (top, total):
+        b.values.remove(value)
     _finish(b, accumulator, None)
 
 
@@ -302,7 +302,7 @@ def scaled_product(b):
 def walking_pointers(b):
     """The operands are tiles of pointers that each trip moves on, as Triton's are."""
     m, n, k = b.pick(16, 64, 128), b.pick(16, 64), b.pick(16, 32, 64)
-    total, walks = _variable(b, b.constant(el.F32, (m, n), 0)), []
+    total, walks = variable(b, b.constant(el.F32, (m, n), 0)), []
     for shape, pitch, stride in (((m, k), k * _MOST_TRIPS, k), ((k, n), n, k * n)):
         array = b.array(el.F16, [math.prod(shape) * _MOST_TRIPS], pointer=True, small=True)
         pitch, stride = (b.parameter(el.I32, x) if b.chance(0.5) else x for x in (pitch, stride))
@@ -326,7 +326,7 @@ def walking_pointers(b):
 def scaled_loop(b):
     """fp8 with `f32` scales for each trip."""
     m, n, k = b.pick(16, 64, 128), b.pick(16, 64, 128), b.pick(32, 128)
-    total, row = _variable(b, b.constant(el.F32, (m, n), 0)), _block_index(b, 0)
+    total, row = variable(b, b.constant(el.F32, (m, n), 0)), _block_index(b, 0)
     with _steps(b) as step:
         left = operand(b, el.F8E4M3FN, (m, k), [row, step])
         right = operand(b, el.F8E4M3FN, (k, n), [step, ZERO])
@@ -340,7 +340,7 @@ def scaled_loop(b):
 def product_in_place(b):
     """A loop of products whose operands the kernel itself writes."""
     size = b.pick(16, 32, 64)
-    total = _variable(b, b.constant(el.F32, (size, size), 0))
+    total = variable(b, b.constant(el.F32, (size, size), 0))
     if b.chance(0.5):
         write_matrix(b)
     with _steps(b):
