@@ -25,9 +25,8 @@ USUAL_PROCESSORS = 132
 """Of an H100 or an H200, for which a launch sizes a product's tile."""
 LAST_WAVE_TIMES = {0: 0.0, 15: 0.3, 24: 0.45, 66: 0.62}
 """Of a last wave of up to so many blocks, which clusters share, as a part of a whole wave's."""
-LOADING_COLUMNS = 0.62
-"""Loading a row of an operand takes as long as multiplying so many columns: a wave of 128x128
-tiles takes 0.62 of the time of 128x256."""
+FIXED_SHARE = 0.2
+"""Of a wave's time, which fewer columns do not shorten: 128 take 0.6 of the time of 256."""
 NARROW_WIDTHS = (224, 192, 144)
 """Three give over half the gain of all seven multiples of 16, and each is a variant to compile."""
 WORTH_NARROWING = 0.94
@@ -70,7 +69,7 @@ def _joining(product: Product, grid: tuple[int, ...]) -> Options:
 
 
 def _wave_time(columns: int) -> float:
-    return max(columns, LOADING_COLUMNS * (_ROWS + columns))
+    return FIXED_SHARE * _COLUMNS + (1 - FIXED_SHARE) * columns
 
 
 def with_short_axes(signature: Signature, demands: Demands, request: Request) -> Signature:

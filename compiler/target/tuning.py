@@ -142,6 +142,8 @@ LEAST_STRETCH_WORDS = 8192
 """Of a row that is spread over a cluster. Shorter stretches would mostly wait for one another."""
 LONGEST_STRETCH_WORDS = TILE_WORDS
 """The most that one thread block of the cluster holds."""
+LEAST_STRETCH_LOAD_BYTES = 4
+"""Narrower loads take a register for each element, and then a layer norm does better in chunks."""
 MOST_ROWS_IN_A_CLUSTER = 64
 """Each thread block sends a partial result of every row to every other."""
 MOST_SINKS = 8

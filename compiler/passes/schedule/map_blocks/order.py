@@ -14,7 +14,7 @@ from mlir import ir
 
 from tilery.compiler.analysis.memory import communication
 from tilery.compiler.analysis.multiplies import matrix_loops
-from tilery.compiler.ir.addressing import at_launch, less
+from tilery.compiler.ir.addressing import at_launch, both, less
 from tilery.compiler.ir.control_flow import ForLoop, loops_around, sources
 from tilery.compiler.ir.slicing import backward_slice
 from tilery.compiler.ir.views import MemoryOp
@@ -70,6 +70,11 @@ class Order:
         is_full, last_height = less(number, last), ("sub", rows, ("mul", full_bands, band))
         choices = zip(divide(within, band), divide(within, last_height))
         column, row = (tile.SELECT(is_full, full, other) for full, other in choices)
+        if self.shortest_band > 1:
+            # Down one column and up the next, so that a pair across two still shares its row.
+            upward = tile.SUBI(at_launch(("sub", last_height, 1)), row)
+            turns = both(tile.CMPI(number, last, predicate="equal"), is_odd(column))
+            row = tile.SELECT(turns, upward, row)
         mirrored = tile.SUBI(at_launch(("sub", columns, 1)), column)
         column = tile.SELECT(is_odd(tile.SUBI(last, number)), column, mirrored)
         return tile.ADDI(tile.MULI(number, at_launch(band)), row), column
