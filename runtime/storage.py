@@ -19,7 +19,7 @@ from tilery.runtime.devices import Device
 from tilery.runtime.driver import DriverError
 from tilery.runtime.faults import FaultRecord
 from tilery.runtime.libraries import version_raiser
-from tilery.runtime.streams import HOST_STREAM, Event, Stream, private_stream
+from tilery.runtime.streams import HOST_STREAM, PER_THREAD_HANDLE, Event, Stream, private_stream
 
 HOST_ALIGNMENT = 64
 """A cache line, so that code on the CPU may assume as much as on a GPU."""
@@ -182,9 +182,11 @@ def allocate(size: int, stream: Stream) -> tuple[Storage, int]:
         return _allocate_on_host(size)
     gpu.collect()
     # Allocated within a capture, the memory would exist only while the graph runs.
-    home = private_stream(gpu) if stream.is_capturing else stream
+    # The pool must not learn of a per-thread stream, which ends with its thread.
+    is_unfit = stream.is_capturing or stream.handle == PER_THREAD_HANDLE
+    home = private_stream(gpu) if is_unfit else stream
     address = _allocate_from_pool(gpu, size, home)
-    if not address and size < _ADDRESS_SPACE and home is stream:
+    if not address and size < _ADDRESS_SPACE and not stream.is_capturing:
         gpu.synchronize()
         with gpu.active() as cuda:
             cuda.cuMemPoolTrimTo(gpu.pool, 0)

@@ -23,7 +23,6 @@ _STAND_INS = 64
 """How many bare handles keep a stream of ours in reserve. Past it, one is made anew."""
 
 _thread = threading.local()
-_spare_stand_ins: dict[Device, list["Stream"]] = {}
 
 
 class Stream:
@@ -59,27 +58,10 @@ class Stream:
     def __del__(self, is_finalizing: Any = sys.is_finalizing) -> None:
         if self._is_ours and self.gpu and not is_finalizing():
             with suppress(DeviceError), self.gpu.active() as cuda:
-                self._close_fault_records()
-                del self.gpu.fault_records[self.handle]
+                records = self.gpu.fault_records.pop(self.handle)
+                if own := [record for key, record in records.items() if key == record.thread]:
+                    _close_after(Event(timing=False).record(self), own, self.gpu)
                 cuda.cuStreamDestroy(self.handle)
-
-    def _close_fault_records(self) -> None:
-        """Starts afresh. The old records are kept until the work queued so far has finished."""
-        assert self.gpu
-        own = [record for key, record in self.fault_records.items() if key == record.thread]
-        self.fault_records = self.gpu.fault_records[self.handle] = {}
-        if not own:
-            return
-        end = Event(timing=False).record(self)
-
-        def attempt() -> bool:
-            if not end.query():
-                return False
-            for record in own:
-                record.is_closed = True
-            return True
-
-        self.gpu.retry_later(attempt)
 
     def __reduce__(self) -> Any:
         raise TypeError("a stream cannot be pickled or copied")
@@ -156,6 +138,11 @@ class Stream:
 
     def wait(self, other: "Event | Stream") -> None:
         """Makes later work wait for an event, or for what another stream has queued so far."""
+        if self.gpu and isinstance(other, Stream) and _waits_on_the_host(self, other):
+            assert other.gpu
+            with other.gpu.active() as cuda:
+                cuda.cuStreamSynchronize(other.handle)
+            return
         event = other if isinstance(other, Event) else Event(timing=False).record(other)
         if self.gpu and event.handle:
             with self.gpu.active() as cuda:
@@ -182,35 +169,36 @@ class Stream:
 HOST_STREAM = Stream("cpu")
 
 
+def _waits_on_the_host(waiting: Stream, other: Stream) -> bool:
+    """Once events have joined a per-thread stream to others and its thread has ended, freeing
+    pooled memory on those others hangs the driver."""
+    is_per_thread = other.gpu is not None and PER_THREAD_HANDLE in (waiting.handle, other.handle)
+    return is_per_thread and not (waiting.is_capturing or other.is_capturing)
+
+
+def _close_after(end: "Event", records: list[FaultRecord], gpu: Device) -> None:
+    """Keeps a destroyed stream's records until its work has finished."""
+
+    def attempt() -> bool:
+        if not end.query():
+            return False
+        for record in records:
+            record.is_closed = True
+        return True
+
+    gpu.retry_later(attempt)
+
+
 @lru_cache(maxsize=_STAND_INS)
 def _stand_in_for_handle(gpu: Device, handle: int) -> Stream:
     return Stream(device_name(gpu.ordinal))
 
 
-class _Lease:
-    """A thread's hold on the stand-in for its per-thread stream, which then passes to another.
-
-    None is ever destroyed: the driver can hang in destroying one whose thread has ended.
-    """
-
-    def __init__(self, gpu: Device) -> None:
-        self._spare = _spare_stand_ins.setdefault(gpu, [])
-        try:
-            self.stream = self._spare.pop()
-        except IndexError:
-            self.stream = Stream(device_name(gpu.ordinal))
-        self.stream._close_fault_records()
-
-    def __del__(self) -> None:
-        if hasattr(self, "stream"):
-            self._spare.append(self.stream)
-
-
 def _stand_in_for_thread(gpu: Device) -> Stream:
-    leases: dict[Device, _Lease] = vars(_thread).setdefault("leases", {})
-    if gpu not in leases:
-        leases[gpu] = _Lease(gpu)
-    return leases[gpu].stream
+    stand_ins: dict[Device, Stream] = vars(_thread).setdefault("stand_ins", {})
+    if gpu not in stand_ins:
+        stand_ins[gpu] = Stream(device_name(gpu.ordinal))
+    return stand_ins[gpu]
 
 
 @cache
