@@ -104,8 +104,9 @@ fn fused_moe<E: ElementType, const BM: i32, const BN: i32, const BK: i32>(
     let (slots, expert) = (sorted.load_tile(shape![BM], [row]), experts[row]);
     let mut acc = constant(0.0f32, shape![BM, BN]);
     for i in 0..ceil_div(w.shape()[2], BK) {
+        let tokens = a.gather_tile(shape![BM, BK], (slots / top_k, i));
         let weights = w.load_tile(shape![1, BN, BK], [expert, column, i]).squeeze(0);
-        acc = mma(a.gather_tile(shape![BM, BK], (slots / top_k, i)), weights.transpose(), acc);
+        acc = mma(tokens, weights.transpose(), acc);
     }
     c.scatter_tile((acc * gates.gather(slots).unsqueeze(1)) as E, (slots, column));
 }
