@@ -1,7 +1,9 @@
 """Runs every example's checks in one process, which suits NVIDIA's sanitizer:
 
-compute-sanitizer --tool memcheck --error-exitcode 1 python examples/check_all.py
+compute-sanitizer --report-api-errors no --error-exitcode 1 python examples/check_all.py
 compute-sanitizer --tool racecheck --error-exitcode 1 python examples/check_all.py
+
+API errors are left out because cuda-python asks for functions that the driver may not have.
 """
 
 import importlib

@@ -7,12 +7,14 @@ mod sorting {
     /// The position of the first largest element along the axis. Here and below, NaN is above every
     /// number.
     pub fn argmax<E: Number, S, const A: i32>(x: Tile<E, S>, axis: Const<A>) -> Tile<i32, { S.without(A) }> {
-        // Adding zero makes the two zeros equal.
-        let x = x + E::ZERO;
-        if E::BITS == 64 {
-            first_least(!x.keys::<i64>(), A)
+        // Two plain reductions take half the instructions of one over pairs. But a row that is too
+        // long for one warp would be exchanged twice, or even read twice.
+        const WARP_ROW: i32 = 512;
+        if E::BITS == 64 || S[A] <= WARP_ROW {
+            reduce_min(select(x.is_largest(A), positions(x.shape(), A), S[A]), A)
         } else {
-            reduce_min(paired::<i64, _, _, _>(!x.keys::<i32>(), A), A) as i32
+            // Adding zero makes the two zeros equal.
+            reduce_min(paired::<i64, _, _, _>(!(x + E::ZERO).keys::<i32>(), A), A) as i32
         }
     }
 
@@ -43,11 +45,6 @@ mod sorting {
         axis: Const<A>,
     ) -> (Tile<E, { S.with(A, K) }>, Tile<i32, { S.with(A, K) }>) {
         first(x, K, A, true)
-    }
-
-    fn first_least<K, S, const A: i32>(keys: Tile<K, S>, axis: Const<A>) -> Tile<i32, { S.without(A) }> {
-        let least: Tile<K, { S.with(A, 1) }> = reduce_min(keys, A);
-        reduce_min(select(keys == least, positions(keys.shape(), A), S[A]), A)
     }
 
     fn first<E, S, const K: i32, const A: i32>(
@@ -165,6 +162,11 @@ mod sorting {
         fn reversed(self) -> Self {
             -self
         }
+
+        fn is_largest<const A: i32>(self, axis: Const<A>) -> Tile<bool, S> {
+            let top: Tile<E, { S.with(A, 1) }> = reduce(self, A, E::NEG_INFINITY, |a, b| maxf(a, b, nan::Enabled, ftz::Disabled));
+            (self == top) | self.is_nan()
+        }
     }
 
     impl<E: Integer, S> Tile<E, S> {
@@ -179,6 +181,11 @@ mod sorting {
 
         fn reversed(self) -> Self {
             !self
+        }
+
+        fn is_largest<const A: i32>(self, axis: Const<A>) -> Tile<bool, S> {
+            let top: Tile<E, { S.with(A, 1) }> = reduce_max(self, A);
+            self == top
         }
     }
 }

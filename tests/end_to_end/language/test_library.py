@@ -48,7 +48,7 @@ def test_sort(backend, dtype, tile, axis):
 
 @pytest.mark.parametrize(
     ("dtype", "m", "n", "k"),
-    [("f4", 4, 64, 8), ("f2", 1, 256, 1), ("u8", 2, 8, 2), ("i4", 2, 4, 4)],
+    [("f4", 4, 64, 8), ("f2", 1, 256, 1), ("u8", 2, 8, 2), ("i4", 2, 4, 4), ("f4", 1, 1024, 1)],
 )
 def test_top_k_and_argmax(backend, dtype, m, n, k):
     x = awkward((2 * m, n), dtype)
