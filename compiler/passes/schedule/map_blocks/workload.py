@@ -5,6 +5,7 @@ import math
 from tilery.compiler.analysis import Facts
 from tilery.compiler.ir.control_flow import ForLoop
 from tilery.compiler.ir.settings import Decisions
+from tilery.compiler.ir.slicing import backward_slice
 from tilery.compiler.ir.views import FILLS, MemoryOp, Multiply
 from tilery.compiler.passes.schedule.map_blocks.costs import Workload
 from tilery.compiler.target import SECTOR_BYTES, tuning
@@ -30,8 +31,11 @@ def workload_of(kernel: Kernel, facts: Facts, loop: ForLoop, blocks: Expr, trips
     """Of a launch whose blocks each run so many trips of the loop."""
     multiplies, fills = Multiply.all_in(loop.body), MemoryOp.all_in(loop.body, *FILLS)
     multiplied = sum(type_of(each.lhs).bytes * type_of(each.rhs).shape[-1] for each in multiplies)
+    # Addresses are the producer's work, and lie outside this slice.
+    summed = backward_slice(loop.yielded)
     maps = (op for op in walk(loop.body) if op.name in OPS and OPS[op.name].elementwise)
-    computed = sum(type_of(op.result).size for op in maps if type_of(op.result).shape)
+    tiles = (type_of(op.result) for op in maps if op.result in summed)
+    computed = sum(kind.size for kind in tiles if kind.shape)
     busy = multiplied / tuning.MULTIPLIED_BYTES_PER_NANOSECOND
     if computed:
         busy += tuning.COMPUTING_TRIP_NANOSECONDS + computed / tuning.COMPUTED_PER_NANOSECOND
