@@ -174,7 +174,8 @@ ALLOCATE = OpDef(
     "A buffer, or a ring of `slots` of them. The copy engine fills a `tma` ring, a producer's"
     " threads a `gather` ring, and the threads that compute a `cp_async` ring; `store_async` drains"
     " a `store` ring. `allocate-shared` sets any open `slots`, the byte `offset`, and that of the"
-    " `barriers` of a ring that a producer fills. Only the producer's `warp` does so, if given.",
+    " `barriers` of a ring that a producer fills. Only the producer's `warp` does so, if given."
+    " Other thread blocks reach a `paired` one. If not 0, only `live_bytes` of a slot are used.",
     {
         "ring": choice("", "tma", "gather", "cp_async", "store"),
         "slots": Attr(int, 0),
@@ -182,6 +183,7 @@ ALLOCATE = OpDef(
         "offset": Attr(int, None),
         "barriers": Attr(int, None),
         "paired": FLAG,
+        "live_bytes": Attr(int, 0),
         "warp": Attr(int, None),
     },
     Effect.SCHEDULE,

@@ -223,6 +223,7 @@ class Allocation(OpView):
     ROWS = (block_ops.ALLOCATE,)
     ring, slots, most_slots = _Attribute(""), _Attribute(0), _Attribute(0)
     paired, warp = _Attribute(False), _Attribute[int | None](None)
+    live_bytes = _Attribute(0)
     offset, barriers = _Attribute[int | None](None), _Attribute[int | None](None)
 
     @classmethod
@@ -235,7 +236,7 @@ class Allocation(OpView):
 
     @property
     def slot_bytes(self) -> int:
-        return type_of(self.result).bytes
+        return self.live_bytes or type_of(self.result).bytes
 
     @property
     def has_producer(self) -> bool:

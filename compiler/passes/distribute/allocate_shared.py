@@ -121,6 +121,9 @@ def _deepen(buffers: list[_Buffer], limit: int) -> None:
     once = [buffer for buffer in loads if buffer.slots == 1]
     counters = [buffer for buffer in buffers if not buffer.ring and buffer.most_slots]
     goals = [(in_loops, tuning.USUAL_SLOTS), (stores, 2), (once, 2)]
+    if any(buffer.allocation.live_bytes for buffer in in_loops):
+        # Their trips are shorter than those that the usual depth was chosen for.
+        goals.append((in_loops, limit))
     goals += [(group, limit) for group in (stores, in_loops, counters)]
     for group, depth in goals:
         while growing := [each for each in group if each.slots < min(depth, each.most_slots)]:

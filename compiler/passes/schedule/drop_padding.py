@@ -5,19 +5,26 @@ Tiles are powers of two, so a head of 96 lies in a tile of 128. Where the views'
     depth=96      both operands are zero from K = 96 on, so those steps add nothing
     columns=96    no store keeps the product's columns from 96 on, so they are not made
 
-A fill whose tile serves only such a multiply then does not load those columns either.
+A fill whose tile serves only such a multiply then neither loads those columns nor keeps room
+for them.
 """
+
+import math
 
 from mlir import ir
 
 from tilery.compiler import notes
 from tilery.compiler.analysis import Facts
+from tilery.compiler.analysis.accesses import decided
+from tilery.compiler.analysis.boxes import load_boxes
 from tilery.compiler.analysis.index_bits import axis_image
-from tilery.compiler.analysis.multiplies import slot_of
+from tilery.compiler.analysis.multiplies import producer_rings, slot_of
 from tilery.compiler.ir.control_flow import receivers
+from tilery.compiler.ir.settings import Options
 from tilery.compiler.ir.views import FILLS, Allocation, MemoryOp, Multiply
 from tilery.compiler.layouts.algebra import Bases, apply, axis_bits, offset_of
 from tilery.compiler.layouts.matrix import Side
+from tilery.compiler.target import SWIZZLE_PERIOD, tuning
 from tilery.dialect import block_ops, tile
 from tilery.dialect.contract.demands import PADDING_STEP
 from tilery.dialect.definition import OPS
@@ -45,7 +52,7 @@ def drop_padding(kernel: Kernel) -> None:
         if (kept := _rounded(padding.dead_from(multiply.result, last_axis))) < columns:
             multiply.columns = kept
             notes.record(multiply.op, "multiply", f"only the first {kept} columns are ever stored")
-            _shorten_fills(multiply)
+            _shorten_fills(kernel, multiply)
 
 
 def _rounded(extent: int) -> int:
@@ -115,13 +122,31 @@ def _fills_behind(buffer: ir.Value, bits: Bases) -> tuple[list[MemoryOp], int]:
     return (fills, axes[0]) if axes and seen.element is slot.element else ([], 0)
 
 
-def _shorten_fills(multiply: Multiply) -> None:
+def _shorten_fills(kernel: Kernel, multiply: Multiply) -> None:
     rhs = multiply.rhs
     fills, axis = _fills_behind(rhs, Side.RIGHT.outer(type_of(rhs).shape))
     if not fills or Allocation(fills[0].ring.owner).ring != "tma":
         return
     acquires = [op for op in users(fills[0].ring) if OPS.get(op.name) is block_ops.RING_ACQUIRE]
-    if len(acquires) == len(users(slot_of(rhs))) == len(users(rhs)) == 1:
-        for fill in fills:
-            shape = fill.type.shape
-            fill.live = (*shape[:axis], multiply.columns, *shape[axis + 1 :])
+    if not len(acquires) == len(users(slot_of(rhs))) == len(users(rhs)) == len(fills) == 1:
+        return
+    (fill,) = fills
+    ring, shape = Allocation(fill.ring.owner), fill.type.shape
+    fill.live = (*shape[:axis], multiply.columns, *shape[axis + 1 :])
+    used = -(-_bytes_loaded(fill) // SWIZZLE_PERIOD) * SWIZZLE_PERIOD
+    is_borrowed = any(OPS.get(op.name) is block_ops.CLUSTER_SUM for op in users(ring.result))
+    if used >= ring.slot_bytes or is_borrowed:
+        return
+    ring.live_bytes = used
+    for each in producer_rings(kernel) if Options(kernel).stages is None else ():
+        if each.slots > 1:
+            each.most_slots = tuning.MOST_SLOTS
+
+
+def _bytes_loaded(fill: MemoryOp) -> int:
+    """How far into its slot the fill writes."""
+    boxes, layout = load_boxes(decided(fill)), type_of(fill.ring).layout
+    assert boxes is not None and isinstance(layout, SharedLayout)
+    box, firsts = boxes.trimmed(fill.live)
+    last = max(offset_of(layout, first) * boxes.element_bytes & -boxes.size for first in firsts)
+    return last + math.prod(box) * boxes.element_bytes
