@@ -46,4 +46,18 @@ mod clusters {
         sums.store(sum);
         lasts.store(last.reshape(const_shape![BM, 1]));
     }
+
+    /// Each block takes every so many rows of tiles, and its host expects it to have two CTAs.
+    #[cutile::entry(optimization_hints = (sm_90 = (num_cta_in_cga = 2,),))]
+    unsafe fn persistent(c: &Tensor<f32, { [-1, -1] }>, a: &Tensor<f16, { [-1, -1] }>, b: &Tensor<f16, { [-1, -1] }>) {
+        let mut tiles = c.partition_full_mut(const_shape![128, 64]);
+        for i in (program_id(0)..ceil_div(a.shape()[0], 128)).step_by(num_programs(0) as usize) {
+            let mut acc: Tile<f32, { [128, 64] }> = constant(0.0, const_shape![128, 64]);
+            for k in 0..ceil_div(a.shape()[1], 32) {
+                let right = b.load_tile(const_shape![64, 32], [0, k]);
+                acc = mma(a.load_tile(const_shape![128, 32], [i, k]), right.transpose(), acc);
+            }
+            tiles.store(acc, [i, 0]);
+        }
+    }
 }

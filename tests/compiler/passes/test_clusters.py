@@ -87,6 +87,15 @@ def test_a_row_is_spread_over_a_cluster(backend, size, tile):
     assert list(lasts[:, 0]) == [row[row != 0][-1] for row in old]
 
 
+def test_a_host_that_sized_its_grid_for_clusters_gets_its_blocks_split(backend):
+    a, b, c = whole_numbers(300, 64), whole_numbers(64, 64), np.zeros((300, 64), np.float32)
+    explained = kernels.persistent.compile(c, a, b, grid=2, arch="sm_90a").explain()
+    assert "split among 2 thread blocks" in explained
+    assert "`num_cta_in_cga = 2` is met" in explained
+    backend.run(kernels.persistent, c, a, b, grid=2)
+    np.testing.assert_array_equal(c, a.astype(np.float32) @ b.astype(np.float32).T)
+
+
 def test_a_cluster_of_one_leaves_no_trace():
     generics = {"E": "f16", "S": "f32", "BM": 64, "BN": 64, "BK": 64, "ADD": False, "STEP": 1}
     compiled = kernels.gemm.with_options(cluster=1).compile(arch="sm_90a", **generics)
