@@ -12,7 +12,7 @@ from mlir import ir
 
 from tilery.compiler.analysis.multiplies import before_relabels, follows_a_multiply
 from tilery.compiler.analysis.recompute import cheap_values
-from tilery.compiler.ir.control_flow import Branch, loops_around
+from tilery.compiler.ir.control_flow import Branch, loops_around, owner_of
 from tilery.compiler.ir.editing import in_registers, layout_of
 from tilery.compiler.ir.settings import Decisions
 from tilery.compiler.ir.views import RELABELS, Multiply, source_of
@@ -21,7 +21,7 @@ from tilery.dialect import block_ops, tile
 from tilery.dialect.definition import OPS, attributes_of
 from tilery.dialect.elements import VIEW
 from tilery.dialect.kernel import Kernel
-from tilery.dialect.traversal import find_all, walk
+from tilery.dialect.traversal import find_all, only_user, walk
 from tilery.dialect.types import type_of
 
 # Registers
@@ -62,12 +62,24 @@ def tile_registers(value: ir.Value) -> int:
     return -(-(type_of(value).element.bytes << len(layout_of(value).registers)) // 4)
 
 
-def peak_words(kernel: Kernel) -> int:
+def fused_words(value: ir.Value) -> int:
+    """As `held_words`, for a thread that makes each element just before its one use: a tile that
+    is widened stays narrow until then, and one that is computed to be reduced is never whole."""
+    maker, user = owner_of(value), only_user(value)
+    if user is None or user.block != maker.block:
+        return held_words(value)
+    if tile.FTOF.defines(value):
+        return min(held_words(value), held_words(source_of(maker)))
+    is_computed = maker.name in OPS and OPS[maker.name].elementwise
+    return 0 if is_computed and OPS.get(user.name) is tile.REDUCE else held_words(value)
+
+
+def peak_words(kernel: Kernel, cost: Callable[[ir.Value], int] = held_words) -> int:
     """The most registers that are live between two ops."""
     ops = list(walk(kernel.body))
     # Even a tile that costs no registers costs instructions.
     sizes = (type_of(result).size for op in ops for result in op.results if in_registers(result))
-    return max(_peak(ops, [], cheap_values(kernel), held_words, {}), max(sizes, default=0) // 2)
+    return max(_peak(ops, [], cheap_values(kernel), cost, {}), max(sizes, default=0) // 2)
 
 
 def peak_registers(

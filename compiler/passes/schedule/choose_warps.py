@@ -45,9 +45,12 @@ def choose_warps(kernel: Kernel) -> None:
     if not any(multiply.instruction.uses_tensor_cores for multiply in multiplies):
         most = tuning.USUAL_WARPS if multiplies else MAX_WARPS
         # A block that has the multiprocessor to itself runs best with few, heavy threads.
-        each = tuning.COMFORTABLE_REGISTERS * (2 if live >= REGISTER_FILE // 2 else 1)
-        while live > WARP_THREADS * warps * each and warps < most:
-            warps, reason = 2 * warps, f"to hold {live} live values"
+        words, each = live, 2 * tuning.COMFORTABLE_REGISTERS
+        if live < REGISTER_FILE // 2:
+            words = resources.peak_words(kernel, resources.fused_words)
+            each = tuning.COMFORTABLE_REGISTERS
+        while words > WARP_THREADS * warps * each and warps < most:
+            warps, reason = 2 * warps, f"to hold {words} live values"
     if warps < decided.least_warps:
         warps, reason = decided.least_warps, "so that few rows share the cache"
     if find_all(kernel.body, block_ops.CLEAR_COUNTERS):
