@@ -16,6 +16,7 @@ from tilery.dialect.elements import (
     F16,
     F32,
     F64,
+    I4,
     I8,
     I32,
     I64,
@@ -156,6 +157,20 @@ def _bits_to_float(types: Types, attributes: Attributes, result: Result) -> Tile
     return types[0].with_element(element)
 
 
+def _nibbles_at(types: Types, _: Attributes, __: Result) -> TileType:
+    for found in types:
+        rules.expect(found, types[0].shape, I32)
+    return types[0].with_element(I4)
+
+
+NIBBLES_AT = OpDef(
+    "nibbles_at",
+    ("words", "shifts"),
+    _nibbles_at,
+    "Four bits of each word, from its shift up. Elements 2i and 2i + 1 must be the halves of one"
+    " byte, and in one thread.",
+    elementwise=True,
+)
 BITS_TO_FLOAT = OpDef(
     "bits_to_float",
     ("source",),

@@ -191,6 +191,13 @@ def _is_read_of(op: ir.Operation, values: set[ir.Value]) -> bool:
     return len(op.results) == 1 and op.result in values and is_ring_read(op.result)
 
 
+def is_computed(multiply: Multiply, side: Side) -> bool:
+    """Whether each trip computes the operand from what a ring brings."""
+    value = multiply.factor(side)
+    is_plain = is_ring_read(before_relabels(value)[0])
+    return not is_plain and main_source(value, multiply.op.block) is not None
+
+
 def left_source(multiply: Multiply) -> matrix.Source | None:
     """Where the rows of a left operand in registers lie in the ring that it is computed from."""
     lhs = multiply.lhs

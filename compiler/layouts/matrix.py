@@ -174,8 +174,9 @@ def descriptor(operand: TileType, side: Side, product: TileType | None = None) -
 
     for transposed in (False, True) if size == 2 else (False,):
         along, across = (outer, depth) if transposed else (depth, outer)
-        # A part along K may be narrower than the swizzle of the buffer that it lies in.
-        along += tuple(bit for bit in layout.offsets if bit >= operand.size and not transposed)
+        if not transposed:
+            # A part along K, or one of a batch, may be narrower than its buffer's swizzle.
+            along += tuple(bit for bit in layout.offsets if not bit & sum(outer + depth))
         for width in (128, 64, 32):
             inner = log2(width // size)
             if not _is_tiled_by(layout, along[:inner], across[:3], width, size):

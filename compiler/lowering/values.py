@@ -26,15 +26,16 @@ def ptx_name(name: str) -> str:
     return f"{spelled}$" if spelled in ("_", "WARP_SZ", "vprintf") else spelled
 
 
-@rule(
-    *(
-        row
-        for row in OPS.values()
-        if row.elementwise
-        and row
-        not in (block_ops.COMBINE, block_ops.BITS_TO_FLOAT, block_ops.ADD_SCALED, tile.ASSUME)
-    )
+_HAVE_OWN_RULES = (
+    block_ops.COMBINE,
+    block_ops.BITS_TO_FLOAT,
+    block_ops.ADD_SCALED,
+    block_ops.NIBBLES_AT,
+    tile.ASSUME,
 )
+
+
+@rule(*(row for row in OPS.values() if row.elementwise and row not in _HAVE_OWN_RULES))
 def lower_map(low: Lowering, op: ir.Operation) -> Registers:
     types = [type_of(operand) for operand in op.operands]
     columns = [low.values[operand] for operand in op.operands]

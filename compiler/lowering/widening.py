@@ -6,9 +6,10 @@ memory gave. One `lop3` then clears what lies around them and sets the exponent.
 
 from mlir import ir
 
-from tilery.compiler.ir.views import source_of
+from tilery.compiler.ir.views import operand, source_of
 from tilery.compiler.lowering import instructions as ptx
 from tilery.compiler.lowering import words
+from tilery.compiler.lowering.integers import Int
 from tilery.compiler.lowering.registers import cast, halves, in_pairs, llvm, pair
 from tilery.compiler.lowering.state import Lowering, Registers, rule
 from tilery.dialect import block_ops
@@ -51,3 +52,15 @@ def lower_bits_to_float(low: Lowering, op: ir.Operation) -> Registers:
         return halves(emit, plus(centred, bias + top))
 
     return in_pairs(low.values[source_of(op)], widen)
+
+
+@rule(block_ops.NIBBLES_AT)
+def lower_nibbles_at(low: Lowering, op: ir.Operation) -> Registers:
+    emit, nibbles = low.emit, list[ir.Value]()
+    sources, shifts = (low.values[operand(op, name)][::2] for name in ("words", "shifts"))
+    for word, shift in zip(sources, shifts):
+        byte = words.byte_of(emit, word, Int(emit, shift) >> 3)
+        lower, upper = llvm(emit, "and", byte, 15), llvm(emit, "lshr", byte, 4)
+        words.note_nibbles(emit, byte, lower, upper)
+        nibbles += lower, upper
+    return nibbles

@@ -13,14 +13,13 @@ from mlir import ir
 
 from tilery.compiler import notes
 from tilery.compiler.analysis.multiplies import (
-    before_relabels,
     follows_a_multiply,
     since_multiplies,
 )
 from tilery.compiler.analysis.operands import (
     best_instruction,
+    is_computed,
     is_readable,
-    is_ring_read,
     main_source,
     natural_view,
     only_for,
@@ -51,7 +50,7 @@ def orient_multiplies(kernel: Kernel, target: Target) -> None:
             )
             _swap(multiply)
             changed = True
-        elif _is_transpose(multiply.lhs) and _is_computed(multiply, Side.LEFT):
+        elif _is_transpose(multiply.lhs) and is_computed(multiply, Side.LEFT):
             with before(multiply.op):
                 multiply.lhs = _recomputed_across(
                     multiply, multiply.lhs, source_of(multiply.lhs.owner)
@@ -86,19 +85,12 @@ def _gains_by_swap(kernel: Kernel, target: Target, multiply: Multiply) -> bool:
     return False
 
 
-def _is_computed(multiply: Multiply, side: Side) -> bool:
-    """Whether each trip computes the operand from what a ring brings."""
-    value = multiply.factor(side)
-    is_plain = is_ring_read(before_relabels(value)[0])
-    return not is_plain and main_source(value, multiply.op.block) is not None
-
-
 def _bytes_through_registers(multiply: Multiply, side: Side, instruction: MatrixInstruction) -> int:
     """The operand's size, if each trip has to take it out of a ring and into registers."""
     value = multiply.factor(side)
     if main_source(value, multiply.op.block) is None:
         return 0
-    if _is_computed(multiply, side) or not is_readable(natural_view(value).type, side, instruction):
+    if is_computed(multiply, side) or not is_readable(natural_view(value).type, side, instruction):
         return type_of(value).bytes
     return 0
 

@@ -13,16 +13,18 @@ from mlir import ir
 
 from tilery.compiler import notes
 from tilery.compiler.analysis import Facts
+from tilery.compiler.analysis.index_bits import operand_images
 from tilery.compiler.analysis.multiplies import before_relabels
 from tilery.compiler.ir.dead_code import remove_dead_code
 from tilery.compiler.ir.editing import before
 from tilery.compiler.ir.views import operand, source_of
+from tilery.compiler.layouts.algebra import axis_bits
 from tilery.dialect import block_ops, tile
 from tilery.dialect.definition import OPS, OpDef, attributes_of
-from tilery.dialect.elements import BF16, BOOL, F16
+from tilery.dialect.elements import BF16, BOOL, F16, I32
 from tilery.dialect.kernel import Kernel
 from tilery.dialect.traversal import constant_value, find_all
-from tilery.dialect.types import is_power_of_two, type_of
+from tilery.dialect.types import Layout, is_power_of_two, type_of
 
 
 @dataclass(frozen=True)
@@ -51,9 +53,12 @@ def widen_bits(kernel: Kernel) -> None:
             continue
         notes.record(op, "conversion", f"{field.bits}-bit integers widen by logic, in pairs")
         with before(op):
-            source = field.source
-            for step in steps:
-                source = OPS[step.name](source, result=type_of(step.result), **attributes_of(step))
+            if _are_halves_of_bytes(field, steps, op.result, facts):
+                shifted = field.source.owner
+                words, shifts = (_relabelled(operand(shifted, n), steps) for n in ("lhs", "rhs"))
+                source = block_ops.NIBBLES_AT(words, shifts)
+            else:
+                source = _relabelled(field.source, steps)
             form = {"bits": field.bits, "signed": field.signed, "bias": field.bias}
             widened = block_ops.BITS_TO_FLOAT(source, result=type_of(op.result), **form)
         op.result.replace_all_uses_with(widened)
@@ -63,6 +68,31 @@ def widen_bits(kernel: Kernel) -> None:
 def _is_candidate(op: ir.Operation) -> bool:
     result, source = type_of(op.result), type_of(source_of(op)).element
     return result.size > 1 and result.element in (F16, BF16) and source is not BOOL
+
+
+def _relabelled(value: ir.Value, steps: list[ir.Operation]) -> ir.Value:
+    for step in steps:
+        value = OPS[step.name](value, result=type_of(step.result), **attributes_of(step))
+    return value
+
+
+def _are_halves_of_bytes(
+    field: _Field, steps: list[ir.Operation], result: ir.Value, facts: Facts
+) -> bool:
+    """Whether the field is `words >> shifts`, where each pair of a thread's comes from one byte."""
+    kind, layout = type_of(field.source), type_of(result).layout
+    if field.bits != 4 or kind.element is not I32 or not tile.SHRI.defines(field.source):
+        return False
+    words, shifts = (operand(field.source.owner, name) for name in ("lhs", "rhs"))
+    least, most = facts.range(shifts)
+    if not isinstance(layout, Layout) or 1 not in layout.registers or least < 0 or most >= I32.bits:
+        return False
+    pair_bit = 1
+    for step in reversed(steps):
+        pair_bit = 1 << operand_images(step)[0].index(pair_bit)
+    # Shifts that go up by 4 from a multiple of 8 are like the addresses of an aligned vector.
+    runs = map(min, facts.vector_widths(shifts, None, 4), facts.constancy(words))
+    return any(run > 1 and axis_bits(kind.shape, k)[0] == pair_bit for k, run in enumerate(runs))
 
 
 def _with_constant(value: ir.Value, row: OpDef) -> tuple[ir.Value, int] | None:
