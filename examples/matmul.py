@@ -37,14 +37,6 @@ def check_gemm_fp8(run: Run) -> None:
         assert_close(c, np.matmul(*exact(a, b.T)) * 0.25)
 
 
-def check_gemm_int4(run: Run) -> None:
-    a, scales, c = random(M, 256, dtype=BF16), weights(2, N), unwritten(M, N, dtype=BF16)
-    levels = np.random.default_rng(0).integers(-8, 8, (N, 256))
-    nibbles = (levels[:, ::2] & 15 | levels[:, 1::2] << 4).astype(np.uint8)
-    run(kernels.gemm_int4, c, a, nibbles, scales, BM=16, BN=64)
-    assert_close(c, np.matmul(*exact(a, levels.T.astype(BF16) * scales.repeat(128, 0))))
-
-
 def check_gemm_batched(run: Run) -> None:
     a, b, c = random(2, M, K, dtype=BF16), weights(2, K, N), unwritten(2, M, N, dtype=BF16)
     run(kernels.gemm_batched, c, a, b, **TILES)

@@ -100,28 +100,6 @@ mod matmul {
         c.store(convert_tile(acc * scale));
     }
 
-    /// A linear layer with 4-bit weights. `w` is [N, K / 2] bytes of signed nibbles, the low one
-    /// first, and `scales` is [K / 128, N]. The widened weights never leave the registers.
-    #[cutile::entry]
-    fn gemm_int4<E: ElementType, const BM: i32, const BN: i32>(
-        c: &mut Tensor<E, { [BM, BN] }>,
-        a: &Tensor<E, { [-1, -1] }>,
-        w: &Tensor<u8, { [-1, -1] }>,
-        scales: &Tensor<E, { [-1, -1] }>,
-    ) {
-        let (row, column, _) = get_tile_block_id();
-        let mut acc: Tile<f32, { [BM, BN] }> = constant(0.0, const_shape![BM, BN]);
-        for group in 0..ceil_div(a.shape()[1], 128) {
-            let bytes = w.load_tile(const_shape![BN, 64], [column, group]);
-            let nibbles: Tile<i4, { [BN * 128] }> = unpack(bytes.reshape(const_shape![BN * 64]));
-            let levels: Tile<E, { [BN, 128] }> = convert_tile(nibbles.reshape(const_shape![BN, 128]));
-            let scale = scales.load_tile(const_shape![1, BN], [group, column]);
-            let weights = levels.transpose() * scale.broadcast(const_shape![128, BN]);
-            acc = mma(a.load_tile(const_shape![BM, 128], [row, group]), weights, acc);
-        }
-        c.store(convert_tile(acc));
-    }
-
     #[cutile::entry(preconditions = (
         dim(c, 0) == dim(a, 0), dim(c, 0) == dim(b, 0),
         dim(a, 2) == dim(b, 1), dim(c, 1) == dim(a, 1), dim(c, 2) == dim(b, 2),
