@@ -32,11 +32,11 @@ def test_a_store_stops_within_the_last_16_bytes_of_a_row(backend, dtype, columns
 
 LAST_INDEX = tilery.loads("""
 #[cutile::entry()]
-fn last_index(z: &mut Tensor<i32, {[1]}>, start: i32, stop: i32, step: i32, stores: bool) {
+fn last_index<const STORES: bool>(z: &mut Tensor<i32, {[1]}>, start: i32, stop: i32, step: i32) {
     let mut last = -7;
     for i in (start..stop).step_by(step as usize) {
         last = i;
-        if stores { z.store(last.broadcast(shape![1])); }
+        if STORES { z.store(last.broadcast(shape![1])); }
     }
     z.store(last.broadcast(shape![1]));
 }
@@ -47,7 +47,7 @@ LOWEST, HIGHEST = -(2**31), 2**31 - 1
 @pytest.mark.parametrize("bounds", [(LOWEST, HIGHEST, HIGHEST), (-5, HIGHEST, 2**29), (9, 3, 1)])
 def test_a_loop_may_span_more_than_an_i32_holds(backend, bounds):
     z = np.zeros(1, np.int32)
-    backend.run(LAST_INDEX, z, *bounds, False)
+    backend.run(LAST_INDEX, z, *bounds, STORES=False)
     assert z[0] == [-7, *range(*bounds)][-1]
 
 
@@ -55,14 +55,14 @@ def test_a_loop_may_span_more_than_an_i32_holds(backend, bounds):
 def test_a_loop_of_2_to_the_31_trips_starts(bounds):
     z = np.zeros(1, np.int32)
     with pytest.raises(SimulationError, match="still running"):
-        Simulator(step_limit=2000).run(LAST_INDEX, z, *bounds, True)
+        Simulator(step_limit=2000).run(LAST_INDEX, z, *bounds, STORES=True)
     assert z[0] in range(*bounds)[3:2000] and z[0] != 0
 
 
 @pytest.mark.gpu
 def test_a_loop_of_2_to_the_31_trips_ends():
     z = np.zeros(1, np.int32)
-    Gpu().run(LAST_INDEX, z, -5, HIGHEST, 1, False)
+    Gpu().run(LAST_INDEX, z, -5, HIGHEST, 1, STORES=False)
     assert z[0] == HIGHEST - 1
 
 
@@ -143,3 +143,20 @@ def test_a_wait_stays_behind_the_last_step_of_its_product(backend):
     z, a, w = np.zeros((64, 64), "f4"), np.ones((96, 192), "f2"), np.ones((96, 64), "i1")
     backend.run(tilery.loads(THREE_PRODUCTS).k, z, a, w)
     assert (z == 4 * 96).all()
+
+
+ADD_TILE = """
+#[cutile::entry()]
+fn k(z: &AddTensor<f32, {[-1, -1]}>, x: &Tensor<f32, {[-1, -1]}>) {
+    z.partition(shape![256, 8]).atomic_add([0, 0], x.load_tile(shape![256, 8], [0, 0]));
+}
+"""
+
+
+def test_an_update_in_another_layout_than_its_value_returns_nothing(backend):
+    z, x = aligned_zeros((256, 16), "f4"), aligned_zeros((16, 256), "f4").T
+    x[...] = np.arange(x.size).reshape(x.shape)
+    kernel = tilery.loads(ADD_TILE).k
+    backend.run(kernel, z, x, grid=2)
+    assert (z[:, :8] == 2 * x[:, :8]).all() and not z[:, 8:].any()
+    assert "atom." not in kernel.compile(z, x, arch="sm_90a").ptx

@@ -171,7 +171,10 @@ class _Assigner:
                 self._demand(op, position, plan[value])
         for result in filter(in_registers, op.results):
             expected = type_of(result).layout
-            if isinstance(expected, Layout) and expected != plan[result]:
+            if is_unused(result):
+                # A conversion would be a use, and an atomic would have to return its old values.
+                with_layout(result, plan[result])
+            elif isinstance(expected, Layout) and expected != plan[result]:
                 with after(op):
                     converted = convert(with_layout(result, plan[result]), expected)
                 result.replace_all_uses_except(converted, converted.owner.operation)
