@@ -23,7 +23,7 @@ from tilery.compiler.lowering.integers import Int, conjunction
 from tilery.compiler.lowering.shared import Buffer, Exchange, warp_barrier, write
 from tilery.compiler.lowering.state import Lowering, Registers, rule
 from tilery.compiler.lowering.tensor_maps import Corner, map_argument
-from tilery.compiler.target import SLOT_BARRIER_BYTES, VECTOR_BYTES, WARP_THREADS
+from tilery.compiler.target import LEAST_COPY_BYTES, SLOT_BARRIER_BYTES, VECTOR_BYTES, WARP_THREADS
 from tilery.dialect import block_ops
 from tilery.dialect.definition import OPS, attributes_of
 from tilery.dialect.types import Layout
@@ -157,7 +157,18 @@ def _fill_by_threads(low: Lowering, fill: MemoryOp, slot: _Slot) -> None:
     layout = decided(fill).copy_layout(_filling_warps(low, _ring_of(fill.op)))
     for part, indices in enumerate(fill.indices_by_part):
         view = ViewAddresses(low, fill.op, layout, indices)
-        _copy(low, fill, slot, layout, part * fill.type.size, view.address, view.bytes_inside)
+        start, most = part * fill.type.size, _widest_copy(fill, view)
+        _copy(low, fill, slot, layout, start, most, view.address, view.bytes_inside)
+
+
+def _widest_copy(fill: MemoryOp, view: ViewAddresses) -> int:
+    """In bytes. compute-sanitizer takes a vector that is copied in part for one read whole. A
+    single row often ends where its allocation does, and is cheap to copy by elements."""
+    access, size = decided(fill), fill.type.element.bytes
+    is_one_row = access.shape[access.axis] == fill.type.size
+    if is_one_row and size >= LEAST_COPY_BYTES and view.may_cut(access.width):
+        return size
+    return access.width_bytes
 
 
 def _gather(low: Lowering, fill: MemoryOp, slot: _Slot) -> None:
@@ -166,7 +177,7 @@ def _gather(low: Lowering, fill: MemoryOp, slot: _Slot) -> None:
     def valid(index: int, length: int) -> Int:
         return low.number(0).unless(mask[index], length * fill.type.element.bytes)
 
-    _copy(low, fill, slot, low.layout(fill.pointers), 0, source, valid)
+    _copy(low, fill, slot, low.layout(fill.pointers), 0, decided(fill).width_bytes, source, valid)
 
 
 def _copy(
@@ -175,12 +186,13 @@ def _copy(
     slot: _Slot,
     layout: Layout,
     start: int,
+    most: int,
     source: Callable[[int], dict[str, Any]],
     valid: Callable[[int, int], Int],
 ) -> None:
     """This thread's share of a tile that begins at index `start` of the slot. Bytes past the
     `valid` ones of each vector are not read, and arrive as zeros."""
-    exchange = Exchange(low, slot.buffer, layout, most=decided(fill).width_bytes)
+    exchange = Exchange(low, slot.buffer, layout, most=most)
     for group in exchange.groups:
         first, size = group[0], len(group) * fill.type.element.bytes
         to = exchange.place(start + first)

@@ -90,3 +90,31 @@ def test_agrees_with_the_interpreter(device, rows, arch, shape):
         Interpreter().run(kernel, expected, a, *bounds)
         device.run(kernel, found, a, *bounds, arch=arch)
         np.testing.assert_array_equal(found, expected)
+
+
+def test_a_row_that_ends_within_a_vector_is_fetched_by_elements():
+    """compute-sanitizer would take a vector copied in part for a read past the tensor."""
+    source = """
+        #[cutile::entry]
+        fn scaled(
+            c: &mut Tensor<f32, { [64, 64] }>,
+            a: &Tensor<f16, { [-1, 64] }>,
+            s: &Tensor<f32, { [-1] }>,
+        ) {
+            let mut acc = constant(0.0f32, shape![64, 64]);
+            for k in 0..ceil_div(a.shape()[0], 64) {
+                let x = a.load_tile(shape![64, 64], [k, 0]);
+                let scales = s.load_tile(shape![64], [k]).unsqueeze(0);
+                acc += mma(x, x, constant(0.0f32, shape![64, 64])) * scales;
+            }
+            c.store(acc);
+        }
+    """
+    kernel = tilery.loads(source).scaled
+    a, s = np.ones((128, 64), np.float16), np.arange(127, dtype=np.float32)
+    c = np.zeros((64, 64), np.float32)
+    Simulator().run(kernel, c, a, s, arch="sm_90a")
+    np.testing.assert_array_equal(c[0], 64 * np.append(s, 0).reshape(2, 64).sum(0))
+    ptx = kernel.compile(c, a, s, arch="sm_90a").ptx
+    assert "cp.async.ca" in ptx
+    assert "cp.async.cg" not in ptx
