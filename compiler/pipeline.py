@@ -54,6 +54,7 @@ def _block_passes(gpu: Target) -> list[Pass]:
     from tilery.compiler.passes.schedule.raise_accesses import raise_accesses
     from tilery.compiler.passes.schedule.round_in_copies import round_in_copies
     from tilery.compiler.passes.schedule.share_depth import share_depth
+    from tilery.compiler.passes.schedule.sink_checks import sink_checks
     from tilery.compiler.passes.schedule.sink_reductions import sink_reductions
     from tilery.compiler.passes.schedule.specialize_warps import specialize_warps
     from tilery.compiler.passes.schedule.split_loops import split_loops
@@ -119,6 +120,8 @@ def _block_passes(gpu: Target) -> list[Pass]:
         step("overlap-multiplies", overlap_multiplies, WARPS, LAYOUTS),
         # After `overlap-multiplies`, which then has only one loop to rotate.
         step("split-loops", split_loops),
+        # After the passes that reshape matrix loops, to which it would be one more carried value.
+        step("sink-checks", partial(sink_checks, target=gpu)),
         step("combine-across-warps", combine_across_warps, LAYOUTS),
         # Before `convert-through-shared`, since it makes a store's conversion needless.
         step("store-async", store_async, WARPS, LAYOUTS),

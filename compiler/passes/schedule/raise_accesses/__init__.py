@@ -80,7 +80,7 @@ def _raise(memory: Memory, access: MemoryOp) -> list[ir.Value] | str:
     if reason := boxes.route(memory, view, describe(load, facts)).obstacle:
         return reason
     for narrow in pointers.widened:
-        tile.ASSERT(_fits(narrow, extents), message="a tile of pointer offsets overflows `i32`")
+        tile.ASSERT(_fits(narrow, extents), message="pointer offsets overflow `i32`")
     if not access.writes:
         return [load.result]
     tile.STORE_VIEW(view, access.value, *corner)
