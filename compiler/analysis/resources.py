@@ -130,8 +130,8 @@ def accumulator_words(multiplies: list[Multiply]) -> int:
         if not block_ops.MMA_WAIT.defines(multiply.acc):
             totals[multiply.op.block] += held_words(multiply.result)
     # Multiplies that merely follow one another are not all live at once.
-    largest = max(held_words(multiply.result) for multiply in multiplies)
-    return max(largest, min(max(totals.values()), 3 * largest))
+    largest = max((held_words(multiply.result) for multiply in multiplies), default=0)
+    return max(largest, min(max(totals.values(), default=0), 3 * largest))
 
 
 # Shared memory

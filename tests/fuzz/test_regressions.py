@@ -160,3 +160,26 @@ def test_an_update_in_another_layout_than_its_value_returns_nothing(backend):
     backend.run(kernel, z, x, grid=2)
     assert (z[:, :8] == 2 * x[:, :8]).all() and not z[:, 8:].any()
     assert "atom." not in kernel.compile(z, x, arch="sm_90a").ptx
+
+
+NEVER_MULTIPLIES = """
+#[cutile::entry()]
+fn k(z: &mut Tensor<i32, {[64, 128]}>, a: &Tensor<i8, {[-1, -1]}>, b: &Tensor<f32, {[-1, 98]}>,
+     pages: &Tensor<i32, {[-1]}>, n: i32) {
+    let (mut total, mut k) = (constant(0i32, shape![64, 128]), 0);
+    while k < n {
+        if k >= 0 { break; }
+        let left = a.partition(shape![64, 64]).load([pages[k], 0]).transpose();
+        let right = b.load_tile(shape![128, 64], [0, k]).transpose();
+        total = mma(left, convert_tile(right), total);
+        k += 1;
+    }
+    z.store(total);
+}
+"""
+
+
+def test_rings_may_outlive_the_multiplies_that_they_fed(backend):
+    z, a, b = np.ones((64, 128), "i4"), np.ones((64, 64), "i1").T, np.ones((128, 100), "f4")[:, :98]
+    backend.run(tilery.loads(NEVER_MULTIPLIES).k, z, a, b, np.zeros(2, "i4"), 2)
+    assert not z.any()
