@@ -26,7 +26,7 @@ HEADINGS = {
     "small": "Small tiles",
     "matrix": "GEMM and attention",
     "fused": "Other matrix kernels",
-    "sampling": "Sorting, searching and indexing",
+    "sampling": "Sorting and indexing (against PyTorch only)",
     "plain": "Kernels written plainly",
     "wide": "Wide sweep",
     "shapes": "Random shapes and long rows",
