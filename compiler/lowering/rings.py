@@ -2,7 +2,7 @@
 
 Each of a ring's three operations has a cursor, which goes round the slots. A slot
 that a producer fills has two mbarriers: `full` counts the bytes or the threads' copies that
-arrive, and `empty` the warps that release it.
+arrive, and `empty` the warps that release it, or for a `gather` ring the threads.
 """
 
 import math
@@ -94,6 +94,8 @@ def lower_ring_init(low: Lowering, op: ir.Operation) -> None:
     full = (low.shared_address(ring.barriers or 0) + lane * SLOT_BARRIER_BYTES).value
     fillers = 1 if ring.ring == "tma" else WARP_THREADS * _filling_warps(low, ring)
     releases = (clusters.releases_per_warp(low) * low.warps).value if ring.paired else low.warps
+    if ring.ring == "gather":
+        releases = WARP_THREADS * low.warps
     for offset, count in ((0, fillers), (_EMPTY, releases)):
         low.emit.ptx(ptx.MBARRIER_INIT, mask=mask, address=full, offset=offset, count=count)
     fills = (MemoryOp(user) for user in low.ring_ops[ring.result] if OPS[user.name] in FILLS)
@@ -229,6 +231,10 @@ def lower_ring_release(low: Lowering, op: ir.Operation) -> None:
     slot = _advance(low, op)
     if attributes_of(op)["fence"]:
         low.emit.ptx(ptx.PROXY_FENCE)
+    if _ring_of(op).ring == "gather":
+        # compute-sanitizer orders a thread's reads before the next copy only by its own arrival.
+        low.emit.ptx(ptx.MBARRIER_ARRIVE, mask=None, address=(slot.full + _EMPTY).value)
+        return
     warp_barrier(low)
     if _ring_of(op).paired:
         clusters.release_in_pair(low, slot.full + _EMPTY)
