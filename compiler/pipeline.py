@@ -53,7 +53,6 @@ def _block_passes(gpu: Target) -> list[Pass]:
     from tilery.compiler.passes.schedule.promote_sums import promote_sums
     from tilery.compiler.passes.schedule.raise_accesses import raise_accesses
     from tilery.compiler.passes.schedule.round_in_copies import round_in_copies
-    from tilery.compiler.passes.schedule.share_depth import share_depth
     from tilery.compiler.passes.schedule.sink_checks import sink_checks
     from tilery.compiler.passes.schedule.sink_reductions import sink_reductions
     from tilery.compiler.passes.schedule.specialize_warps import specialize_warps
@@ -92,7 +91,6 @@ def _block_passes(gpu: Target) -> list[Pass]:
         step("round-in-copies", round_in_copies),
         # After `pipeline-loads`, which shows how each operand lies in shared memory.
         step("orient-multiplies", partial(orient_multiplies, target=gpu)),
-        step("share-depth", partial(share_depth, target=gpu)),
         # After `pipeline-loads`, so that operands can stay in their rings.
         step("start-multiplies", partial(start_multiplies, target=gpu)),
         step("prefetch-next-trip", prefetch_next_trip),

@@ -162,8 +162,6 @@ MOST_HELD_ROWS = 128
 """A computed left operand up to this size takes 32 registers or fewer, even when held whole."""
 STEP_REGISTERS = 16
 """For one step of a computed operand. Two steps and their sources fit beside 128 accumulators."""
-MOST_COLUMNS_SHARING_DEPTH = 0
-"""With more, the tensor cores take as long as widening does, so more warps gain nothing."""
 LEAST_PART_COLUMNS = 64
 """A narrower `wgmma` waits on shared memory, since each part reads the left operand again."""
 FRAGMENT_REGISTERS = 24

@@ -3,8 +3,8 @@
 Within any block of code, each multiply starts as early, and is waited for as late, as dependences
 and registers allow (`in_flight`). A loop can do more. One that only accumulates leaves its
 multiplies in flight from trip to trip (`deferral`), and one whose products feed further multiplies
-runs those a trip late, under the next trip's arithmetic (`rotation`). In one that adds up its
-products itself, the warpgroups take `turns`.
+runs those a trip late, under the next trip's arithmetic (`rotation`). In one that scales the
+parts of a product, the warpgroups take `turns`.
 """
 
 from mlir import ir
