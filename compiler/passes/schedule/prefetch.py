@@ -98,10 +98,13 @@ def prefetch_next_trip(kernel: Kernel) -> None:
         widths = (access.width * access.element.bytes for access in accesses)
         is_wide = all(width >= tuning.LEAST_CARRIED_VECTOR_BYTES for width in widths)
         carries = is_wide and 0 < sum(map(_bytes, loads)) <= tuning.MOST_CARRIED_BYTES
+        # Large tiles that wait two trips in L2 are pushed out by results, unless those go first.
+        is_long = sum(map(_bytes, loads)) > tuning.MOST_CARRIED_BYTES
+        trips = 2 if is_crowded and (Decisions(kernel).evict_stores or not is_long) else 1
         for load, access in zip(large, accesses):
             if access.contiguous and (is_crowded or not carries):
                 with after(loads[-1]), load.location:
-                    _prefetch_trip(load, 2 if is_crowded else 1)
+                    _prefetch_trip(load, trips)
         if carries:
             _carry(ForLoop(body.owner), loads)
 
