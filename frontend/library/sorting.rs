@@ -11,7 +11,12 @@ mod sorting {
         // long for one warp would be exchanged twice, or even read twice.
         const WARP_ROW: i32 = 512;
         if E::BITS == 64 || S[A] <= WARP_ROW {
-            reduce_min(select(x.is_largest(A), positions(x.shape(), A), S[A]), A)
+            let top: Tile<E, { S.with(A, 1) }> = reduce_max(x, A);
+            let places = positions(x.shape(), A);
+            // A NaN's place goes below zero, and so wins; the mask brings it back.
+            let ranks = select(x != x, places - S[A], select(x == top, places, S[A]));
+            let first: Tile<i32, { S.without(A) }> = reduce_min(ranks, A);
+            first & (S[A] - 1)
         } else {
             // Adding zero makes the two zeros equal.
             reduce_min(paired::<i64, _, _, _>(!(x + E::ZERO).keys::<i32>(), A), A) as i32
@@ -162,11 +167,6 @@ mod sorting {
         fn reversed(self) -> Self {
             -self
         }
-
-        fn is_largest<const A: i32>(self, axis: Const<A>) -> Tile<bool, S> {
-            let top: Tile<E, { S.with(A, 1) }> = reduce(self, A, E::NEG_INFINITY, |a, b| maxf(a, b, nan::Enabled, ftz::Disabled));
-            (self == top) | self.is_nan()
-        }
     }
 
     impl<E: Integer, S> Tile<E, S> {
@@ -181,11 +181,6 @@ mod sorting {
 
         fn reversed(self) -> Self {
             !self
-        }
-
-        fn is_largest<const A: i32>(self, axis: Const<A>) -> Tile<bool, S> {
-            let top: Tile<E, { S.with(A, 1) }> = reduce_max(self, A);
-            self == top
         }
     }
 }
