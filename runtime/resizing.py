@@ -48,14 +48,24 @@ def resizing_for(product: Product, grid: tuple[int, ...]) -> Options:
     options = _joining(product, grid)
     width = product.columns * (2 if options else 1)
     blocks = math.ceil(math.prod(grid) / 2) if "pack" in options else count(width)
-    waves, left = divmod(blocks, USUAL_PROCESSORS)
-    last_wave = next((time for most, time in LAST_WAVE_TIMES.items() if left <= most), 1.0)
+    waves, last_wave = _waves(blocks)
     if product.rows == _ROWS and product.columns in (_COLUMNS // 2, _COLUMNS):
         best = min(NARROW_WIDTHS, key=narrowed_time)
         if narrowed_time(best) < WORTH_NARROWING * (waves + last_wave) * _wave_time(width):
             return {"columns": best, "split_k": 0}
-    may_share = 0 < last_wave < 1 and waves <= MOST_WAVES_TO_SHARE
-    return options if may_share else {**options, "split_k": 0}
+    return {**options, **sharing_for(blocks)}
+
+
+def sharing_for(blocks: int) -> Options:
+    """Leaves out the code that shares a sum where it would not run: it slows the loop by 7%."""
+    waves, last_wave = _waves(blocks)
+    return {} if 0 < last_wave < 1 and waves <= MOST_WAVES_TO_SHARE else {"split_k": 0}
+
+
+def _waves(blocks: int) -> tuple[int, float]:
+    """How many are whole, and the time of the last, which clusters may share."""
+    waves, left = divmod(blocks, USUAL_PROCESSORS)
+    return waves, next((time for most, time in LAST_WAVE_TIMES.items() if left <= most), 1.0)
 
 
 def _joining(product: Product, grid: tuple[int, ...]) -> Options:

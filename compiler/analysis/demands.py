@@ -23,7 +23,12 @@ from tilery.compiler.ir.slicing import backward_slice
 from tilery.compiler.ir.views import MemoryOp, Multiply, operand
 from tilery.compiler.target import VECTOR_BYTES, Target
 from tilery.compiler.target.matrix import WGMMA
-from tilery.compiler.target.tuning import LIGHT_TILE_BYTES, MINOR_ACCESS_RATIO, SMALL_TABLE_BYTES
+from tilery.compiler.target.tuning import (
+    LIGHT_ACCUMULATOR_WORDS,
+    LIGHT_TILE_BYTES,
+    MINOR_ACCESS_RATIO,
+    SMALL_TABLE_BYTES,
+)
 from tilery.dialect import tile
 from tilery.dialect.contract.demands import PADDING_STEP, Demand, Demands, Padding, Product
 from tilery.dialect.contract.signature import Parameter
@@ -76,6 +81,7 @@ def demands_of(kernel: Kernel, target: Target) -> Demands:
         Options(kernel).deny_in_kernel_checks or any(map(_must_be_proved, ops)),
         _product(kernel) if can_resize else None,
         _paddings(kernel) if can_resize else (),
+        can_resize and _has_large_sum(kernel),
     )
 
 
@@ -91,6 +97,12 @@ def _product(kernel: Kernel) -> Product | None:
     own -= {attributes_of(x.owner)["axis"] for x in left}
     *_, rows, columns = type_of(multiply.result).shape
     return Product(rows, columns, own.pop()) if len(own) == 1 else None
+
+
+def _has_large_sum(kernel: Kernel) -> bool:
+    multiply, *others = Multiply.all_in(kernel.body)
+    is_large = type_of(multiply.result).size >= LIGHT_ACCUMULATOR_WORDS
+    return is_large and not others and nearest_loop(multiply.op) is not None
 
 
 def _paddings(kernel: Kernel) -> tuple[Padding, ...]:

@@ -53,3 +53,5 @@ class Demands:
     """Whether any fact may matter, as where a check must be proved."""
     product: Product | None = None
     paddings: tuple[Padding, ...] = ()
+    has_large_sum: bool = False
+    """Whether it is one loop of products, plain or not, whose block fills a multiprocessor."""

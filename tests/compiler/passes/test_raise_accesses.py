@@ -96,3 +96,13 @@ def test_only_a_box_goes_by_tma(spelling):
 def test_masked_offsets_may_overflow():
     given = kernel_for(PLAIN, INSIDE), 1, 192, 1 << 30
     np.testing.assert_array_equal(run(Simulator(), *given), run(Interpreter(), *given))
+
+
+@pytest.mark.parametrize(("blocks", "may_share"), [(4, True), (264, False)])
+def test_a_large_sum_is_shared_only_where_the_grid_needs_it(blocks, may_share):
+    source = SOURCE.replace("POINTERS", PLAIN).replace("MASK", INSIDE).replace("0..3", "0..k / 64")
+    kernel = tilery.loads(source.replace("64", "128")).product
+    c, a, b = (np.zeros((128, 128), dtype) for dtype in ("f4", "f2", "f2"))
+    given = tilery.pointer(c), tilery.pointer(a), b, 128, 128, 128
+    compiled = kernel.compile(*given, grid=(blocks,), arch="sm_90a")
+    assert ("cluster_sum" in compiled.ir("block")) == may_share
