@@ -84,7 +84,7 @@ def _verify_op(op: ir.Operation, module: ir.Module) -> None:
     _verify_view_rank(op, row)
     _verify_layouts(op, row)
     if symbol := attributes.get("function"):
-        element = scalar(type_of(op.operands[0]).element)
+        element = scalar(type_of(op.result).element)
         symbols = ir.SymbolTable(module.operation)
         rules.require(symbol in symbols, f"there is no function `{symbol}`")
         body = builder.body_of(symbols[symbol])

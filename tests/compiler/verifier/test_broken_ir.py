@@ -115,3 +115,19 @@ def test_source_may_recast_a_tensor_on_purpose():
     x, z = np.arange(16, dtype=np.float32), np.zeros(8, np.int32)
     tilery.compile_ir(RECAST.compile(z, x).ir("tile", generic=True))(z, x)
     np.testing.assert_array_equal(z, x[:8].view(np.int32))
+
+
+SHARED_ROW = tilery.loads("""
+#[cutile::entry()]
+fn k(z: &mut Tensor<u8, {[1, 2048]}>, x: &Tensor<u8, {[-1, -1]}>) {
+    let row = load_tile_like(x, z);
+    z.store(row - reduce(row, 1, 0, |p, q| p ^ q).reshape(shape![1, 1]).broadcast(row.shape()));
+}
+""").k
+
+
+def test_a_combiner_has_the_type_of_the_tile_and_not_of_the_mailbox():
+    with session():
+        module = SHARED_ROW.with_options(cluster=2).job(arch="sm_90a").module("block")
+        assert find_all(kernels_in(module)[0].body, block_ops.CLUSTER_REDUCE)
+        verify(module)
