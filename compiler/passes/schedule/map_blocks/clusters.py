@@ -13,22 +13,26 @@ from mlir import ir
 
 from tilery.compiler import notes
 from tilery.compiler.analysis import Facts
+from tilery.compiler.analysis.accesses import describe
 from tilery.compiler.analysis.multiplies import matrix_loops
 from tilery.compiler.ir.addressing import at_launch, both, less
 from tilery.compiler.ir.control_flow import ForLoop
 from tilery.compiler.ir.editing import before
 from tilery.compiler.ir.settings import Decisions, Options, target_of
+from tilery.compiler.ir.views import MemoryOp, Multiply
 from tilery.compiler.passes.schedule.map_blocks import costs, multicast, rounds
 from tilery.compiler.passes.schedule.map_blocks.multicast import Ids, Multicast
 from tilery.compiler.passes.schedule.map_blocks.order import Order
 from tilery.compiler.passes.schedule.map_blocks.shared_sums import SharedSum, find_shared_sum
 from tilery.compiler.passes.schedule.map_blocks.workload import count_trips, workload_of
+from tilery.compiler.target import tuning
 from tilery.dialect import block_ops, builder, tile
 from tilery.dialect.builder import i32
 from tilery.dialect.contract.expressions import Expr
 from tilery.dialect.contract.manifest import CLUSTER_SIZE
 from tilery.dialect.kernel import Kernel
-from tilery.dialect.traversal import terminator
+from tilery.dialect.traversal import terminator, view_parts
+from tilery.dialect.types import type_of
 
 
 @dataclass(frozen=True)
@@ -108,6 +112,10 @@ def plan_clusters(kernel: Kernel, facts: Facts, order: Order, blocks: Expr) -> C
     load = None if asked else _workload(kernel, facts, blocks, shared_sum)
     if not asked and not (load and load.may_gain_from_multicast):
         multicasts = []
+    if load and multicasts and _is_crowded(kernel, facts, load):
+        why = "beside multicast, its counters would not fit in registers"
+        notes.refuse(kernel.op, "cluster", "no cluster shares a sum along K", why)
+        shared_sum, load = None, replace(load, sum_bytes=0)
     plan = partial(ClusterPlan, kernel, blocks, multicasts, shared_sum)
     if asked and (shared_sum or multicasts):
         chosen = plan(min(asked, largest), 1, Decisions(kernel).resident_ctas)
@@ -122,6 +130,25 @@ def plan_clusters(kernel: Kernel, facts: Facts, order: Order, blocks: Expr) -> C
     for each in multicasts:
         notes.record(each.ring.op, "cluster", "multicast to a neighbour that needs the same tile")
     return chosen
+
+
+def _is_crowded(kernel: Kernel, facts: Facts, load: costs.Workload) -> bool:
+    """Whether the largest of accumulators shares the registers with arithmetic in the loop, or
+    with the masks of a store whose rows may end within a vector."""
+
+    def may_cut_vectors(store: MemoryOp) -> bool:
+        access = describe(store, facts)
+        return facts.divisor(view_parts(store.view)[1][access.axis]) < access.width
+
+    if load.sum_bytes < 4 * tuning.TILE_WORDS:
+        return False
+    stores = MemoryOp.all_in(kernel.body, tile.STORE_VIEW)
+    # `promote-sums` will add arithmetic to these.
+    factors = (
+        type_of(each.lhs).element for each in Multiply.all_in(kernel.body) if not each.fast_acc
+    )
+    is_promoted = any(element.is_float and element.bits == 8 for element in factors)
+    return load.computes or is_promoted or any(map(may_cut_vectors, stores))
 
 
 def _workload(
