@@ -15,7 +15,7 @@ from tilery.dialect.rules import require
 from tilery.dialect.traversal import constant_value, unassumed, view_parts
 from tilery.dialect.types import type_of
 
-_RECASTS = "recasts"
+_RECASTS, _NO_WIDER = "recasts", "no_wider"
 _GRID_AXES = 3
 
 
@@ -27,20 +27,22 @@ def enclosing_kernel() -> Kernel:
     return Kernel(op)
 
 
-def allow_recasting(kernel: Kernel) -> None:
+def allow_recasting(kernel: Kernel, to_wider: bool = True) -> None:
     """States that the kernel means to reach a tensor by another element type, or other tiles."""
-    kernel.set(_RECASTS, True)
+    kernel.set(_RECASTS, to_wider or kernel.get(_RECASTS, _NO_WIDER))
 
 
 def verify_access(op: ir.Operation, kernel: Kernel, inputs: dict[ir.Value, Input]) -> None:
     """Of a `load_view` or a `store_view`. `inputs` is `kernel.inputs()`."""
     view, *rest = op.operands
     parameter = _viewed_parameter(view, kernel, inputs)
-    if parameter is None or kernel.get(_RECASTS):
+    if parameter is None:
         return
     is_store = definition(op) is tile.STORE_VIEW
     moved, name = type_of(rest[0] if is_store else op.result), f"`{parameter.name}`"
-    holds = parameter.element_type.signless
+    holds, recasts = parameter.element_type.signless, kernel.get(_RECASTS)
+    if recasts and (recasts != _NO_WIDER or moved.element.bytes <= holds.bytes):
+        return
     require(moved.element is holds, f"it moves {moved}, but {name} holds {parameter.element}")
     is_resized = kernel.get("packed") or kernel.get("split")
     if is_store and parameter.tile and not parameter.map and not is_resized and _is_own(rest[1:]):

@@ -27,8 +27,9 @@ from tilery.dialect.contract import wording
 from tilery.dialect.contract.errors import Span
 from tilery.dialect.contract.expressions import INPUTS, OPERATORS, Input, from_json
 from tilery.dialect.contract.signature import Parameter
-from tilery.dialect.definition import OpDef, decode, definition
+from tilery.dialect.definition import OpDef, decode, definition, encode
 from tilery.dialect.kernel import Kernel
+from tilery.dialect.migrations import VERSION, VERSION_ATTRIBUTE
 from tilery.dialect.names import names_of, values_of
 from tilery.dialect.traversal import blocks_of, find_all, ops_in
 from tilery.dialect.types import Layout, RuleError, SharedLayout, TileType, from_mlir
@@ -74,8 +75,10 @@ def print_module(module: ir.Module) -> str:
 
 def print_generic(module: ir.Module) -> str:
     """MLIR's own form, with locations: `parse_module` reads it back with nothing lost."""
+    module.operation.attributes[VERSION_ATTRIBUTE] = encode(VERSION)
     # MLIR cannot parse its own short form of `nvvm.barrier` when a location follows.
     text = module.operation.get_asm(enable_debug_info=True, print_generic_op_form=_is_low(module))
+    del module.operation.attributes[VERSION_ATTRIBUTE]
     return str(text).rstrip("\n") + "\n"
 
 

@@ -32,8 +32,8 @@ def parse(text: str, path: str) -> ir.Module:
         module = ir.Module.parse(text.encode(errors="replace"))
     except ir.MLIRError as error:
         raise translated(error, text, path) from None
+    migrate(module)
     for op in walk_op(module.operation):
-        migrate(op)
         if (place := op.location).is_a_file() and place.filename == _UNNAMED:
             op.location = ir.Location.file(path, place.start_line, place.start_col)
     return module

@@ -27,3 +27,22 @@ def test_it_opens_runs_and_keeps_its_checks(device, path):
     with pytest.raises(tilery.KernelError, match=r"shift\.rs:4.*a negative element"):
         shift(z, tilery.full([6], -1.0, device=device), 0.25).sync()
     assert "reduce" in shift.ir("tile")
+
+
+def reading(element):
+    """Saved IR whose loads and stores are of `f32`, though its tensors are of this type."""
+    tensor = r"\22tensor\22,\22element\22:\22"
+    return (DATA / "shift-0.1.0.mlir").read_text().replace(f"{tensor}f32", tensor + element)
+
+
+def test_old_ir_may_recast_a_tensor_but_not_overrun_it():
+    assert "load_view" in tilery.compile_ir(reading("i32")).ir("tile")
+    with pytest.raises(tilery.CompileError, match="holds f16"):
+        tilery.compile_ir(reading("f16"))
+
+
+@pytest.mark.parametrize(("version", "error"), [(2, "holds i32"), (3, "version up to 2")])
+def test_ir_of_a_later_version_is_not_migrated(version, error):
+    text = reading("i32").replace("attributes {", f"attributes {{tile.version = {version}, ", 1)
+    with pytest.raises(tilery.CompileError, match=error):
+        tilery.compile_ir(text.replace(" {fusible}", ""))
