@@ -1,18 +1,14 @@
 """Lowers the elementwise ops that users define."""
 
-import ctypes
-import re
 from collections.abc import Mapping, Sequence
-from functools import cache
-from pathlib import Path
 from typing import Any
 
 from mlir import ir
-from mlir._mlir_libs import _mlir
 
 from tilery.compiler.lowering.arithmetic_functions import call_library
 from tilery.compiler.lowering.emitter import Emitter, register_type
 from tilery.compiler.lowering.instructions import pure
+from tilery.compiler.lowering.llvm_api import libdevice_types
 from tilery.dialect.contract.errors import CompileError, Diagnostic
 from tilery.dialect.custom_ops import OPERAND_NAMES, PTX_OPERAND, Definition
 from tilery.dialect.elements import BOOL
@@ -51,41 +47,13 @@ def _template(definition: Definition) -> str:
 
 def _check_against_libdevice(definition: Definition) -> None:
     """LLVM would link a call of the wrong type, and the function would misread its bits."""
-    symbol, actual = definition.libdevice, _libdevice_types(definition.libdevice)
-    if actual == [register_type(each) for each in (*definition.operands, definition.result)]:
+    symbol = definition.libdevice
+    actual = [_FROM_LLVM.get(name, name) for name in libdevice_types(symbol)]
+    if actual == [register_type(each) for each in (definition.result, *definition.operands)]:
         return
     if actual:
-        reason = f"`{symbol}` is `{', '.join(actual[:-1])} -> {actual[-1]}`"
+        reason = f"`{symbol}` is `{', '.join(actual[1:])} -> {actual[0]}`"
     else:
         reason = f"libdevice has no `{symbol}`"
     message = f"`{definition.name}` is defined as `{definition.types}`, but {reason}"
     raise CompileError(Diagnostic("E0905", message))
-
-
-@cache
-def _libdevice_types(symbol: str) -> list[str]:
-    """Those of the operands, then of the result; none if there is no such function."""
-    from cuda.pathfinder import find_bitcode_lib
-
-    # MLIR's bindings cannot read bitcode, but they have loaded LLVM, whose C API can.
-    llvm = ctypes.CDLL(_mlir.__file__)
-
-    def call(name: str, *arguments: Any) -> ctypes.c_void_p:
-        function = llvm[name]
-        function.restype = ctypes.c_void_p
-        return ctypes.c_void_p(function(*arguments))
-
-    bitcode = Path(find_bitcode_lib("device")).read_bytes()
-    context, module = call("LLVMContextCreate"), ctypes.c_void_p()
-    try:
-        size = ctypes.c_size_t(len(bitcode))
-        buffer = call("LLVMCreateMemoryBufferWithMemoryRange", bitcode, size, b"libdevice", 0)
-        call("LLVMGetBitcodeModuleInContext2", context, buffer, ctypes.byref(module))
-        if not (function := call("LLVMGetNamedFunction", module, symbol.encode())):
-            return []
-        printed = call("LLVMPrintTypeToString", call("LLVMGlobalGetValueType", function))
-        result, *operands = re.findall(r"\w+", ctypes.string_at(printed).decode())
-        call("LLVMDisposeMessage", printed)
-    finally:
-        call("LLVMContextDispose", context)
-    return [_FROM_LLVM.get(name, name) for name in (*operands, result)]

@@ -1,16 +1,14 @@
 """The last two stages, which are MLIR's and LLVM's own passes."""
 
-import ctypes
 import json
 import re
-from functools import cache
 
 from mlir import ir
 from mlir.passmanager import PassManager
 
+from tilery.compiler.lowering import llvm_api
 from tilery.compiler.lowering.results import manifests_of, set_ptx
 from tilery.compiler.target import Target
-from tilery.dialect import builder
 from tilery.dialect.contract import wording
 from tilery.dialect.contract.errors import CompileError, Diagnostic
 from tilery.dialect.contract.manifest import Manifest
@@ -18,13 +16,7 @@ from tilery.dialect.traversal import ops_in
 
 _FILE_NAME = re.compile(r'(\t\.file\t\d+ ")(.*)(?=")')
 _TO_LLVM = "convert-scf-to-cf,convert-cf-to-llvm,convert-arith-to-llvm"
-_TO_PTX = (
-    "ensure-debug-info-scope-on-llvm-func{emission-kind=DebugDirectivesOnly},"
-    "gpu-module-to-binary{format=isa}"
-)
-_SUPERLINEAR_PASSES = ("slsr", "nary-reassociate")
-"""Their time is quadratic, or worse, in the length of a chain of integer ops. They save at most
-a few instructions, before `ptxas` optimises again."""
+_ADD_LINE_INFO = "ensure-debug-info-scope-on-llvm-func{emission-kind=DebugDirectivesOnly}"
 
 
 def lower_to_llvm(module: ir.Module) -> None:
@@ -37,7 +29,7 @@ def llvm_ir_of(module: ir.Module) -> str:
     from mlir._mlir_libs._mlirDialectsLLVM import translate_module_to_llvmir
 
     container = _container(module)
-    container.attributes["llvm.target_triple"] = ir.StringAttr.get("nvptx64-nvidia-cuda")
+    container.attributes["llvm.target_triple"] = ir.StringAttr.get(llvm_api.TRIPLE)
     try:
         return str(translate_module_to_llvmir(container))
     finally:
@@ -45,27 +37,30 @@ def llvm_ir_of(module: ir.Module) -> str:
 
 
 def emit_ptx(module: ir.Module, target: Target) -> None:
-    """Leaves a `gpu.binary`, and the text with its header as the module's `tile.ptx`."""
-    from mlir._mlir_libs._mlirDialectsGPU import ObjectAttr
-
+    """Leaves the text, with its header, as the module's `tile.ptx`."""
     header = "".join(map(_header, manifests_of(module)))
-    container = _container(module)
-    container.attributes["targets"] = ir.Attribute.parse(_target(container, target))
-    _disable_superlinear_passes()
-    _run(module, _TO_PTX)
-    binary = next(op for op in ops_in(module.body) if op.name == "gpu.binary")
-    code = bytes(ObjectAttr(binary.attributes["objects"][0]).object).rstrip(b"\0")
-    set_ptx(module, header + _FILE_NAME.sub(_without_quotes, code.decode("utf-8", "replace")))
+    container, features = _container(module), f"+ptx{target.ptx_version}"
+    _run(module, _ADD_LINE_INFO)
+    try:
+        code = llvm_api.compile_to_ptx(container, target.arch, features, _llvm_passes(target))
+    except llvm_api.LlvmError as error:
+        raise _refusal(error) from None
+    container.erase()
+    set_ptx(module, header + _FILE_NAME.sub(_without_quotes, code))
 
 
-@cache
-def _disable_superlinear_passes() -> None:
-    """MLIR has no switch for LLVM's passes, so this sets an option of the LLVM that it links."""
-    from mlir._mlir_libs import _mlir
-
-    arguments = [b"tilery", f"-opt-disable={','.join(_SUPERLINEAR_PASSES)}".encode()]
-    argv = (ctypes.c_char_p * len(arguments))(*arguments)
-    ctypes.CDLL(_mlir.__file__).LLVMParseCommandLineOptions(len(arguments), argv, None)
+def _llvm_passes(target: Target) -> list[str]:
+    """Those of `default<O1>` that change the PTX of real kernels. The rest take as long again."""
+    combine = "instcombine<no-verify-fixpoint>"
+    return [
+        *("nvvm-intr-range", "sroa", "early-cse", "sccp", combine),
+        *("simplifycfg", "early-cse<memssa>", combine, "reassociate"),
+        *("loop-mssa(licm<no-allowspeculation>,loop-rotate,licm<allowspeculation>)", combine),
+        *("loop(indvars,loop-deletion,loop-unroll-full)", "sccp", "bdce"),
+        "simplifycfg<no-keep-loops;hoist-common-insts;sink-common-insts>",
+        *(["slp-vectorizer"] if target.has_paired_f32 else []),
+        *("loop-unroll<O1>", combine, "loop-mssa(licm<allowspeculation>)", "div-rem-pairs"),
+    ]
 
 
 def _container(module: ir.Module) -> ir.Operation:
@@ -86,19 +81,11 @@ def _run(module: ir.Module, passes: str) -> None:
     try:
         manager.run(module.operation)
     except ir.MLIRError as error:
-        raise CompileError(Diagnostic("E0804", f"LLVM refused the kernel: {error}")) from None
+        raise _refusal(error) from None
 
 
-def _target(container: ir.Operation, target: Target) -> str:
-    # Higher levels take longer and change nothing, since `ptxas` optimises again.
-    options = f'chip = "{target.arch}", features = "+ptx{target.ptx_version}", O = 1'
-    symbols = (op.attributes["sym_name"].value for op in ops_in(builder.body_of(container)))
-    # Linking libdevice takes longer than all the rest of a small kernel.
-    if any(symbol.startswith("__nv_") for symbol in symbols):
-        from cuda.pathfinder import find_bitcode_lib
-
-        options += f", link = [{ir.StringAttr.get(find_bitcode_lib('device'))}]"
-    return f"[#nvvm.target<{options}>]"
+def _refusal(error: Exception) -> CompileError:
+    return CompileError(Diagnostic("E0804", f"LLVM refused the kernel: {error}"))
 
 
 def _header(manifest: Manifest) -> str:

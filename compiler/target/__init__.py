@@ -104,6 +104,11 @@ class Target:
         return self.capability >= 90
 
     @property
+    def has_paired_f32(self) -> bool:
+        """Adds and multiplies of two `f32`s at once."""
+        return self.capability >= 100
+
+    @property
     def f64_rows(self) -> int:
         """Of one `mma.sync` on `f64`."""
         return 16 if self.capability >= 90 else 8

@@ -169,3 +169,13 @@ def test_mistakes(cli, line, status, message):
     outcome = cli(line, status=status)
     assert message in outcome.err
     assert not outcome.out
+
+
+def test_code_with_calls_is_the_same_each_time():
+    source = """#[cutile::entry]
+    fn sine(z: &mut Tensor<f64, { [64] }>, x: &Tensor<f64, { [-1] }>) {
+        z.store(sin(load_tile_like(x, z)));
+    }"""
+    job = tilery.loads(source).sine.job(arch="sm_90a")
+    assert "call" in job.text("ptx")
+    assert job.text("ptx") == job.text("ptx")
