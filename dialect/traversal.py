@@ -100,6 +100,11 @@ def unassumed(value: ir.Value) -> ir.Value:
     return value
 
 
+def before_broadcast(value: ir.Value) -> ir.Value:
+    """What the value stretches, or else the value itself."""
+    return value.owner.operands[0] if tile.BROADCAST.defines(value) else value
+
+
 def view_parts(view: ir.Value) -> tuple[ir.Value, list[ir.Value], list[ir.Value]]:
     """A view's base, extents and strides."""
     base, *rest = view.owner.operands

@@ -7,6 +7,7 @@ from tilery.compiler.passes.simplify.checks import place_checks
 from tilery.compiler.passes.simplify.cse import merge_common_ops
 from tilery.compiler.passes.simplify.fold import fold_ops
 from tilery.compiler.passes.simplify.hoist import hoist_invariants
+from tilery.compiler.passes.simplify.merge_bounds import merge_bounds
 from tilery.compiler.passes.simplify.raise_loops import raise_loops
 from tilery.dialect.kernel import Kernel
 
@@ -30,6 +31,8 @@ PASSES: list[Pass] = [
     kernel_pass("raise-loops", "tile", _raise_and_tidy),
     # After `hoist`, so that a condition that does not vary is already outside its loop.
     kernel_pass("place-checks", "tile", place_checks),
+    # After `cse`, which shows that two comparisons are of one index.
+    kernel_pass("merge-bounds", "tile", merge_bounds),
     kernel_pass("dce", "tile", remove_dead_code),
 ]
 

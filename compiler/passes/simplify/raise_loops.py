@@ -23,6 +23,7 @@ from tilery.dialect.definition import OPS, attributes_of
 from tilery.dialect.elements import I32, I64
 from tilery.dialect.kernel import Kernel
 from tilery.dialect.traversal import (
+    before_broadcast,
     constant_value,
     effects,
     is_inside,
@@ -216,7 +217,7 @@ def _close_indices(loop: ForLoop) -> bool:
         if op is None or OPS.get(op.name) not in (tile.ADDI, tile.OFFSET):
             continue
         moved, amount = operand(op, "lhs"), operand(op, "rhs")
-        step = _before_broadcast(amount)
+        step = before_broadcast(amount)
         if moved != value or (is_inside(step, loop.op) and constant_value(step) is None):
             continue
         with before(ops_in(loop.body)[0]), op.location:
@@ -225,12 +226,8 @@ def _close_indices(loop: ForLoop) -> bool:
     return changed
 
 
-def _before_broadcast(value: ir.Value) -> ir.Value:
-    return operand(value.owner, "source") if tile.BROADCAST.defines(value) else value
-
-
 def _after_trips(loop: ForLoop, move: ir.Operation, first: ir.Value, amount: ir.Value) -> ir.Value:
-    how, step = attributes_of(move), _before_broadcast(amount)
+    how, step = attributes_of(move), before_broadcast(amount)
     if (number := constant_value(step)) is not None:
         step = builder.constant(number, type_of(step).with_shape(()))
     if OPS[move.name] is tile.OFFSET:
