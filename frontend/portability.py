@@ -21,7 +21,7 @@ _UNSAFE_UPSTREAM = {
     *("mmaf_with_fast_acc", "partition_full_mut", "ptr_with_attr_none", "set_tensor_token"),
     *("set_token", "store_unchecked", "store_view_raw", "store_view_tko_bounded"),
     *("store_view_tko_mapped_mut", "store_view_tko_mut", "swizzle_partition_index_2d"),
-    "tanh_with_rounding",
+    *("tanh_with_rounding", "load_view_tko_valid_check"),
 }
 _MOST_OUTPUT_AXES = 3
 

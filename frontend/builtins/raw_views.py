@@ -113,6 +113,20 @@ builtin(
 )(_load)
 
 
+@builtin(
+    "load_view_tko_valid_check",
+    f"<E, S, V, I>(view: &V, {_RAW}, {_INBOUNDS}, shape: Shape<S>, valid_check: bool)"
+    " -> (Tile<E, S>, Token)",
+    "As `load_view_raw`. `valid_check` is for `sm_107`, and must be false.",
+    _any_view,
+)
+def _load_validated(call: Call, *values: Any) -> Any:
+    position = len(values) - 1
+    if call.constant(values[position], position):
+        raise call.place_of(position).unsupported("TMA's check of the data", "use `load_view_raw`")
+    return _load(call, *values)
+
+
 def _needs_unsafe_unless_mutable(call: Call) -> None:
     if not terms.head(terms.referent(call["V"])).endswith("Mut"):
         call.require_unsafe("it writes through a view that is not mutable")

@@ -69,7 +69,7 @@ def _base(_: Call, tensor: Tensor) -> Tile:
 
 
 @builtin(
-    ".subtensor_mut_ptr",
+    ".subtensor_mut_ptr .block_tile_ptr",
     "<E, S>(z: &mut Tensor<E, S>) -> *mut E",
     "The address of the first element of this block's own tile.",
 )

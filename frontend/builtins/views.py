@@ -167,6 +167,29 @@ def _load_unchecked(
     return access.load(call, view, index, **access.ordered("load", ordering, scope))
 
 
+@builtin(
+    "check_bounded_partition_access_mut check_bounded_partition_access_mut3",
+    "<E, S, C>(view: &BoundedPartitionMut<E, S>, index: C)",
+    "Likewise.",
+    _coordinates,
+)
+@builtin(
+    "check_bounded_partition_access check_bounded_partition_access3",
+    "<E, S, C>(view: &BoundedPartition<E, S>, index: C)",
+    "Likewise, of a `coord`.",
+    _coordinates,
+)
+@builtin("check_partition_access_mut", f"<E, S>(view: &PartitionMut<E, S>, {INDEX})", "Likewise.")
+@builtin(
+    "check_partition_access",
+    f"<E, S>(view: &Partition<E, S>, {INDEX})",
+    "The check of `.load` alone, to go with an unchecked access.",
+)
+def _check_access(call: Call, view: View, index: Tiles) -> Any:
+    access.in_tensor(call, view, index, checked=True)
+    return ()
+
+
 _STORED = "tile: Tile<E, S>"
 
 

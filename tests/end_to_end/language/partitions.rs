@@ -136,7 +136,24 @@ fn aggregate<E: atomic::AtomicAdd>(
 
 #[cutile::entry]
 fn own_address(z: &mut Tensor<i32, { [2, 4] }>) {
-    let first = pointer_to_tile(z.subtensor_mut_ptr());
+    let first = pointer_to_tile(if program_id(0) == 0 { z.subtensor_mut_ptr() } else { z.block_tile_ptr() });
     let number = scalar_to_tile(10 * program_id(0) + program_id(1) + 1);
     unsafe { store_ptr_tko(first, number, ordering::Weak, None, None, None, Latency::<0>) };
+}
+
+#[cutile::entry]
+fn checks_alone(z: &mut Tensor<i32, { [4] }>, x: &Tensor<i32, { [-1] }>, at: &Tensor<i32, { [2] }>) {
+    let (from, to) = (x.partition(shape![2]), z.partition_mut(shape![2]));
+    check_partition_access(&from, [at[0]]);
+    check_partition_access_mut(&to, [at[1]]);
+    let (ordering, scope) = (ordering::Weak, scope::Device);
+    let pair = load_view_tko_valid_check(&from, [at[0]], None, ordering, scope, tma::Enabled, None, [false], shape![2], false).0;
+    z.store(cat(pair, pair, 0));
+}
+
+#[cutile::entry]
+fn bounded_checks_alone(z: &mut Tensor<i32, { [-1, -1] }>, x: &Tensor<i32, { [-1, -1] }>, read: i32, written: i32) {
+    check_bounded_partition_access(&x.partition(shape![1, 1]).with_bounds((2, 1)), coord((read, 0)));
+    check_bounded_partition_access_mut(&z.partition_mut(shape![1, 1]).with_bounds((2, 1)), coord((written, 0)));
+    z[(0, 0)] = 7;
 }

@@ -169,3 +169,21 @@ def test_the_address_of_a_block_s_own_tile(backend):
     z = np.zeros((8, 4), np.int32).T
     backend.run(kernels.own_address, z)
     assert z[::2, ::4].tolist() == [[1, 2], [11, 12]] and np.count_nonzero(z) == 4
+
+
+def test_a_check_without_an_access(backend):
+    z, x = np.zeros(4, np.int32), counting(5)
+    backend.run(kernels.checks_alone, z, x, ints(2, 1))
+    assert z.tolist() == [4, 0, 4, 0]
+    for at, name in ((ints(3, 1), "x"), (ints(2, 2), "z")):
+        with pytest.raises(KernelError, match=f"axis 0 of `{name}`"):
+            backend.run(kernels.checks_alone, z, x, at)
+
+
+def test_a_bounded_check_without_an_access(backend):
+    z, x = counting(3, 1), counting(3, 1)
+    backend.run(kernels.bounded_checks_alone, z, x, 1, 1, grid=(1,))
+    assert z[0, 0] == 7
+    for indices, name in (((2, 1), "x"), ((1, 2), "z")):
+        with pytest.raises(LaunchError, match=f"axis 0 of `{name}`"):
+            backend.run(kernels.bounded_checks_alone, z, x, *indices, grid=(1,))

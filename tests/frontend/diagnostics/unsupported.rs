@@ -12,3 +12,9 @@ unsafe fn kernel(p: *mut f32) {
     let mut other = 0;
     bump(&mut other);
 }
+
+#[cutile::entry]
+unsafe fn validated(x: &Tensor<i32, { [4] }>) {
+    let (view, order) = (x.partition(shape![4]), ordering::Weak);
+    load_view_tko_valid_check(&view, [0], None, order, scope::Device, tma::Enabled, None, [true], shape![4], true); //~ ERROR E0004
+}
