@@ -8,7 +8,7 @@ from typing import Any
 from tilery.dialect.contract.errors import CompileError
 from tilery.dialect.contract.expressions import OPERATORS
 from tilery.dialect.elements import I32, Element
-from tilery.frontend import folding, limits, terms
+from tilery.frontend import folding, impls, limits, terms
 from tilery.frontend import syntax as ast
 from tilery.frontend.markers import MARKERS
 from tilery.frontend.names import Definition, Library, Namespace
@@ -70,21 +70,23 @@ class Annotations:
     """The call for which a signature is being read."""
     extensions: list[tuple[Place, str]] = field(default_factory=list)
     """What has been read that cuTile Rust lacks."""
+    declared: tuple[ast.Generic, ...] = ()
+    """The generics as they were written, with their bounds; the innermost last."""
     _expanded: dict[tuple[Any, ...], Term] = field(default_factory=dict)
     _expanding: tuple[ast.Item, ...] = ()
 
-    def read(self, node: ast.Node | None, kind: str = "t") -> Term:
+    def read(self, node: ast.Node | None, kind: str = "t", depth: int = 0) -> Term:
         """The term for a type or, by `kind`, for a shape, a number and so on."""
         if node is None:
             return terms.UNIT
-        return self._type(node, 0, kind)
+        return self._type(node, depth, kind)
 
     def instantiate(
         self, generics: Sequence[ast.Generic], given: Sequence[Term] = ()
     ) -> "Annotations":
         """This scope with the generics added: the given terms first, then unknowns."""
         named = dict(self.generics)
-        scope = replace(self, generics=named)
+        scope = replace(self, generics=named, declared=(*self.declared, *generics))
         for generic in generics:
             named[generic.name] = scope._unknown_for(generic)
         for generic in generics:
@@ -101,44 +103,40 @@ class Annotations:
 
     def at_home_of(self, definition: Definition) -> "Annotations":
         """The scope in which an item was written, with its `impl`'s generics unknown."""
-        scope = replace(
-            self,
-            namespace=definition.home,
-            generics=definition.home.generics,
-            local=lambda _: None,
-        )
         if definition.impl is None:
-            return scope
-        limits.INLINING.enforce(len(self._expanding), definition.impl.type.place)
-        if definition.impl in self._expanding:
-            raise refers_to_itself(definition.item, definition.impl.type.place)
-        scope = scope.instantiate(definition.impl.generics)
-        owner = replace(scope, _expanding=(*self._expanding, definition.impl)).read(
-            definition.impl.type
-        )
-        return replace(scope, generics={**scope.generics, "Self": owner})
+            return self._in(definition.home)
+        header = self.header(definition.impl, definition)
+        return header.scope.inside(definition, header.types)
 
-    def associated(
-        self, owner: Term, name: str, trait: ast.Path | None = None
-    ) -> tuple[Definition, "Annotations"] | None:
-        """The item of that name in an `impl` for the type, and the scope to read it in."""
-        candidates = self.namespace.crate.associated.get(name, [])
-        if (struct := getattr(follow(owner), "item", None)) and isinstance(struct, Definition):
-            candidates = [*candidates, *struct.home.crate.associated.get(name, ())]
-        for definition in candidates:
-            implemented = definition.impl and definition.impl.trait
-            if trait and getattr(implemented, "segments", ())[-1:] != trait.segments[-1:]:
-                continue
-            scope = self.at_home_of(definition)
-            if terms.could_match(scope.generics["Self"], owner):
-                self.unifier.unify(scope.generics["Self"], owner)
-                return definition, scope
-        return None
+    def _in(self, home: Namespace) -> "Annotations":
+        return replace(
+            self, namespace=home, generics=home.generics, declared=(), local=lambda _: None
+        )
+
+    def header(self, impl: ast.Impl, sought: Definition) -> impls.Header:
+        """Of an `impl` in the crate of the member that is sought."""
+        limits.INLINING.enforce(len(self._expanding), impl.type.place)
+        if impl in self._expanding:
+            raise refers_to_itself(sought.item, impl.type.place)
+        scope = self._in(sought.home.crate.impls[impl]).instantiate(impl.generics)
+        reader = replace(scope, _expanding=(*self._expanding, impl))
+        owner = reader.read(impl.type)
+        scope.generics = reader.generics = {**scope.generics, "Self": owner}
+        given = [reader.read(node, "any") for node in getattr(impl.trait, "arguments", ())]
+        return impls.Header(scope, [owner, *given])
+
+    def inside(self, member: Definition, types: Sequence[Term]) -> "Annotations":
+        """From the scope of an `impl`'s header, whose types these are, to that of a member."""
+        scope = replace(self, declared=tuple(member.outer_generics))
+        if trait := member.default_of:
+            given = {generic.name: term for generic, term in zip(trait.generics, types[1:])}
+            scope.namespace, scope.generics = member.home, {**given, "Self": types[0]}
+        return scope
 
     def owner_of(self, path: ast.Path, depth: int = 0) -> Term | None:
         """The type before the last `::`, if that is a type."""
         if path.owner:
-            return self._type(path.owner, depth)
+            return Var() if impls.trait_before(self, path) else self._type(path.owner, depth)
         before = tuple(name for name in path.segments[:-1] if name != "consts")
         if not before or before[-1] in MARKERS:
             return None
@@ -149,7 +147,7 @@ class Annotations:
             return self._library_type(ast.Path(path.place, before), found.name, depth)
         if isinstance(found, Definition) and isinstance(found.item, ast.Struct | ast.Alias):
             return self._item(ast.Path(path.place, before), found, self.at_home_of(found), depth)
-        return None
+        return Var() if isinstance(getattr(found, "item", None), ast.Trait) else None
 
     def _unknown_for(self, generic: ast.Generic) -> Term:
         match generic.type:
@@ -252,17 +250,35 @@ class Annotations:
             if name in self.generics:
                 return self.generics[name]
         elif (owner := self.owner_of(path, depth)) is not None:
-            if found := self.associated(owner, name, path.trait):
-                return self._item(path, *found, depth)
-            if isinstance(owner := follow(owner), Element) and owner.is_integer:
-                value = folding.element_constants(owner).get(name)
-                if value is not None:
-                    return int(value)
-            raise no_member(owner, name, path.place, ())
+            return self._member(owner, path, depth)
         meaning = self.namespace.resolve(path.segments)
         if isinstance(meaning, Definition):
             return self._item(path, meaning, self.at_home_of(meaning), depth)
         return self._library_type(path, getattr(meaning, "name", ""), depth)
+
+    def _member(self, owner: Term, path: ast.Path, depth: int) -> Term:
+        """An associated type or constant. In a signature, it waits for the call to say whose."""
+        name, place, result = path.segments[-1], self.site or path.place, Var()
+        if terms.has_error(owner):
+            return terms.ERROR
+        found = impls.candidates_for(self, owner, path, depth) if terms.head(owner) else []
+        if len(found) == 1:
+            return self._item(path, *found[0].take(), depth)
+        if not terms.first_unknown(*(needed := found[0].wanted if found else [owner])):
+            if found:
+                raise impls.ambiguous(name, found, place)
+            return _built_in_member(follow(owner), name, place)
+
+        def settle() -> None:
+            try:
+                value = self._member(owner, path, depth)
+            except CompileError:
+                self.unifier.unify(result, terms.ERROR)
+                raise
+            self._settle(result, value, path.place)
+
+        self.unifier.when_known(needed, settle)
+        return result
 
     def _library_type(self, path: ast.Path, name: str, depth: int) -> Term:
         family, _, member = name.partition("::")
@@ -316,16 +332,16 @@ class Annotations:
         if terms.first_unknown(*needed) is None:
             return terms.ERROR if terms.has_error(*needed) else self._apply(symbol, operands, place)
         result = Var()
-
-        def settle() -> None:
-            value = self._apply(symbol, operands, place)
-            if not self.unifier.unify(result, value):
-                used, found = terms.show(result), terms.show(value)
-                message = f"`{place.text}` is {found} here, but the call needs {used}"
-                raise (self.site or place).error("E0201", message)
-
-        self.unifier.when_known(needed, settle)
+        self.unifier.when_known(
+            needed, lambda: self._settle(result, self._apply(symbol, operands, place), place)
+        )
         return result
+
+    def _settle(self, result: Term, value: Term, place: Place) -> None:
+        if not self.unifier.unify(result, value):
+            used, found = terms.show(result), terms.show(value)
+            message = f"`{place.text}` is {found} here, but the call needs {used}"
+            raise (self.site or place).error("E0201", message)
 
     def _note(self, place: Place, what: str) -> None:
         if not self.namespace.crate.is_library and place.source.path != BUILTIN_PATH:
@@ -377,6 +393,16 @@ class Annotations:
         if I32.wrap(value) != value:
             raise place.error("E0206", "this constant does not fit in `i32`")
         return value
+
+
+def _built_in_member(owner: Term, name: str, place: Place) -> Term:
+    if name == "Output" and terms.head(owner) in ("scalar", "Tile"):
+        return owner  # of `Add` and the other operators' traits
+    if isinstance(owner, Element) and owner.is_integer:
+        value = folding.element_constants(owner).get(name)
+        if value is not None:
+            return int(value)
+    raise no_member(owner, name, place, ())
 
 
 def _holds_entry_generic(term: Term) -> bool:

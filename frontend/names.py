@@ -21,6 +21,32 @@ class Definition(NamedTuple):
     impl: ast.Impl | None = None
     """Set on a method, or an associated constant or type."""
 
+    @property
+    def default_of(self) -> ast.Trait | None:
+        """The trait, if the item is written there and not in the `impl`."""
+        if self.impl is None or self.item in self.impl.items:
+            return None
+        trait = self.home.crate.trait_of(self.impl)
+        assert trait and isinstance(trait.item, ast.Trait)
+        return trait.item
+
+    @property
+    def outer_generics(self) -> list[ast.Generic]:
+        """Those of its `impl` or trait, and `Self` with that trait as its bound."""
+        if self.impl is None:
+            return []
+        place, generics, bound = self.impl.place, self.impl.generics, self.impl.trait
+        if trait := self.default_of:
+            generics = trait.generics
+            given = tuple(ast.Path(place, (generic.name,)) for generic in generics)
+            bound = ast.Path(place, (trait.name.text,), given)
+        return [*generics, ast.Generic(place, "Self", [bound] if bound else [], None)]
+
+    @property
+    def generics(self) -> list[ast.Generic]:
+        """All that are in scope in the item."""
+        return [*self.outer_generics, *getattr(self.item, "generics", ())]
+
 
 class Library(NamedTuple):
     """A path that leads to nothing of the user's, so it may name a builtin."""
@@ -63,7 +89,7 @@ class Namespace:
                 ]
                 self.imports |= {name.text: path for name, path in item.imports}
             elif isinstance(item, ast.Impl):
-                crate.impls.append((item, self))
+                crate.impls[item] = self
             elif isinstance(item, ast.Named):
                 if first := declared.get(item.name.text):
                     raise defined_twice(item.name.text, item.name, first)
@@ -104,6 +130,11 @@ class Namespace:
                 return _descend(target, rest[start + 1 :], depth) or Library(segments)
         return Library(segments)
 
+    def trait(self, node: ast.Node | None) -> Definition | None:
+        """The trait of the program's own that a bound names, if any."""
+        found = self._resolve_own(node.segments, 0) if isinstance(node, ast.Path) else None
+        return found if isinstance(found, Definition) and type(found.item) is ast.Trait else None
+
     def visible_names(self) -> Iterator[str]:
         yield from (*self.members, *self.imports)
         if self.parent:
@@ -142,23 +173,26 @@ class Crate:
 
     def __init__(self, files: Sequence[ast.SourceFile], is_library: bool = False) -> None:
         self.is_library = is_library
-        self.impls: list[tuple[ast.Impl, Namespace]] = []
+        self.impls: dict[ast.Impl, Namespace] = {}
         self.modules: dict[str, Namespace] = {}
         self.namespaces: dict[ast.Module, Namespace] = {}
         for module in (module for file in files for module in file.modules):
             self.namespaces[module] = Namespace(self, module.name.text, module.items)
             self.modules.setdefault(module.name.text, self.namespaces[module])
         self.associated: dict[str, list[Definition]] = defaultdict(list)
-        for impl, home in self.impls:
+        for impl, home in self.impls.items():
             for name, definition in _members(impl, home).items():
                 self.associated[name].append(definition)
+
+    def trait_of(self, impl: ast.Impl) -> Definition | None:
+        return self.impls[impl].trait(impl.trait)
 
 
 def _members(impl: ast.Impl, home: Namespace) -> dict[str, Definition]:
     """The `impl`'s own items, over the defaults of its trait."""
-    trait = home.resolve(impl.trait.segments) if isinstance(impl.trait, ast.Path) else None
+    trait = home.trait(impl.trait)
     sources = [(impl.items, home)]
-    if isinstance(trait, Definition) and isinstance(trait.item, ast.Trait):
+    if trait and isinstance(trait.item, ast.Trait):
         sources.insert(0, (trait.item.items, trait.home))
     return {
         item.name.text: Definition(item, namespace, impl)

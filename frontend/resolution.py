@@ -74,11 +74,9 @@ class _Walk:
     """Keeps its own stack, since a long chain of operators makes a deep tree."""
 
     def __init__(self, definition: Definition) -> None:
-        self._item, self._namespace, impl = definition
+        self._item, self._namespace, _ = definition
         self._findings = Findings()
-        generics = (*getattr(self._item, "generics", ()), *(impl.generics if impl else ()))
-        self._generics = {generic.name for generic in generics} | set(self._namespace.generics)
-        self._generics |= {"Self"} if impl else set()
+        self._generics = {each.name for each in definition.generics} | {*self._namespace.generics}
         self._locals: Counter[str] = Counter()
         self._scopes: list[tuple[Namespace, list[str]]] = [(self._namespace, [])]
         instance = Instance(definition, {}, [], terms.UNIT, self._item)

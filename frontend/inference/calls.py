@@ -6,7 +6,7 @@ from typing import Any
 
 from tilery.dialect.contract.errors import CompileError
 from tilery.dialect.elements import I32, U32, Element
-from tilery.frontend import folding, library, terms
+from tilery.frontend import folding, impls, library, terms
 from tilery.frontend import syntax as ast
 from tilery.frontend.annotations import (
     SHAPE_METHODS,
@@ -18,7 +18,7 @@ from tilery.frontend.annotations import (
 )
 from tilery.frontend.builtins import FUNCTIONS, METHODS
 from tilery.frontend.builtins.table import Builtin, Site
-from tilery.frontend.inference import broadcasting
+from tilery.frontend.inference import broadcasting, dispatch
 from tilery.frontend.inference.aggregates import check_when_known, fields_of
 from tilery.frontend.inference.broadcasting import element_of, in_shape, shape_of
 from tilery.frontend.inference.constants import constant_of
@@ -70,8 +70,7 @@ def _const_generic(checker: Checker, node: ast.Path, value: Term) -> Term:
         return _known(checker, node, entries, Type("array", (I32, len(entries))))
     if not isinstance(value, int):
         raise node.place.error("E0201", f"`{node.segments[0]}` is a type, not a value")
-    item, _, impl = checker.instance.definition
-    declared = (*getattr(item, "generics", ()), *(impl.generics if impl else ()))
+    declared = reversed(checker.annotations.declared)
     annotation = next((g.type for g in declared if g.name == node.segments[0]), None)
     kind = checker.annotations.read(annotation) if annotation else I32
     if not isinstance(kind, Element) or kind.is_float or kind.fit(value) != value:
@@ -82,8 +81,10 @@ def _const_generic(checker: Checker, node: ast.Path, value: Term) -> Term:
 
 
 def _associated(checker: Checker, node: ast.Path, owner: Term, name: str) -> Term:
-    if found := checker.annotations.associated(owner, name, node.trait):
-        return _item(checker, node, *found)
+    if found := impls.candidates_for(checker.annotations, owner, node):
+        if len(found) > 1:
+            raise impls.ambiguous(name, found, node.place)
+        return _item(checker, node, *found[0].take())
     constants = folding.element_constants(owner) if isinstance(owner, Element) else {}
     if name in constants:
         return _known(checker, node, constants[name], owner)
@@ -202,7 +203,7 @@ def _use(
 @rule(ast.Call)
 def _call(checker: Checker, node: ast.Call) -> Term:
     expected = checker.expected
-    kind = terms.referent(checker.infer(node.callee))
+    kind = _overloaded(checker, node) or terms.referent(checker.infer(node.callee))
     checker.expected = expected
     callee = checker.meanings.get(node.callee)
     if head(kind) != "fn":
@@ -216,10 +217,24 @@ def _call(checker: Checker, node: ast.Call) -> Term:
     return _pass(checker, node.place, callee, [], node.arguments, parameters, result)
 
 
+def _overloaded(checker: Checker, node: ast.Call) -> Term | None:
+    """The type of the function, if it is like `Type::name` and several `impl`s may be meant."""
+    path, scope = node.callee, checker.annotations
+    if not isinstance(path, ast.Path) or path.segments[-1] not in scope.namespace.crate.associated:
+        return None
+    owner = scope.owner_of(path)
+    found = [] if owner is None else impls.candidates_for(scope, owner, path)
+    if len(found) < 2:
+        return None
+    chosen = dispatch.choose(checker, found, node.arguments, path.place)
+    checker.types[path] = _item(checker, path, *chosen.take())
+    return checker.types[path]
+
+
 def _skip(checker: Checker, values: Sequence[ast.Node]) -> None:
     """Looks for errors of their own in the arguments of a call that has failed."""
     for value in values:
-        checker.poison(checker.infer(value))
+        checker.poison(checker.infer_once(value))
 
 
 def _pass(
@@ -248,7 +263,7 @@ def _pass(
             parameter = in_shape(element_of(parameter), shape_of(found))
             lanes.append((value, found))
         else:
-            found = checker.infer(value, parameter)
+            found = checker.infer_once(value, parameter)
         if head(parameter) == "Const":
             _bind_constant(checker, value, found, parameter)
         elif not (checker.converts(value, found, parameter) or checker.coerce(found, parameter)):
@@ -368,10 +383,12 @@ def _check_writable(checker: Checker, node: ast.Node, kind: Term) -> None:
 
 def _find_method(checker: Checker, node: ast.MethodCall, owner: Term) -> Callee | None:
     name = node.name.text
-    if found := checker.annotations.associated(owner, name):
-        definition, home = found
-        if isinstance(definition.item, ast.Function) and definition.item.parameters:
-            return _use(checker, node, definition, definition.item, home, node.generics)
+    found = impls.candidates(checker.annotations, owner, name)
+    if found := [each for each in found if getattr(each.definition.item, "parameters", None)]:
+        values = [node.receiver, *node.arguments]
+        definition, home = dispatch.choose(checker, found, values, node.name.place).take()
+        assert isinstance(definition.item, ast.Function)
+        return _use(checker, node, definition, definition.item, home, node.generics)
     if row := _row_for(METHODS.get(name, ()), owner):
         return _use_builtin(checker, node, name, row, node.generics)
     function = library.find(name) if head(owner) == "Tile" else None

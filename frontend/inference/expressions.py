@@ -161,7 +161,7 @@ def _assigned(checker: Checker, target: ast.Node) -> Term:
         for item in target.items:
             checker.expect(item, _assigned(checker, item), common)
         return Type("array", (common, len(target.items)))
-    kind = checker.types[target] if target in checker.types else checker.infer(target)
+    kind = checker.infer_once(target)
     checker.attempt(lambda: statements.note_assignment(checker, target))
     return kind
 

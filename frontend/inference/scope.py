@@ -36,6 +36,7 @@ class Checker:
         self.unifier = Unifier(self.attempt, item.name.place)
         self.unify = self.unifier.unify
         self.annotations = Annotations(home, instance.generics, self.unifier, self._constant_local)
+        self.annotations.declared = tuple(instance.definition.generics)
         self.locals: dict[str, Local] = {}
         self._shadowed: list[tuple[str, Local | None]] = []
         self.loops: list[Loop] = []
@@ -85,6 +86,10 @@ class Checker:
         self.depth -= 1
         self.types[node] = found
         return found
+
+    def infer_once(self, node: ast.Node, expected: Term | None = None) -> Term:
+        """For an expression that may have been inferred ahead of its turn."""
+        return self.types[node] if node in self.types else self.infer(node, expected)
 
     def check(self, node: ast.Node, expected: Term, because: Place | None = None) -> Term:
         found = self.infer(node, expected)
