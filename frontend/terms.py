@@ -155,6 +155,13 @@ def referent(term: Term) -> Term:
     return follow(term)
 
 
+def is_read_only(term: Term) -> bool:
+    """Whether a shared reference lies on the way to its referent."""
+    while head(term) == "&mut":
+        term = arguments(term)[0]
+    return head(term) == "&"
+
+
 def could_match(a: Term, b: Term) -> bool:
     """Whether the two might unify. It binds nothing."""
     a, b = follow(a), follow(b)

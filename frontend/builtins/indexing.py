@@ -386,7 +386,7 @@ def _slice_mut(call: Call, tensor: Tensor, *extent: Tile) -> Tensor:
 @builtin(
     "+.[..]",
     f"<E, X, R>({_READ}, range: Range<i32>) -> Tensor<E, R>",
-    "`x[start..stop]`: a slice along the first axis.",
+    "`x[start..stop]`: a slice along the first axis. Only that of a shared output is writable.",
     _sliced,
 )
 def _slice_range(call: Call, tensor: Tensor, span: Span) -> Tensor:

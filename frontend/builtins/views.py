@@ -70,7 +70,7 @@ def _partition_mut(call: Call, tensor: Tensor, _: Any) -> View:
 
 
 def _needs_unsafe(site: Site) -> None:
-    if not site.callee.unsafe and terms.head(site.types[site.nodes[0]]) == "&":
+    if not site.callee.unsafe and terms.is_read_only(site.types[site.nodes[0]]):
         raise shared_write(site.nodes[0].place, "take it as `&mut`, or use `unsafe`")
 
 

@@ -364,7 +364,8 @@ def _call_method(checker: Checker, node: ast.MethodCall) -> Term:
         message = "only an output has a tile of its own to `load`"
         help = f"use `load_tile_like({node.receiver.place.text}, output)`, or `.partition(shape)`"
         raise node.name.place.error("E0402", message, help=help)
-    if head(wanted) == "&mut":
+    # Whoever takes a tensor by value may write to it.
+    if head(wanted) == "&mut" or (head(wanted) == "Tensor" and head(receiver) in REFERENCES):
         _check_writable(checker, node.receiver, receiver)
     values = node.arguments
     return _pass(
@@ -375,10 +376,8 @@ def _call_method(checker: Checker, node: ast.MethodCall) -> Term:
 def _check_writable(checker: Checker, node: ast.Node, kind: Term) -> None:
     if head(kind) not in REFERENCES:
         checker.attempt(lambda: check_mutable(checker, node))
-    while head(kind) in REFERENCES:
-        if head(kind) == "&":
-            checker.report(shared_write(node.place))
-        kind = arguments(kind)[0]
+    elif terms.is_read_only(kind):
+        checker.report(shared_write(node.place))
 
 
 def _find_method(checker: Checker, node: ast.MethodCall, owner: Term) -> Callee | None:

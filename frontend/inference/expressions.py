@@ -87,10 +87,15 @@ def _unary(checker: Checker, node: ast.Unary) -> Term:
         _require(checker, node.operator, "Signed" if node.operator == "-" else "Bits", node, kind)
         return kind
     if head(kind) in terms.REFERENCES:
-        return arguments(kind)[0]  # type: ignore[no-any-return]
+        # Moves are not checked, so a copy of an input must stay read-only by its type.
+        return kind if _is_input(kind) else arguments(kind)[0]
     if kind == ERROR:
         return ERROR
     raise node.place.unsupported(f"`*` on `{show(kind)}`", "read a pointer with `load_ptr_tko`")
+
+
+def _is_input(kind: Term) -> bool:
+    return head(kind) == "&" and head(arguments(kind)[0]) == "Tensor"
 
 
 @rule(ast.Binary)
@@ -196,6 +201,8 @@ def _borrow(checker: Checker, node: ast.Borrow) -> Term:
     kind = checker.infer(node.operand)
     if node.mutable and head(kind) != "&mut":
         statements.check_mutable(checker, node.operand)
+    elif _is_input(kind) and isinstance(node.operand, ast.Index | ast.Unary):
+        return kind  # `*x` and `x[a..b]` are borrowed already
     terms.check_size(kind, node.place)
     return ERROR if kind == ERROR else Type("&mut" if node.mutable else "&", (kind,))
 
@@ -277,7 +284,8 @@ def _index(checker: Checker, node: ast.Index) -> Term:
 
 def _entry(checker: Checker, node: ast.Index, kind: Term) -> Term:
     if head(kind) in ("Tensor", "Tile"):
-        return calls.index(checker, node, "[..]" if isinstance(node.index, ast.Range) else "[]")
+        is_slice = isinstance(node.index, ast.Range)
+        return _slice(checker, node, kind) if is_slice else calls.index(checker, node, "[]")
     if kind == ERROR:
         checker.poison(checker.infer(node.index))
         return ERROR
@@ -287,3 +295,14 @@ def _entry(checker: Checker, node: ast.Index, kind: Term) -> Term:
     if head(kind) in ("Shape", "Array"):
         return I32
     raise node.base.place.error("E0204", f"cannot index `{show(kind)}`")
+
+
+def _slice(checker: Checker, node: ast.Index, kind: Term) -> Term:
+    """Only a slice of a shared output can be written to."""
+    if head(kind) == "Tile":
+        help = "use `extract`, or index it by a tile such as `arange(start, shape![n])`"
+        raise node.index.place.unsupported("a range as the index of a tile", help)
+    part = calls.index(checker, node, "[..]")
+    is_shared = -1 in arguments(terms.resolve(arguments(kind)[1]))
+    is_writable = is_shared and not terms.is_read_only(checker.types[node.base])
+    return part if is_writable or part == ERROR else Type("&", (part,))

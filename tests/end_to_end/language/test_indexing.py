@@ -171,3 +171,28 @@ def test_indexing_a_tile_survives_resizing(simulator, options):
     wanted = 2 * np.take_along_axis(x, np.take_along_axis(x, z, 1), 1)
     simulator.run(tilery.loads(source).k.with_options(**options), z, x)
     np.testing.assert_array_equal(z, wanted)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "let mut part = x[0..n]; part[0] = 1;",
+        "let mut copy = *x; copy[0] = 1;",
+        "let mut part = z[0..n]; part[0] = 1;",
+        "x.consume();",
+        "let mut y = x; make_partition_view_mut(&mut y, shape![1], padding::Zero, y.token());",
+    ],
+)
+def test_safe_code_cannot_write_to_an_input_or_to_another_blocks_tile(body):
+    items = "impl Tensor<i32, {[-1]}> { fn consume(mut self) { self[0] = 1; } }"
+    parameters = "z: &mut Tensor<i32, {[1]}>, x: &Tensor<i32, {[-1]}>, n: i32"
+    assert [error.code for error in errors_in(entry(body, items, parameters))] == ["E0402"]
+
+
+def test_slices_by_range_are_borrowed_as_in_rust(backend):
+    items = "fn copy(to: &mut Tensor<i32, {[-1]}>, from: &Tensor<i32, {[-1]}>) { to[0] = from[0]; }"
+    body = "copy(&mut z[1..3], if n > 0 { &x[n..3] } else { &*x }); z[2..3][0] = 9;"
+    parameters = "z: &mut Tensor<i32, {[-1]}>, x: &Tensor<i32, {[-1]}>, n: i32"
+    z, kernel = np.zeros(3, np.int32), tilery.loads(entry(body, items, parameters)).kernel
+    backend.run(kernel, z, np.int32([4, 5, 6]), 2, grid=(1,))
+    assert z.tolist() == [0, 6, 9]
