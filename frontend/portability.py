@@ -3,11 +3,12 @@
 from collections.abc import Iterator
 
 from tilery.dialect.contract.errors import Diagnostic
-from tilery.dialect.elements import Element
+from tilery.dialect.elements import F32, Element
 from tilery.frontend import folding, markers, terms
 from tilery.frontend import syntax as ast
 from tilery.frontend.builtins.table import Builtin
 from tilery.frontend.inference.broadcasting import element_of, shape_of
+from tilery.frontend.inference.constants import constant_of
 from tilery.frontend.inference.facts import Callee, Instance, Loop
 from tilery.frontend.source import Place
 
@@ -24,6 +25,14 @@ _UNSAFE_UPSTREAM = {
     *("tanh_with_rounding", "load_view_tko_valid_check"),
 }
 _MOST_OUTPUT_AXES = 3
+_CONSTANTS = {*folding.element_constants(F32), "BITS"} - {
+    "ZERO",
+    "ONE",
+    "INFINITY",
+    "NEG_INFINITY",
+    "E",
+}
+_BOUNDS = terms.FAMILIES.keys() - {"ElementType", "Pointer"}
 
 Use = tuple[Place, str]
 
@@ -35,7 +44,7 @@ def unportable(entry: Instance) -> list[Diagnostic]:
     while pending:
         instance = pending.pop()
         uses |= dict.fromkeys(use for node in instance.types for use in _uses(node, instance))
-        uses |= dict.fromkeys(instance.extensions)
+        uses |= dict.fromkeys((*instance.extensions, *_in_generics(instance)))
         for meaning in instance.meanings.values():
             callee = meaning.instance if isinstance(meaning, Callee) else None
             if callee and callee not in seen and not callee.is_library:
@@ -52,6 +61,16 @@ def _in_signature(entry: Instance) -> Iterator[Use]:
         is_output = terms.head(kind) == "&mut" and terms.head(tensor) == "Tensor"
         if is_output and len(terms.arguments(terms.arguments(tensor)[1])) > _MOST_OUTPUT_AXES:
             yield node.place, "outputs of more than three axes"
+
+
+def _in_generics(instance: Instance) -> Iterator[Use]:
+    for generic in instance.definition.generics:
+        if generic.type is None and terms.head(instance.generics.get(generic.name, 0)) == "dims":
+            yield generic.place, f"shapes of any rank: write `const {generic.name}: [i32; 2]`, say"
+        for bound in generic.bounds:
+            is_own = instance.definition.home.trait(bound)
+            if isinstance(bound, ast.Path) and bound.segments[-1] in _BOUNDS and not is_own:
+                yield bound.place, f"the bound `{bound.segments[-1]}`"
 
 
 def _uses(node: ast.Node, instance: Instance) -> Iterator[Use]:
@@ -74,6 +93,19 @@ def _in_syntax(node: ast.Node, instance: Instance) -> str | None:
             return f"`{node.operator}=`"
         case ast.Assign(target=ast.Tuple() | ast.Array()):
             return "assignment to several variables"
+        case ast.Assign(target=ast.Field() | ast.Index() | ast.Wildcard() as target):
+            is_store = isinstance(instance.meanings.get(target), Callee)
+            return None if is_store else "assignment to anything but a variable"
+        case ast.Index() if meaning is None and constant_of(node.index, instance) is None:
+            return "an index into an array that is not a constant"
+        case ast.Jump(keyword="break", value=ast.Node()):
+            return "`break` with a value"
+        case ast.Closure() if not _is_argument(node, instance):
+            return "closures that are not the argument of a call"
+        case ast.Jump(keyword="return") if not _may_return(node, instance):
+            return "an early `return` from a function that is not an entry"
+        case ast.Path() if node.segments[-1] in _CONSTANTS and _is_built_in(node, instance):
+            return f"the constant `{node.segments[-1]}`"
         case ast.Unary(operator="!" | "-"):
             return f"unary `{node.operator}`"
         case ast.Range(inclusive=True):
@@ -98,13 +130,31 @@ def _in_syntax(node: ast.Node, instance: Instance) -> str | None:
     return None
 
 
+def _is_argument(closure: ast.Closure, instance: Instance) -> bool:
+    calls = (node for node in instance.types if isinstance(node, ast.Call | ast.MethodCall))
+    return any(closure in call.arguments for call in calls)
+
+
+def _may_return(jump: ast.Jump, instance: Instance) -> bool:
+    body = instance.body
+    is_last = isinstance(body, ast.Block) and jump in (*body.statements, body.tail)
+    return is_last or getattr(instance.definition.item, "entry", None) is not None
+
+
+def _is_built_in(path: ast.Path, instance: Instance) -> bool:
+    """Whether it is a constant of an element type, and not of an `impl` or a module."""
+    name, before = path.segments[-1], [part for part in path.segments[:-1] if part != "consts"]
+    is_element = before and (before[-1] in terms.SCALARS or before[-1] in instance.generics)
+    return bool(is_element) and name not in instance.definition.home.crate.associated
+
+
 def _in_call(node: ast.Node, callee: Callee) -> Iterator[str]:
     row, name = callee.target, callee.name
     if not isinstance(row, Builtin):
         if row.home.crate.is_library:
             yield f"`{name}`, which is of the standard library"
         return
-    spelled = name if isinstance(node, ast.Path) else f".{name}"
+    spelled = name if isinstance(node, ast.Path) and not callee.is_method else f".{name}"
     if name.startswith("["):
         yield "indexing a tensor or a tile"
     elif spelled in row.ours or (len(row.ours) == len(row.names) and row.ours):

@@ -13,7 +13,6 @@ from tilery.frontend.annotations import (
     Annotations,
     check_count,
     no_member,
-    not_constant,
     unknown_name,
 )
 from tilery.frontend.builtins import FUNCTIONS, METHODS
@@ -98,6 +97,12 @@ def _associated(checker: Checker, node: ast.Path, owner: Term, name: str) -> Ter
         return _known(checker, node, None, owner)
     if row := FUNCTIONS.get(f"{head(owner)}::{name}"):
         return _function_type(_use_builtin(checker, node, name, row, node.arguments))
+    if isinstance(owner, Element) and (row := _row_for(METHODS.get(name, ()), owner)):
+        callee = _use_builtin(checker, node, name, row, node.arguments)
+        callee.is_method = True
+        if not checker.unify(callee.parameters[0], owner):
+            raise _bad_argument(name, node, owner, callee.parameters[0])
+        return _function_type(callee)
     raise no_member(owner, name, node.place, constants)
 
 
@@ -159,6 +164,9 @@ def _library_value(checker: Checker, node: ast.Path, name: str) -> Term:
     )
     if name != node.segments[-1] and len(node.segments) == 1:
         help = f"it is imported as `{name}`; pass the file that holds that module with `--with`"
+        raise CompileError(replace(error.diagnostics[0], help=help))
+    if name in METHODS:
+        help = f"call it as a method: `x.{name}(..)`"
         raise CompileError(replace(error.diagnostics[0], help=help))
     raise error
 
@@ -285,7 +293,7 @@ def _bind_constant(checker: Checker, value: ast.Node, found: Term, parameter: Te
     checker.expect(value, found, I32)
     number = ERROR if checker.types[value] == ERROR else constant_of(value, checker.instance)
     if number is None:
-        raise not_constant(value.place)
+        number = follow(checker.annotations.read(value, "n"))  # It fails with the reason.
     if not checker.unify(arguments(parameter)[0], number):
         raise mismatch(value, Type("Const", (number,)), parameter)
 
@@ -351,7 +359,8 @@ def _call_method(checker: Checker, node: ast.MethodCall) -> Term:
         known = [name for name, rows in METHODS.items() if _row_for(rows, owner)]
         known += (*checker.annotations.namespace.crate.associated, *library.exports())
         name, place = node.name.text, node.name.place
-        help = f"call it as a function: `{name}(..)`" if name in FUNCTIONS else None
+        is_function = name in FUNCTIONS or name in library.exports()
+        help = f"call it as a function: `{name}(..)`" if is_function else None
         message = f"`{show(owner)}` has no method `{name}`"
         raise place.error("E0102", message, help=help or suggestion(name, known))
     wanted = callee.parameters[0]
@@ -417,6 +426,10 @@ def _macro(checker: Checker, node: ast.Macro) -> Term:
             help = "give run-time entries as `Shape::<{ [-1] }> { dims: &[n] }`"
             raise node.place.error("E0205", f"`{node.name}!` cannot hold -1", help=help)
         return _known(checker, node, entries, Type(_SHAPE_MACROS[node.name], (shape,)))
+    if node.name == "refuse" and checker.instance.is_library:
+        # Under an `if` on constants, this is how the library turns down its generics.
+        checker.diverged = True
+        raise node.place.error("E0303", str(getattr(values[0], "value", "")))
     check_macro(node)
     row = FUNCTIONS[f"{node.name}!"]
     callee = _use_builtin(checker, node, f"{node.name}!", row, ())

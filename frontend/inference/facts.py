@@ -48,6 +48,8 @@ class Callee:
     unsafe: bool
     """Whether the use is in unsafe code."""
     instance: Instance | None = None
+    is_method: bool = False
+    """Whether a path such as `f32::max` names a method."""
 
 
 @dataclass(eq=False)

@@ -12,7 +12,17 @@ from tilery.frontend.annotations import Annotations, not_constant
 from tilery.frontend.inference.facts import Callee, Instance, Local, Loop
 from tilery.frontend.names import Namespace
 from tilery.frontend.source import Place
-from tilery.frontend.terms import ERROR, NEVER, REFERENCES, Term, Unifier, arguments, head, show
+from tilery.frontend.terms import (
+    ERROR,
+    NEVER,
+    REFERENCES,
+    Term,
+    Type,
+    Unifier,
+    arguments,
+    head,
+    show,
+)
 
 RULES: dict[type[ast.Node], Callable[["Checker", Any], Term]] = {}
 """How to infer the type of each kind of expression."""
@@ -102,12 +112,14 @@ class Checker:
         return self.instance.converted.get(node, self.types[node])
 
     def converts(self, node: ast.Node, found: Term, expected: Term) -> bool:
-        """Lets a scalar stand for a tile of it, and a tile of rank 0 for its element."""
+        """Lets a scalar stand for a tile of it, and a tile of rank 0 for a scalar in any use."""
         have, want = head(found), head(expected)
         if (have, want) == ("scalar", "Tile"):
             element, shape = arguments(expected)
             agreed = self.unify(found, element)
             self.defaults.append((shape, terms.dims(())))
+        elif have == want == "Tile" and self._fills(arguments(found)[1], arguments(expected)[1]):
+            agreed = self.unify(found, Type("Tile", (arguments(expected)[0], terms.dims(()))))
         elif have in ("Tile", "PointerTile") and self._is_element(found, expected):
             element, shape = arguments(found)
             is_single = self.is_single(shape) or terms.resolve(shape) == terms.dims(())
@@ -117,6 +129,13 @@ class Checker:
         if agreed:
             self.instance.converted[node] = expected
         return agreed
+
+    def _fills(self, shape: Term, wanted: Term) -> bool:
+        """Whether a tile of rank 0 is to fill another. One of open rank can become any `[1, 1]`."""
+        extents = [terms.follow(extent) for extent in arguments(wanted)]
+        if terms.follow(shape) == terms.dims(()):
+            return bool(extents)
+        return any(type(n) is int and n != 1 for n in extents) and self.is_single(shape)
 
     @staticmethod
     def _is_element(tile: Term, kind: Term) -> bool:
@@ -237,7 +256,11 @@ def _fix(node: ast.Node, found: Term, expected: Term) -> str | None:
     have, want = head(found), head(expected)
     if want in REFERENCES and terms.could_match(found, arguments(expected)[0]):
         return f"borrow it: `{want}{' ' * (want != '&')}{text}`"
+    if have == "Tile" and show(arguments(found)[0]) == show(expected) == "bool":
+        return "a tile has many conditions: join them with `&` and `|`, and choose with `select`"
     if have == want == "Tile":
+        if -1 in arguments(terms.resolve(arguments(expected)[1])):
+            return "no block owns a tile of a shared output: say where with `.store_at`"
         if terms.could_match(arguments(found)[0], arguments(expected)[0]):
             return "use `.reshape(..)` or `.broadcast(..)`"
         return f"convert it: `convert_tile({text})`"

@@ -89,7 +89,7 @@ def _meet(checker: Checker, first: ast.Node, kind: Term, second: ast.Node) -> Te
     found = checker.infer(second, kind)
     if checker.converts(second, found, kind):
         return kind
-    if head(kind) == "scalar" and checker.converts(first, kind, found):
+    if head(kind) in ("scalar", "Tile") and checker.converts(first, kind, found):
         return found
     checker.expect(second, found, kind)
     return kind

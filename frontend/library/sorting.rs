@@ -49,6 +49,9 @@ mod sorting {
         k: Const<K>,
         axis: Const<A>,
     ) -> (Tile<E, { S.with(A, K) }>, Tile<i32, { S.with(A, K) }>) {
+        if K < 1 || K > S[A] || K & (K - 1) != 0 {
+            refuse!("`k` must be a power of two, and at most the length of the axis");
+        }
         first(x, K, A, true)
     }
 
@@ -97,7 +100,6 @@ mod sorting {
         const UNIT: i32 = S.stride(A);
         const WHOLE: i32 = S[A] * UNIT;
         const KEPT: i32 = S.with(A, K).product();
-        let _ = constant(false, shape![K, S[A] / K]); // Refuses a `k` that is too large, or no power of two.
         let runs = sort_runs(keys.reshape(shape![S.product()]), UNIT, K * UNIT, WHOLE);
         keep_least::<T, _, KEPT, UNIT, { K * UNIT }>(runs).reshape(shape![S.with(A, K)])
     }

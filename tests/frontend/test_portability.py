@@ -34,6 +34,15 @@ def uses(body, items=""):
         ("shape![4 * 2];", "arithmetic in a shape"),
         ("fpowf(t, t);", "needs `unsafe`"),
         ("atomic::MaxF;", "`atomic::MaxF`"),
+        ("i32::max(n, 1);", "`.max`"),
+        ("std::f32::consts::PI;", "the constant `PI`"),
+        ("let mut a = (1, 2); a.0 = n;", "anything but a variable"),
+        ("let a = [1, 2]; a[n];", "not a constant"),
+        ("loop { break n; };", "`break` with a value"),
+        ("let f = |a: i32| a;", "closures"),
+        ("fn f(n: i32) -> i32 { if n > 0 { return 1; } return 2; } f(n);", "early `return`"),
+        ("fn f<E: Float>(a: E) {} f(1.0);", "the bound `Float`"),
+        ("fn f<S>(a: Tile<f32, S>) {} f(t);", "shapes of any rank"),
     ],
 )
 def test_named(body, named):
@@ -51,6 +60,8 @@ def test_upstream_code_has_none():
     body = """
         let top: Tile<f32, {[1]}> = reduce_max(t, 0);
         for i in 0..max(n, 1) as usize as i32 { z.store(exp(t - top.broadcast(z.shape()))); }
+        if x.shape()[0] == 0 { return; }
+        reduce(t, 0, f32::NEG_INFINITY, |a, b| max(a, b));
         let shape = Shape::<{[-1]}> { dims: &[n] };
         if (n > 0).likely::<true>() { z.store(select(lt_tile(t, t), t, unsafe { fpowf(t, t) })); }
     """

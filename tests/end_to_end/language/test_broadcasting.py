@@ -22,6 +22,10 @@ CASES = {
     "x.abs().sqrt().ln_1p().exp()": 1 + np.sqrt(abs(X)),
     "x / reduce_max(x.reshape(shape![32]), 0)": X / X.max(),
     "if reduce_sum(x.reshape(shape![32]), 0) > 100.0 { 1.0 } else { x }": X,
+    "argmax(x.reshape(shape![32]), 0) as f32": X * 0 + X.argmax(),
+    "reduce(x.reshape(shape![32]), 0, f32::MIN, f32::max)": X * 0 + X.max(),
+    "if x[(0, 0)] > 100.0 { scalar_to_tile(1.0) } else { x }": X,
+    "x * f32::sqrt(4.0) + i32::min(1, 2) as f32": X * 2 + 1,
     "(x * 10.0) as i8 as f32": np.trunc(X * 10),
     "f32::from_bits(x.to_bits() & 0x7FFFFFFF)": abs(X),
     "(x.to_bits() as u64 >> u32::BITS - 1) as f32": np.signbit(X),
@@ -73,11 +77,32 @@ def test_values(backend):
         ("square.squeeze(0);", "E0303"),
         ("square.unsqueeze(n);", "E0205"),
         ("let t: Tile<i32, {[3]}> = 0;", "E0302"),
+        ("i32::sqrt(4);", "E0204"),
+        ("sort(square, 2);", "E0207"),
+        ("top_k(square, 0, 1);", "E0303"),
+        ("top_k(square, 3, 1);", "E0303"),
+        ("top_k(square, 8, 1);", "E0303"),
+        ("square[0..2];", "E0004"),
     ],
 )
 def test_refused(text, code):
     (error,) = errors_in(entry("let square = constant(1i32, shape![4, 4]);\n" + text))
     assert (error.code, error.primary.span.file, error.primary.span.line) == (code, "kernel.rs", 5)
+
+
+@pytest.mark.parametrize(
+    ("text", "advice"),
+    [
+        ("if tile > 0 {}", "`select`"),
+        ("abs(tile);", "`x.abs(..)`"),
+        ("1.0f32.sigmoid();", "`sigmoid(..)`"),
+        ("z.store(tile);", "`.store_at`"),
+    ],
+)
+def test_a_likely_slip_is_told_the_way(text, advice):
+    body = "let tile = constant(1i32, shape![4]);" + text
+    (error,) = errors_in(entry(body, parameters="z: &mut Tensor<i32, {[-1]}>"))
+    assert advice in error.help
 
 
 def test_a_function_of_the_user_wins_over_the_library_and_the_builtins(backend):
