@@ -52,6 +52,7 @@ def _block_passes(gpu: Target) -> list[Pass]:
     from tilery.compiler.passes.schedule.prefetch import prefetch_next_block, prefetch_next_trip
     from tilery.compiler.passes.schedule.promote_sums import promote_sums
     from tilery.compiler.passes.schedule.raise_accesses import raise_accesses
+    from tilery.compiler.passes.schedule.raise_accesses.windows import raise_windows
     from tilery.compiler.passes.schedule.round_in_copies import round_in_copies
     from tilery.compiler.passes.schedule.sink_checks import sink_checks
     from tilery.compiler.passes.schedule.sink_reductions import sink_reductions
@@ -87,6 +88,8 @@ def _block_passes(gpu: Target) -> list[Pass]:
         step("widen-multiplies", partial(widen_multiplies, target=gpu)),
         step("sink-reductions", sink_reductions),
         step("pipeline-loads", partial(pipeline_loads, target=gpu)),
+        # After `pipeline-loads`, since only a ring's fill can start at any element.
+        step("raise-windows", raise_windows),
         # Before `orient-multiplies`, to which a rounded operand is then a plain one.
         step("round-in-copies", round_in_copies),
         # After `pipeline-loads`, which shows how each operand lies in shared memory.

@@ -64,6 +64,8 @@ def _fill(types: Types, attributes: Attributes, _: Result) -> None:
     rank, parts = len(_buffer(ring).shape), attributes["parts"]
     rules.require(len(indices) == rank * parts, "it needs an index for each axis of each part")
     rules.require(is_power_of_two(parts) and parts <= max(ring.shape), "the parts do not fit")
+    is_anchored = bool(attributes["anchor"]) or not attributes["in_elements"]
+    rules.require(is_anchored, "`in_elements` needs an `anchor`")
     for first in range(0, len(indices), rank):
         rules.store_view([view, ring, *indices[first : first + rank]], attributes, None)
 
@@ -283,7 +285,9 @@ RING_FILL = _step(
     _fill,
     "Starts a `load_view` into the next slot, or as many `parts` as are stacked along its first"
     " long axis. TMA reaches a view that is made in the kernel from the parameter named `anchor`."
-    " With `rounds_to_tf32`, the view holds `f32`. Past the shape `live`, nothing need be loaded.",
+    " With `rounds_to_tf32`, the view holds `f32`. Past the shape `live`, nothing need be loaded."
+    " If `in_elements`, the indices count elements and may be negative; that needs an `anchor`.",
+    in_elements=FLAG,
     live=Attr(tuple, ()),
     parts=Attr(int, 1),
     rounds_to_tf32=FLAG,

@@ -1,6 +1,6 @@
 """Reading the `tile` dialect: walking it, and asking what defines or uses a value."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from mlir import ir
 
@@ -103,6 +103,18 @@ def unassumed(value: ir.Value) -> ir.Value:
 def before_broadcast(value: ir.Value) -> ir.Value:
     """What the value stretches, or else the value itself."""
     return value.owner.operands[0] if tile.BROADCAST.defines(value) else value
+
+
+def conjuncts(mask: ir.Value, opens: Callable[[ir.Value], object] = bool) -> list[ir.Value]:
+    """The masks that `andi` and `broadcast` join into this one, where `opens` lets them be."""
+    waiting, reached, found = [mask], {mask}, []
+    for term in waiting:
+        if (tile.ANDI.defines(term) or tile.BROADCAST.defines(term)) and opens(term):
+            waiting += (each for each in dict.fromkeys(term.owner.operands) if each not in reached)
+            reached.update(term.owner.operands)
+        else:
+            found.append(term)
+    return found
 
 
 def view_parts(view: ir.Value) -> tuple[ir.Value, list[ir.Value], list[ir.Value]]:

@@ -10,6 +10,7 @@ from tilery.compiler.analysis import Facts, Memory
 from tilery.compiler.analysis.accesses import Access
 from tilery.compiler.ir.settings import target_of
 from tilery.compiler.ir.slicing import backward_slice
+from tilery.compiler.ir.views import MemoryOp
 from tilery.compiler.layouts import shared
 from tilery.compiler.layouts.algebra import Bases, Shape, axis_bits, bits_of, coordinate, log2, span
 from tilery.compiler.target import LINE_BYTES, MAX_BOX_EXTENT, MAX_MAP_RANK, VECTOR_BYTES
@@ -118,7 +119,7 @@ class Route(NamedTuple):
     """For a floating map, the parameter from whose address it counts."""
 
 
-def route(memory: Memory, view: ir.Value, access: Access) -> Route:
+def route(memory: Memory, view: ir.Value, access: Access, must_float: bool = False) -> Route:
     """A map of the view itself if the host can work that out, and else one that floats."""
     if access.limit:
         return Route(access.limit)
@@ -132,7 +133,7 @@ def route(memory: Memory, view: ir.Value, access: Access) -> Route:
 
     steps = [stride for extent, stride in zip(extents, strides) if constant_value(extent) != 1]
     is_fixed = facts.launch_expression(base) is not None and all(map(is_known, extents + steps))
-    if is_fixed and len(access.shape) <= MAX_MAP_RANK:
+    if is_fixed and len(access.shape) <= MAX_MAP_RANK and not must_float:
         return Route()
     long_axes = [axis for axis, extent in enumerate(access.shape) if extent > 1]
     if not all(is_known(strides[axis]) for axis in long_axes):
@@ -150,11 +151,9 @@ def anchor_address(anchor: str) -> Expr:
     return ("and", ("address", anchor), -VECTOR_BYTES)
 
 
-def tensor_map(
-    facts: Facts, view: ir.Value, boxes: Boxes, anchor: str, live: Shape = ()
-) -> TensorMap:
+def tensor_map(facts: Facts, op: MemoryOp, boxes: Boxes) -> TensorMap:
     """The map that `route` found. `lowering.tensor_maps` explains a floating one."""
-    base, extents, strides = view_parts(view)
+    (base, extents, strides), anchor = view_parts(op.view), op.anchor
 
     def at_launch(value: ir.Value, multiple: int = 1) -> Expr:
         expression = facts.launch_expression(value)
@@ -173,19 +172,13 @@ def tensor_map(
         return ("mul", stride, boxes.element_bytes)
 
     axes = boxes.long_axes if anchor else boxes.axes
-    steps, box = (
-        tuple(map(stride_bytes, axes[1:])),
-        tuple(boxes.trimmed(live)[0][axis] for axis in axes),
-    )
-    if not anchor:
-        sizes = tuple(at_launch(extents[axis]) for axis in axes)
-        address = at_launch(base, VECTOR_BYTES)
-        return TensorMap(boxes.element_bytes, address, sizes, steps, box, boxes.swizzle)
-    return TensorMap(
-        boxes.element_bytes,
-        anchor_address(anchor),
-        (*(boxes.tile[axis] for axis in axes), SHIFT_EXTENT, SHIFT_EXTENT),
-        (*steps, VECTOR_BYTES, FAR_STRIDE),
-        (*box, 1, 1),
-        boxes.swizzle,
-    )
+    steps = tuple(map(stride_bytes, axes[1:]))
+    box = tuple(boxes.trimmed(op.live)[0][axis] for axis in axes)
+    is_one_tile = anchor and not op.in_elements
+    sizes = tuple(boxes.tile[axis] if is_one_tile else at_launch(extents[axis]) for axis in axes)
+    if anchor:
+        sizes, steps = (*sizes, SHIFT_EXTENT, SHIFT_EXTENT), (*steps, VECTOR_BYTES, FAR_STRIDE)
+        box = (*box, 1, 1)
+    address = anchor_address(anchor) if anchor else at_launch(base, VECTOR_BYTES)
+    size, rounds = boxes.element_bytes, op.rounds_to_tf32
+    return TensorMap(size, address, sizes, steps, box, boxes.swizzle, rounds)

@@ -153,7 +153,7 @@ class MemoryOp(OpView):
     value, fill, expected, ring = _Operand(), _Operand(), _Operand(), _Operand()
     vector_axis, vector_width = _Attribute(0), _Attribute(1)
     parts, anchor, rounds_to_tf32 = _Attribute(1), _Attribute(""), _Attribute(False)
-    live = _Attribute[tuple[int, ...]](())
+    live, in_elements = _Attribute[tuple[int, ...]](()), _Attribute(False)
     ordering, padding, mode = _Attribute("weak"), _Attribute("zero"), _Attribute("")
 
     @property

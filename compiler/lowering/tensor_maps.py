@@ -7,10 +7,11 @@ view's, and the engine then pads and clips there as usual:
 
     map        |0 . . . . . 7|
     tile               |0 1 2|3 4 5 6 7|      3 rows of the tile lie in the view
+
+A window may cross both edges, so its floating map has the view's own extents, and starts with it.
 """
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 from mlir import ir
 
@@ -27,8 +28,7 @@ from tilery.dialect.traversal import view_parts
 
 def map_argument(low: Lowering, op: MemoryOp, boxes: tma.Boxes) -> ir.Value:
     """The kernel parameter that holds the op's tensor map."""
-    described = tma.tensor_map(low.facts, op.view, boxes, op.anchor, op.live)
-    return low.argument(replace(described, rounds_to_tf32=op.rounds_to_tf32))
+    return low.argument(tma.tensor_map(low.facts, op, boxes))
 
 
 class Corner:
@@ -38,11 +38,15 @@ class Corner:
         self, low: Lowering, op: MemoryOp, boxes: tma.Boxes, indices: Sequence[ir.Value]
     ) -> None:
         self._low, self._boxes = low, boxes
-        self._origins = [low.scalar(index) * size for index, size in zip(indices, boxes.tile)]
-        self._valid = [index_in_range(low, index, size) for index, size in zip(indices, boxes.tile)]
-        self._axes, self._shift = boxes.axes, list[Int]()
+        self._axes, self._shift = boxes.long_axes if op.anchor else boxes.axes, list[Int]()
         self.exists: ir.Value | None = None
         """For a store, false if it must be dropped; None if the coordinates see to that."""
+        if op.in_elements:
+            self._origins = list(map(low.scalar, indices))
+            self._shift_by(self._distance_to_view(op))
+            return
+        self._origins = [low.scalar(index) * size for index, size in zip(indices, boxes.tile)]
+        self._valid = [index_in_range(low, index, size) for index, size in zip(indices, boxes.tile)]
         if op.anchor:
             self._float(op)
         elif op.writes:
@@ -66,10 +70,8 @@ class Corner:
 
     def _float(self, op: MemoryOp) -> None:
         low, boxes = self._low, self._boxes
-        base, extents, strides = view_parts(op.view)
-        anchor = Int(low.emit, low.argument(tma.anchor_address(op.anchor), POINTER))
-        distance, is_empty = low.scalar(base) - anchor, []
-        self._axes = boxes.long_axes
+        _, extents, strides = view_parts(op.view)
+        distance, is_empty = self._distance_to_view(op), []
         for axis, size in enumerate(boxes.tile):
             origin, valid = self._origins[axis], self._valid[axis]
             room = low.scalar(extents[axis]).binary("intr.smax", 0) - origin
@@ -83,6 +85,15 @@ class Corner:
         for outside in is_empty:
             unit = boxes.unit_axis
             self._origins[unit] = self._origins[unit].unless(outside, boxes.tile[unit])
+        self._shift_by(distance)
+
+    def _distance_to_view(self, op: MemoryOp) -> Int:
+        low = self._low
+        anchor = Int(low.emit, low.argument(tma.anchor_address(op.anchor), POINTER))
+        return low.scalar(view_parts(op.view)[0]) - anchor
+
+    def _shift_by(self, distance: Int) -> None:
+        emit = self._low.emit
         for stride in (VECTOR_BYTES, tma.FAR_STRIDE):
             steps = distance >> log2(stride) & tma.SHIFT_EXTENT - 1
-            self._shift.append(Int(low.emit, low.emit.op("llvm.trunc", "i32", steps.value)))
+            self._shift.append(Int(emit, emit.op("llvm.trunc", "i32", steps.value)))

@@ -114,7 +114,8 @@ def _fills_behind(buffer: ir.Value, bits: Bases) -> tuple[list[MemoryOp], int]:
         return [], 0
     slot = type_of(ring.result)
     fills = [MemoryOp(op) for op in users(ring.result) if OPS.get(op.name) in FILLS]
-    if seen.bytes != slot.bytes or any(fill.view is None or fill.parts > 1 for fill in fills):
+    are_tiles = all(fill.view and fill.parts == 1 and not fill.in_elements for fill in fills)
+    if seen.bytes != slot.bytes or not are_tiles:
         return [], 0
     assert isinstance(slot.layout, SharedLayout)
     own = tuple(apply(slot.layout.offsets, offset_of(seen.layout, bit)) for bit in bits)

@@ -22,7 +22,14 @@ from tilery.dialect import builder, tile
 from tilery.dialect.definition import OPS, attributes_of
 from tilery.dialect.elements import I32
 from tilery.dialect.kernel import Kernel
-from tilery.dialect.traversal import before_broadcast, constant_value, find_all, only_user, users
+from tilery.dialect.traversal import (
+    before_broadcast,
+    conjuncts,
+    constant_value,
+    find_all,
+    only_user,
+    users,
+)
 from tilery.dialect.types import type_of
 
 
@@ -48,7 +55,7 @@ def merge_bounds(kernel: Kernel) -> None:
 
 
 def _merge_in(mask: ir.Value, facts: Facts) -> None:
-    terms = [term for side in mask.owner.operands for term in _terms(side)]
+    terms = conjuncts(mask, lambda joint: joint == mask or only_user(joint))
     alike = defaultdict(list)
     for bound in (bound for term in terms for bound in _bounds(term, facts)):
         alike[bound.index, bound.is_upper].append(bound)
@@ -60,18 +67,6 @@ def _merge_in(mask: ir.Value, facts: Facts) -> None:
     if merged:
         whole = reduce(both, [*terms, *merged])
         mask.replace_all_uses_with(builder.broadcast(whole, type_of(mask).shape))
-
-
-def _terms(mask: ir.Value) -> Iterator[ir.Value]:
-    """The conjuncts, down to those that something else needs too."""
-    waiting = [mask]
-    while waiting:
-        term = waiting.pop()
-        is_joint = tile.ANDI.defines(term) or tile.BROADCAST.defines(term)
-        if is_joint and only_user(term):
-            waiting += reversed(list(term.owner.operands))
-        else:
-            yield term
 
 
 def _bounds(term: ir.Value, facts: Facts) -> Iterator[_Bound]:

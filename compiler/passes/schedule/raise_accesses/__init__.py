@@ -19,7 +19,7 @@ from tilery.compiler.analysis.accesses import describe
 from tilery.compiler.ir.addressing import less, resized, splat
 from tilery.compiler.ir.editing import before, replace
 from tilery.compiler.ir.views import MemoryOp, Multiply
-from tilery.compiler.passes.schedule.raise_accesses.ramps import Ramp, Ramps
+from tilery.compiler.passes.schedule.raise_accesses.ramps import Ramp, Ramps, view_strides
 from tilery.compiler.passes.simplify import hoist_invariants, simplify
 from tilery.compiler.target import Target, tuning
 from tilery.dialect import tile
@@ -65,15 +65,11 @@ def _raise(memory: Memory, access: MemoryOp) -> list[ir.Value] | str:
     pointers, mask = ramps[access.pointers], ramps[access.mask]
     if pointers is None or mask is None or len(pointers.axes) < sum(size > 1 for size in shape):
         return "its pointers and mask are not known to form a box"
-    ranges = {axis: facts.range(step) for axis, step in pointers.axes.items()}
-    if (1, 1) not in ranges.values() or not all(0 < a <= b < _I32_END for a, b in ranges.values()):
+    if (strides := view_strides(facts, pointers, shape)) is None:
         return "its strides are not known to be positive, with one of them 1"
     extents = [mask.axes[axis] if axis in mask.axes else i32(n) for axis, n in enumerate(shape)]
     first = min(pointers.axes)
     extents[first] = tile.SELECT(mask.origin, extents[first], i32(0))
-    strides = [i32(0) for _ in shape]
-    for axis, step in pointers.axes.items():
-        strides[axis] = i32(1) if ranges[axis] == (1, 1) else resized(step, I32)
     view, corner = tile.MAKE_TENSOR_VIEW(pointers.origin, *extents, *strides), [i32(0)] * len(shape)
     # A load tells what the copy engine can do for a store too, and is dropped if it is unused.
     load = MemoryOp(tile.LOAD_VIEW(view, *corner, result=access.type).owner)

@@ -71,6 +71,11 @@ class Ramps(Solver[Ramp | None]):
             return given(None)
         return list(op.operands), partial(self._apply, op)
 
+    def counting_axis(self, ramp: Ramp) -> int | None:
+        """The axis along which it rises by 1, if it varies along no other."""
+        steps = [self._facts.range(step) for step in ramp.axes.values()]
+        return min(ramp.axes) if steps == [(1, 1)] else None
+
     def _apply(self, op: ir.Operation, *operands: Ramp | None) -> Ramp | None:
         found = None if None in operands else self._rules[OPS[op.name]](op, *operands)
         return found if found and len(found.widened) <= _MOST_WIDENINGS else None
@@ -119,12 +124,24 @@ class Ramps(Solver[Ramp | None]):
 
     def _counts_up(self, op: ir.Operation, ramp: Ramp) -> bool:
         """Whether it rises by 1 along one axis of the op's tile, and wraps in neither sense."""
-        if [self._facts.range(step) for step in ramp.axes.values()] != [(1, 1)]:
+        if (axis := self.counting_axis(ramp)) is None:
             return False
-        size = type_of(op.result).shape[min(ramp.axes)]
+        size = type_of(op.result).shape[axis]
         low, high = self._facts.range(ramp.origin)
         fits = low >= 0 and high + size <= 1 << type_of(ramp.origin).element.bits - 1
         return fits or self._facts.divisor(ramp.origin) >= size
+
+
+def view_strides(facts: Facts, pointers: Ramp, shape: tuple[int, ...]) -> list[ir.Value] | None:
+    """The steps as a view's `i32` strides, if all are positive and one of them is 1."""
+    ranges = {axis: facts.range(step) for axis, step in pointers.axes.items()}
+    are_positive = all(0 < low <= high <= I32.limits[1] for low, high in ranges.values())
+    if len(ranges) < sum(size > 1 for size in shape) or (1, 1) not in ranges.values():
+        return None
+    strides = [builder.i32(0) for _ in shape]
+    for axis, step in pointers.axes.items():
+        strides[axis] = builder.i32(1) if ranges[axis] == (1, 1) else resized(step, I32)
+    return strides if are_positive else None
 
 
 def _reshaped(op: ir.Operation, source: Ramp) -> Ramp | None:
