@@ -102,7 +102,8 @@ class Range(Node):
 
     inclusive: bool
     start: Node
-    stop: Node
+    stop: Node | None
+    """None only in an index, as in `x[start..]`."""
 
 
 @node

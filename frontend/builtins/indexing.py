@@ -386,10 +386,13 @@ def _slice_mut(call: Call, tensor: Tensor, *extent: Tile) -> Tensor:
 @builtin(
     "+.[..]",
     f"<E, X, R>({_READ}, range: Range<i32>) -> Tensor<E, R>",
-    "`x[start..stop]`: a slice along the first axis. Only that of a shared output is writable.",
+    "`x[start..stop]`, where either end may be left out: a slice along the first axis. Only that"
+    " of a shared output is writable.",
     _sliced,
 )
-def _slice_range(call: Call, tensor: Tensor, span: Span) -> Tensor:
+def _slice_range(call: Call, tensor: Tensor, span: Span | Tile) -> Tensor:
+    if isinstance(span, Tile):  # the start of a range with no end
+        span = Span(span, tensor.extents[0], constant(1))
     rules.require(span.step.constant == 1 and span.base is None, "the range must be a plain one")
     length = binary("+", binary("-", span.stop, span.start), int(span.inclusive))
     return _slice(call, tensor, constant(0), span.start, length)

@@ -79,8 +79,10 @@ def _cast(frame: Frame, node: ast.Cast) -> Any:
 
 @emitter(ast.Range)
 def _range(frame: Frame, node: ast.Range) -> Any:
-    start, stop = frame.evaluate(node.start), frame.evaluate(node.stop)
-    return Span(start, stop, constant(1, start.element), node.inclusive)
+    start = frame.evaluate(node.start)
+    if node.stop is None:
+        return start
+    return Span(start, frame.evaluate(node.stop), constant(1, start.element), node.inclusive)
 
 
 @emitter(ast.Tuple)

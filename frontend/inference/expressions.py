@@ -211,7 +211,8 @@ def _borrow(checker: Checker, node: ast.Borrow) -> Term:
 def _range(checker: Checker, node: ast.Range) -> Term:
     element = Var(FAMILIES["Integer"])
     checker.check(node.start, element)
-    checker.check(node.stop, element)
+    if node.stop:
+        checker.check(node.stop, element)
     return Type("Range", (element,))
 
 

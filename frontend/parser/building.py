@@ -19,7 +19,7 @@ _LEVELS = (
 _PRECEDENCE = {mark: level for level, marks in enumerate(_LEVELS) for mark in marks.split()}
 _ASSIGNMENT, _UNCHAINABLE = _PRECEDENCE["="], (_PRECEDENCE[".."], _PRECEDENCE["=="])
 
-name, parameter, alias, module = ast.Name, ast.Parameter, ast.Alias, ast.Module
+name, parameter, module = ast.Name, ast.Parameter, ast.Module
 borrow, repeat, wildcard, opaque = ast.Borrow, ast.Repeat, ast.Wildcard, ast.Opaque
 cast, call, index, field, jump = ast.Cast, ast.Call, ast.Index, ast.Field, ast.Jump
 conditional, for_loop, while_loop, use = ast.If, ast.For, ast.While, ast.Use
@@ -143,6 +143,10 @@ def static(place: Place, name: Name, kind: Node, value: Node) -> Node:
     return ast.Constant(place, name, "static", kind, value)
 
 
+def alias(place: Place, name: Name, generics: list[ast.Generic], _: Any, kind: Node | None) -> Node:
+    return ast.Alias(place, name, generics, kind)
+
+
 def struct(
     place: Place, name: Name, generics: list[ast.Generic], where: Predicates, *members: Any
 ) -> Node:
@@ -182,8 +186,12 @@ def const_pointer(place: Place, pointee: Node) -> Node:
     return ast.Pointer(place, False, pointee)
 
 
-def arguments(_: Place, *children: Node) -> tuple[Node, ...]:
-    return children
+def arguments(_: Place, *children: Node | None) -> tuple[Node, ...]:
+    return tuple(child for child in children if child)
+
+
+def associated_binding(*_: Any) -> None:
+    """`Output = T` only restates what the `impl` says, so it is dropped."""
 
 
 def path(place: Place, first: str) -> Node:
@@ -264,6 +272,14 @@ def endless_loop(place: Place, body: ast.Block) -> Node:
 
 
 # Expressions
+
+
+def range_from(place: Place, first: Node, *rest: Any) -> Node:
+    return ast.Range(place, False, infix(place, first, *rest), None)
+
+
+def range_to(place: Place, stop: Node | None) -> Node:
+    return ast.Range(place, False, ast.Literal(place, 0), stop)
 
 
 def infix(place: Place, first: Node, *rest: Any) -> Node:

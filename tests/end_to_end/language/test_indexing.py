@@ -196,3 +196,11 @@ def test_slices_by_range_are_borrowed_as_in_rust(backend):
     z, kernel = np.zeros(3, np.int32), tilery.loads(entry(body, items, parameters)).kernel
     backend.run(kernel, z, np.int32([4, 5, 6]), 2, grid=(1,))
     assert z.tolist() == [0, 6, 9]
+
+
+def test_either_end_of_a_range_may_be_left_out(backend):
+    body = "z[0] = x[n + 1..][0]; z[1] = x[n..].shape()[0]; z[2] = x[..n].shape()[0] + x[..][1];"
+    parameters = "z: &mut Tensor<i32, {[-1]}>, x: &Tensor<i32, {[-1]}>, n: i32"
+    z, kernel = np.zeros(3, np.int32), tilery.loads(entry(body, "", parameters)).kernel
+    backend.run(kernel, z, ints(10, 20, 30, 40, 50), 2, grid=(1,))
+    assert z.tolist() == [40, 3, 22]

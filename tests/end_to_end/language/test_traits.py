@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import tilery
 from end_to_end.language.helpers import ints, kernels_beside
 from end_to_end.language.sources import entry, errors_in
 
@@ -49,3 +50,9 @@ def test_no_impl_or_several(body, code, said):
     (error,) = errors_in(entry(body, TWO_IMPLS))
     assert (error.code, error.primary.span.line) == (code, 6)
     assert said in error.message
+
+
+def test_bounds_may_name_associated_types():
+    items = """trait Sums { type Sum: Copy; }
+        fn twice<T: Add<Output = T> + Copy>(x: T) -> T { x + x }"""
+    assert tilery.loads(entry("twice(n);", items)).kernel.job().text("tile")
