@@ -83,14 +83,15 @@ def apply(
     shape: Shape | None = None,
     **attributes: Any,
 ) -> Tile:
-    """Emits an op. Unless given, the result's element is that of the last operand."""
+    """Emits an op. Unless given, the result's signedness is that of the last operand."""
     asked = None
     if element is not None or shape is not None:
         asked = TileType(
             operands[0].shape if shape is None else shape, element or operands[-1].element
         )
     result = op(*[operand.ir for operand in operands], result=asked, **attributes)
-    return Tile(element or operands[-1].element, type_of(result).shape, result)
+    found, meant = type_of(result), element or operands[-1].element
+    return Tile(meant if meant.mlir == found.element.mlir else found.element, found.shape, result)
 
 
 def reshape(source: Tile, shape: Shape) -> Tile:

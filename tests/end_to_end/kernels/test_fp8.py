@@ -1,5 +1,6 @@
 """fp8 products keep an `f32` sum, though the tensor cores of Ada and Hopper keep 14 bits."""
 
+import ml_dtypes
 import numpy as np
 import pytest
 from ml_dtypes import float8_e4m3fn, float8_e5m2, float8_e8m0fnu
@@ -162,3 +163,15 @@ def test_one_scale_for_all_columns_overflows_only_if_the_product_does(backend, e
         with np.errstate(over="ignore"):
             expected = (128 * element**2 * rows.astype(float) * column).astype(np.float32)
         np.testing.assert_allclose(c, expected.repeat(16, 1), rtol=0, atol=2.0**-126)
+
+
+def test_a_scaled_product_is_f32_whatever_its_scales_are(backend):
+    source = """#[cutile::entry]
+    fn k(z: &mut Tensor<f8e4m3fn, { [16, 16] }>) {
+        let (a, s): (Tile<f8e4m3fn, { [16, 32] }>, Tile<f8e4m3fn, { [16, 1] }>) = (0.5, 2.0);
+        let sum = mmaf_scaled(a, a.transpose(), constant(0.0, shape![16, 16]), s, s.transpose());
+        z.store(convert_tile(max(sum, 1.0) - 4.0));
+    }"""
+    z = np.zeros((16, 16), ml_dtypes.float8_e4m3fn)
+    backend.run(tilery.loads(source).k, z)
+    assert (z.astype("f4") == 28).all()
