@@ -7,9 +7,23 @@ from mlir import ir
 from tilery.dialect import builder, tile
 from tilery.dialect.definition import OPS, Attributes
 from tilery.dialect.elements import BOOL, Element
+from tilery.dialect.kernel import Kernel
+from tilery.dialect.traversal import producer, terminator
 from tilery.dialect.types import TileType, type_of
 
 BOOLEAN_COMBINERS = {"addi": tile.XORI, "muli": tile.ANDI, "maxi": tile.ORI, "mini": tile.ANDI}
+_COMMUTATIVE = (tile.MAXF, tile.MINF, tile.ANDI, tile.ORI, tile.XORI)
+
+
+def commutes(kernel: Kernel, how: Attributes) -> bool:
+    """Whether the order of the elements cannot matter to a `reduce` with these attributes."""
+    if how["combiner"]:
+        return True
+    body = kernel.function(how["function"])
+    result = producer(terminator(body).operands[0])
+    if result is None or set(result.operands) != set(body.arguments):
+        return False
+    return OPS.get(result.name) in _COMMUTATIVE
 
 
 def neutral(how: Attributes, element: Element) -> float:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from mlir import ir
 
 from tilery.compiler.analysis.index_bits import bits_along
-from tilery.compiler.ir.combining import BOOLEAN_COMBINERS, neutral
+from tilery.compiler.ir.combining import BOOLEAN_COMBINERS, commutes, neutral
 from tilery.compiler.ir.views import source_of
 from tilery.compiler.layouts.algebra import LANE_BITS, Bases, span
 from tilery.compiler.lowering import words
@@ -43,6 +43,7 @@ class Combiner:
         *_, last = op.operands
         self.element, self.layout = type_of(last).element, low.layout(last)
         self.is_builtin = bool(self.how["combiner"])
+        self.commutes = commutes(low.kernel, self.how)
         self.reverse = self.how.get("reverse", False)
         self.bits = bits_along(op) if "axis" in self.how else ()
         if set(self.bits) & set(self.layout.warps):
@@ -76,7 +77,7 @@ class Combiner:
         results = {}
         for index, mine in items.items():
             pair = (mine, self.partner(mine, bit))
-            if not self.is_builtin:
+            if not self.commutes:
                 is_later = self.is_later(bit)
                 pair = (
                     select(self.emit, is_later, *pair[::-1]),
@@ -151,7 +152,7 @@ class Combiner:
 def lower_reduce(low: Lowering, op: ir.Operation) -> Registers:
     combiner, items = Combiner(low, op), low.by_index(source_of(op))
     bits, redux = list(combiner.bits), combiner.whole_warp_instruction()
-    if combiner.is_builtin:
+    if combiner.commutes:
         # These commute, so shuffle only what is left once the registers are combined.
         bits.sort(key=lambda bit: bit in combiner.layout.lanes)
     for bit in bits[:-LANE_BITS] if redux else bits:

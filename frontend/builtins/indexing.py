@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from tilery.dialect import rules, tile
-from tilery.dialect.elements import BOOL, I64, POINTER
+from tilery.dialect.elements import BOOL, I32, I64, POINTER
 from tilery.frontend import terms
 from tilery.frontend.builtins import access
 from tilery.frontend.builtins.pointers import relaxed_update
@@ -289,10 +289,18 @@ def _load_masked(
     view = access.make_view(call, tensor, call["S"])
     loaded, mask = access.load(call, view, index), stretch(mask, view.shape)
     is_zero = fill.value is None and repr(fill.constant) in ("0", "0.0")
-    for axis, along in enumerate(() if is_zero else gathers.coordinates(index, *[view.shape] * 2)):
-        inside = is_below(along, convert(binary("max", tensor.extents[axis], 0), I64))
+    for axis, size in enumerate(() if is_zero else view.shape):
+        count = _count_inside(index[axis], size, tensor.extents[axis])
+        inside = binary("<", apply(tile.IOTA, element=I32, shape=(size,)), count)
         mask = binary("&", mask, reshape(inside, gathers.column(view.shape, axis)))
     return select(mask, loaded, stretch(fill, view.shape))
+
+
+def _count_inside(index: Tile, size: int, extent: Tile) -> Tile:
+    """Of a tile's elements along one axis. As a scalar, it spares each a comparison in 64 bits."""
+    room = binary("-", convert(extent, I64), binary("*", convert(index, I64), size))
+    count = convert(binary("max", binary("min", room, size), 0), I32)
+    return select(binary("<", index, 0), constant(0), count)
 
 
 @builtin(

@@ -11,10 +11,7 @@ mod sorting {
         // long for one warp would be exchanged twice, or even read twice.
         const WARP_ROW: i32 = 512;
         if E::BITS == 64 || S[A] <= WARP_ROW {
-            let top: Tile<E, { S.with(A, 1) }> = reduce_max(x, A);
-            let places = positions(x.shape(), A);
-            // A NaN's place goes below zero, and so wins; the mask brings it back.
-            let ranks = select(x != x, places - S[A], select(x == top, places, S[A]));
+            let ranks = select(x.is_greatest(A), positions(x.shape(), A), S[A]);
             let first: Tile<i32, { S.without(A) }> = reduce_min(ranks, A);
             first & (S[A] - 1)
         } else {
@@ -169,6 +166,22 @@ mod sorting {
         fn reversed(self) -> Self {
             -self
         }
+
+        fn is_greatest<const A: i32>(self, axis: Const<A>) -> Tile<bool, S> {
+            if E::BITS == 64 {
+                // No instruction takes a maximum of these that keeps NaN.
+                let top: Tile<E, { S.with(A, 1) }> = reduce_max(self, A);
+                let has_nan: Tile<bool, { S.with(A, 1) }> = reduce(self.is_nan(), A, false, |a, b| a | b);
+                self.is_nan() | (self == select(has_nan, E::NAN, top))
+            } else {
+                // One comparison, with the number just below the greatest; only NaN is above infinity.
+                // A row that is all `-inf` has no such element, which gives position 0.
+                let top: Tile<E, { S.with(A, 1) }> = reduce(self, A, E::NEG_INFINITY, |a, b| maxf(a, b, nan::Enabled, ftz::Disabled));
+                let least_step = constant(E::MIN_POSITIVE * E::EPSILON, top.shape());
+                let below = min(subf(top, least_step, rounding::NegativeInf, ftz::Disabled), E::MAX);
+                !(self <= select(top.is_nan(), E::INFINITY, below))
+            }
+        }
     }
 
     impl<E: Integer, S> Tile<E, S> {
@@ -183,6 +196,11 @@ mod sorting {
 
         fn reversed(self) -> Self {
             !self
+        }
+
+        fn is_greatest<const A: i32>(self, axis: Const<A>) -> Tile<bool, S> {
+            let top: Tile<E, { S.with(A, 1) }> = reduce_max(self, A);
+            self == top
         }
     }
 }

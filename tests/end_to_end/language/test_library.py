@@ -96,3 +96,16 @@ def test_online_softmax_with_rows_that_are_masked(backend):
     np.testing.assert_allclose(lse, np.logaddexp.reduce(scores / 2, 1), rtol=1e-5)
     np.testing.assert_allclose(in_base_2, np.logaddexp2.reduce(scores, 1), rtol=1e-5)
     assert not o[0].any()
+
+
+@pytest.mark.parametrize("dtype", ["f2", BF16, "f4", "f8"])
+def test_argmax_tells_neighbouring_floats_apart(backend, dtype):
+    limits = ml_dtypes.finfo(dtype)
+    tiny, most, inf = limits.smallest_subnormal, limits.max, np.inf
+    values = [-inf, -most, -tiny, -0.0, 0.0, tiny, 1, 1 + limits.eps, most, inf, np.nan]
+    x = np.array([[a, b, a, -inf] for a in values for b in values] + [[0] * 4] * 7).astype(dtype)
+    for rows in (x, -x):
+        top, order, ends = (np.zeros((128, w), t) for w, t in ((1, dtype), (1, "i4"), (2, "i4")))
+        backend.run(KERNELS.largest, top, order, ends, rows, M=128, K=1)
+        wide = rows.astype("f8")
+        np.testing.assert_array_equal(ends.T, [wide.argmin(1), wide.argmax(1)])
