@@ -97,6 +97,10 @@ class OpDef:
             raise RuleError(f"`{self.name}` takes {fixed} operands, not {len(types)}")
         return self.rule(types, self._complete(attributes), result)
 
+    def matches(self, op: ir.Operation) -> bool:
+        """Whether the op is of this kind."""
+        return OPS.get(op.name) is self
+
     def defines(self, value: ir.Value) -> bool:
         return isinstance(value, ir.OpResult) and OPS.get(value.owner.name) is self
 

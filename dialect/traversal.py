@@ -13,6 +13,11 @@ def ops_in(block: ir.Block) -> list[ir.Operation]:
     return [op.operation for op in block.operations]
 
 
+def work_in(block: ir.Block) -> list[ir.Operation]:
+    """As `ops_in`, without the terminator."""
+    return ops_in(block)[:-1]
+
+
 def blocks_of(op: ir.Operation) -> list[ir.Block]:
     return [block for region in op.regions for block in region.blocks]
 
@@ -46,6 +51,25 @@ def producer(value: ir.Value) -> ir.Operation | None:
     """The op that defines the value; None for a block's argument."""
     owner = value.owner
     return None if isinstance(owner, ir.Block) else owner.operation
+
+
+def row_of(value: ir.Value) -> OpDef | None:
+    """The row of the tile op that defines the value, if one does."""
+    return OPS.get(value.owner.name) if isinstance(value, ir.OpResult) else None
+
+
+def is_elementwise(op: ir.Operation) -> bool:
+    return op.name in OPS and OPS[op.name].elementwise
+
+
+def values_of(op: ir.Operation) -> list[ir.Value]:
+    """Its operands, and then its results."""
+    return [*op.operands, *op.results]
+
+
+def operands_within(op: ir.Operation) -> list[ir.Value]:
+    """Those of the op, and of every op nested in it."""
+    return [operand for inner in walk_op(op) for operand in inner.operands]
 
 
 def users(value: ir.Value) -> list[ir.Operation]:

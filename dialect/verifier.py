@@ -12,7 +12,7 @@ from tilery.dialect.definition import OpDef, decode, definition
 from tilery.dialect.elements import I32, PRINTED, VIEW
 from tilery.dialect.kernel import Kernel, kernels_in
 from tilery.dialect.parameter_rules import verify_access
-from tilery.dialect.traversal import constant_value, find_all, ops_in, view_parts, walk
+from tilery.dialect.traversal import constant_value, find_all, ops_in, values_of, view_parts, walk
 from tilery.dialect.types import Layout, RuleError, SharedLayout, scalar, type_of
 
 _STRUCTURE = {"scf.for", "scf.if", "scf.while", "scf.yield", "scf.condition", "func.return"}
@@ -97,7 +97,7 @@ def _verify_op(op: ir.Operation, module: ir.Module) -> None:
 
 
 def _verify_layouts(op: ir.Operation, row: OpDef) -> None:
-    tiles = [kind for kind in map(type_of, (*op.operands, *op.results)) if kind.shape]
+    tiles = [kind for kind in map(type_of, values_of(op)) if kind.shape]
     for kind in tiles:
         if kind.layout is not None:
             rules.require(_covers(kind.layout, kind.size), f"the layout does not fit {kind}")
@@ -132,7 +132,7 @@ def _verify_view_rank(op: ir.Operation, row: OpDef) -> None:
 
 def _verify_structure(op: ir.Operation) -> None:
     rules.require(op.name in _STRUCTURE, "it is not part of the tile dialect")
-    for value in (*op.operands, *op.results):
+    for value in values_of(op):
         element = type_of(value).element
         rules.require(element not in (VIEW, PRINTED), f"a {element} cannot pass through it")
     if op.name == "scf.for":

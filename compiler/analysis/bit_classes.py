@@ -14,6 +14,7 @@ from tilery.compiler.analysis.index_bits import (
     operand_images,
 )
 from tilery.compiler.ir.control_flow import receivers
+from tilery.compiler.ir.graphs import UnionFind
 from tilery.compiler.ir.views import ACCESSES, MemoryOp
 from tilery.compiler.layouts.algebra import by_axis, log2
 from tilery.dialect import tile
@@ -26,7 +27,7 @@ Bit = tuple[ir.Value | ir.Operation, int]
 """One bit of the index of a tile, or of the domain of an op that has no result."""
 
 
-class BitClasses:
+class BitClasses(UnionFind[Bit]):
     """Joins the bits that ops tie together, across a whole kernel.
 
     Tiles made from scalars alone, such as index arithmetic, are `loose`. They tie nothing: any
@@ -34,8 +35,8 @@ class BitClasses:
     """
 
     def __init__(self, kernel: Kernel) -> None:
+        super().__init__()
         self.loose: set[ir.Value] = set()
-        self._parents: dict[Bit, Bit] = {}
         self._dependent: list[Bit] = []
         self._reduced: list[Bit] = []
         self._distances: list[tuple[Bit, int]] = []
@@ -59,13 +60,6 @@ class BitClasses:
         self.only_reduced = self.dependent - entangled
         """Those along which they do so through reductions alone."""
 
-    def find(self, bit: Bit) -> Bit:
-        """The bit that stands for this one's class."""
-        while (parent := self._parents.get(bit)) is not None:
-            self._parents[bit] = self._parents.get(parent, parent)
-            bit = parent
-        return bit
-
     def of(self, holder: ir.Value | ir.Operation) -> list[Bit]:
         """The class of each bit of a tied tile, or of a tile op's domain."""
         if isinstance(holder, ir.Value):
@@ -73,11 +67,6 @@ class BitClasses:
         if holder.results:
             return self.of(holder.result)
         return [self.find((holder, bit)) for bit in index_bits(domain(holder))]
-
-    def _join(self, a: Bit, b: Bit) -> None:
-        a, b = self.find(a), self.find(b)
-        if a != b:
-            self._parents[b] = a
 
     def _visit(self, op: ir.Operation) -> None:
         row = OPS[op.name]
@@ -94,7 +83,7 @@ class BitClasses:
         for operand, images in zip(op.operands, operand_images(op)):
             for bit, image in zip(index_bits(operand), () if operand in self.loose else images):
                 if image:
-                    self._join((operand, bit), (holder, image))
+                    self.join((operand, bit), (holder, image))
                 else:
                     (self._reduced if row is tile.REDUCE else self._dependent).append(
                         (operand, bit)
@@ -107,7 +96,7 @@ class BitClasses:
             self.tied += flow
             for value in values[1:]:
                 for bit in index_bits(value):
-                    self._join((values[0], bit), (value, bit))
+                    self.join((values[0], bit), (value, bit))
 
 
 def _distances(op: ir.Operation) -> Iterator[tuple[int, int]]:

@@ -11,13 +11,14 @@ is too low costs speed, and never changes a result.
 """
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 
 from mlir import ir
 
 from tilery.compiler.analysis.memory import Memory
 from tilery.compiler.analysis.multiplies import before_relabels
 from tilery.compiler.ir.control_flow import ForLoop, nearest_loop, sources
+from tilery.compiler.ir.graphs import closure
 from tilery.compiler.ir.settings import Options
 from tilery.compiler.ir.slicing import backward_slice
 from tilery.compiler.ir.views import MemoryOp, Multiply, operand
@@ -34,7 +35,7 @@ from tilery.dialect.contract.demands import PADDING_STEP, Demand, Demands, Paddi
 from tilery.dialect.contract.signature import Parameter
 from tilery.dialect.definition import OPS, Effect, OpDef, attributes_of
 from tilery.dialect.kernel import Kernel
-from tilery.dialect.traversal import constant_value, unassumed, view_parts, walk
+from tilery.dialect.traversal import constant_value, row_of, unassumed, view_parts, walk
 from tilery.dialect.types import type_of
 
 _COPIES = (tile.ASSUME, tile.BROADCAST, tile.RESHAPE, tile.EXTI, tile.TRUNCI, tile.BITCAST)
@@ -130,7 +131,7 @@ def _could_be_reordered(access: MemoryOp) -> bool:
 
 
 def _must_be_proved(op: ir.Operation) -> bool:
-    return OPS.get(op.name) is tile.ASSERT and attributes_of(op)["must_prove"]
+    return tile.ASSERT.matches(op) and attributes_of(op)["must_prove"]
 
 
 def _major(accesses: list[MemoryOp]) -> Iterator[MemoryOp]:
@@ -187,7 +188,7 @@ class _Divisors:
 
 
 def _asked_of_origins(value: ir.Value, divisor: int) -> list[tuple[ir.Value, int]]:
-    row = _row_of(value)
+    row = row_of(value)
     if row is None:
         loop = ForLoop.of_index(value)
         return [
@@ -228,26 +229,11 @@ def _scalars_behind(
     """The scalar parameters that these values come from, by way of such ops alone."""
 
     def origins(value: ir.Value) -> list[ir.Value]:
-        return list(value.owner.operands) if _row_of(value) in through else sources(value)
+        return list(value.owner.operands) if row_of(value) in through else sources(value)
 
-    reached = _closure(values, origins)
+    reached = closure(values, origins)
     return {
         name[1]
         for value, name in kernel.inputs().items()
         if name[0] == "value" and value in reached
     }
-
-
-def _closure(
-    values: Iterable[ir.Value], following: Callable[[ir.Value], list[ir.Value]]
-) -> set[ir.Value]:
-    reached, waiting = set(), list(values)
-    while waiting:
-        if (value := waiting.pop()) not in reached:
-            reached.add(value)
-            waiting += following(value)
-    return reached
-
-
-def _row_of(value: ir.Value) -> OpDef | None:
-    return OPS.get(value.owner.name) if isinstance(value, ir.OpResult) else None

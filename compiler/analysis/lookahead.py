@@ -8,7 +8,7 @@ from tilery.compiler.ir.control_flow import ForLoop, WhileLoop
 from tilery.compiler.ir.editing import Mapping, clone_all, mapped
 from tilery.compiler.ir.slicing import backward_slice
 from tilery.dialect import tile
-from tilery.dialect.traversal import effects, ops_in, producer, walk_op
+from tilery.dialect.traversal import effects, operands_within, ops_in, producer
 
 
 def obstacle(load: ir.Operation, memory: Memory, guarded: bool = False) -> str | None:
@@ -22,7 +22,7 @@ def obstacle(load: ir.Operation, memory: Memory, guarded: bool = False) -> str |
     if not ForLoop.of(loop):
         return "it does not run on every trip of a `for` loop"
     changed, steps = memory.changed_by([loop]), address_ops([load])
-    used = {value for op in (*steps, load) for inner in walk_op(op) for value in inner.operands}
+    used = {value for op in (*steps, load) for value in operands_within(op)}
     if not used.isdisjoint(ForLoop(loop).carried) or (not guarded and any(map(effects, steps))):
         return "its indices do not follow from the loop's index alone"
     if not all(memory.may_move(op, changed) for op in (*steps, load) if effects(op)):

@@ -27,7 +27,7 @@ from tilery.dialect.contract.expressions import Expr
 from tilery.dialect.definition import OPS, Effect, attributes_of
 from tilery.dialect.elements import POINTER, VIEW
 from tilery.dialect.kernel import Kernel
-from tilery.dialect.traversal import ops_in, view_parts, walk, walk_op
+from tilery.dialect.traversal import ops_in, row_of, view_parts, walk, walk_op
 from tilery.dialect.types import type_of
 
 
@@ -76,7 +76,7 @@ def communication(kernel: Kernel) -> tuple[ir.Operation, str] | None:
     for op in walk(kernel.body):
         if synchronizes(op):
             return op, "an access may communicate with other blocks"
-        if OPS.get(op.name) is tile.PRINT:
+        if tile.PRINT.matches(op):
             return op, "the kernel prints"
     return None
 
@@ -126,7 +126,7 @@ class Memory(Solver[Roots]):
             return given(
                 frozenset({Root("unknown", "", attributes_of(value.owner)["alias_group"])})
             )
-        is_tile_op = isinstance(value, ir.OpResult) and value.owner.name in OPS
+        is_tile_op = row_of(value) is not None
         origins = _addresses(value.owner) if is_tile_op else sources(value)
         return (origins, None) if origins else given(ANYWHERE)
 

@@ -52,7 +52,7 @@ def accumulating_multiplies(loop: ForLoop, place: int) -> list[Multiply]:
     while user := only_user(value):
         if (start := Multiply.of(user)) and start.acc == value:
             chain.append(start)
-        elif OPS.get(user.name) is not block_ops.MMA_WAIT:
+        elif not block_ops.MMA_WAIT.matches(user):
             break
         value = user.result
     is_carried = users(value) == [terminator(loop.body)] and loop.yielded[place] == value
@@ -117,7 +117,7 @@ def roles(kernel: Kernel) -> list[tuple[ir.Block, int]]:
 def buffers_used(op: ir.Operation) -> list[Allocation]:
     """The buffers behind the op's operands. A multiply uses its own until it is waited for."""
     operands = list(op.operands)
-    product = operand(op, "acc") if OPS.get(op.name) is block_ops.MMA_WAIT else None
+    product = operand(op, "acc") if block_ops.MMA_WAIT.matches(op) else None
     while product is not None and (started := Multiply.defining(product)):
         operands += started.factors
         product = started.acc

@@ -71,7 +71,7 @@ def fused_words(value: ir.Value) -> int:
     if tile.FTOF.defines(value):
         return min(held_words(value), held_words(source_of(maker)))
     is_computed = maker.name in OPS and OPS[maker.name].elementwise
-    return 0 if is_computed and OPS.get(user.name) is tile.REDUCE else held_words(value)
+    return 0 if is_computed and tile.REDUCE.matches(user) else held_words(value)
 
 
 def peak_words(kernel: Kernel, cost: Callable[[ir.Value], int] = held_words) -> int:

@@ -34,6 +34,12 @@ def replace(op: ir.Operation, *values: ir.Value) -> None:
     op.erase()
 
 
+def move_all(ops: Iterable[ir.Operation], place: ir.Operation) -> None:
+    """Moves the ops, in order, to just before `place`."""
+    for op in ops:
+        op.move_before(place)
+
+
 def mapped(values: Iterable[ir.Value], mapping: Mapping) -> list[ir.Value]:
     """What stands for each of the values."""
     return [mapping.get(value, value) for value in values]

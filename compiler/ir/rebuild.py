@@ -12,7 +12,7 @@ from tilery.dialect import builder, tile
 from tilery.dialect.definition import OPS, attributes_of
 from tilery.dialect.elements import I64, POINTER
 from tilery.dialect.kernel import Kernel
-from tilery.dialect.traversal import blocks_of, ops_in, terminator
+from tilery.dialect.traversal import blocks_of, ops_in, terminator, work_in
 from tilery.dialect.types import TileType, to_mlir, type_of
 
 
@@ -58,7 +58,7 @@ class Rebuilder:
 
     def emit_block(self, block: ir.Block) -> None:
         """Emits all but the terminator."""
-        self.emit_ops(ops_in(block)[:-1])
+        self.emit_ops(work_in(block))
 
     def emit(self, op: ir.Operation) -> None:
         """Builds what stands for one op; by default a copy."""

@@ -14,9 +14,16 @@ from tilery.compiler.ir.control_flow import (
     owner_of,
     sources,
 )
+from tilery.compiler.ir.graphs import closure
 from tilery.dialect.builder import body_of
 from tilery.dialect.definition import OPS
-from tilery.dialect.traversal import blocks_of, ops_in, producer, terminator, walk_op
+from tilery.dialect.traversal import (
+    blocks_of,
+    operands_within,
+    producer,
+    terminator,
+    work_in,
+)
 
 
 def backward_slice(
@@ -26,14 +33,11 @@ def backward_slice(
 
     It follows data only, within one trip of each loop: it stops at a block's arguments.
     """
-    found, pending = set(), list(values)
-    while pending:
-        value = pending.pop()
-        if value not in found:
-            found.add(value)
-            if (op := producer(value)) is not None and enter(op):
-                pending += [operand for inner in walk_op(op) for operand in inner.operands]
-    return found
+
+    def operands(value: ir.Value) -> list[ir.Value]:
+        return operands_within(op) if (op := producer(value)) and enter(op) else []
+
+    return closure(values, operands)
 
 
 class ProgramSlice:
@@ -60,7 +64,7 @@ class ProgramSlice:
     def erase_rest(self, block: ir.Block, is_root: Callable[[ir.Operation], bool]) -> None:
         """Erases what lies outside the slice. Loops stop carrying what it does not need."""
         # Last to first, so that users go before what they use.
-        for op in reversed(ops_in(block)[:-1]):
+        for op in reversed(work_in(block)):
             if is_structure(op) and body_of(op) in self._structures:
                 self.trim(op, is_root)
             elif self.values.isdisjoint(op.results) and not is_root(op):

@@ -10,7 +10,7 @@ from tilery.compiler.target.matrix import INSTRUCTIONS, MatrixInstruction
 from tilery.dialect import block_ops, tile
 from tilery.dialect.definition import OPS, Effect, OpDef, attributes_of, decode, set_attribute
 from tilery.dialect.elements import ELEMENTS
-from tilery.dialect.traversal import constant_value, find_all, is_unused, view_parts
+from tilery.dialect.traversal import constant_value, find_all, is_unused, row_of, view_parts
 from tilery.dialect.types import TileType, type_of
 
 T = TypeVar("T")
@@ -230,7 +230,7 @@ class Allocation(OpView):
     def behind(cls, value: ir.Value) -> Self | None:
         """That of a buffer, a view of one, a ring's slot or a formatted tile."""
         handles = (block_ops.VIEW_SHARED, block_ops.RING_ACQUIRE, tile.FORMAT)
-        while isinstance(value, ir.OpResult) and OPS.get(value.owner.name) in handles:
+        while row_of(value) in handles:
             (value,) = value.owner.operands
         return cls.defining(value)
 

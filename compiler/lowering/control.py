@@ -10,7 +10,6 @@ from tilery.compiler.lowering.integers import Int
 from tilery.compiler.lowering.state import Lowering, Registers, rule
 from tilery.dialect import block_ops
 from tilery.dialect.builder import body_of
-from tilery.dialect.definition import OPS
 from tilery.dialect.elements import I32
 from tilery.dialect.traversal import ops_in
 
@@ -61,7 +60,7 @@ def lower_for(low: Lowering, op: ir.Operation) -> None:
 
     initial = low.flatten(loop.initial)
     # Copies of a trip would pass products that are in flight from register to register.
-    rolled = any(OPS.get(inner.name) is block_ops.MMA_DRAIN for inner in ops_in(loop.body))
+    rolled = any(block_ops.MMA_DRAIN.matches(inner) for inner in ops_in(loop.body))
     results = low.emit.loop(first.value, end.value, stride.value, initial, body, rolled)
     low.bind(op.results, results)
 

@@ -166,7 +166,7 @@ def lower_reduce(low: Lowering, op: ir.Operation) -> Registers:
 @rule(tile.SCAN, block_ops.SCAN_BEFORE)
 def lower_scan(low: Lowering, op: ir.Operation) -> Registers:
     combiner, items = Combiner(low, op), low.by_index(source_of(op))
-    prefixes = combiner.scan(items, combiner.bits, inclusive=OPS[op.name] is tile.SCAN)
+    prefixes = combiner.scan(items, combiner.bits, inclusive=tile.SCAN.matches(op))
     return [prefix.value if (prefix := prefixes[i]) else item for i, item in items.items()]
 
 

@@ -222,6 +222,13 @@ SCAN_STRETCH = 16
 FEW_ELEMENTS_PER_WARP = 64
 """An access this small is one or two instructions in any layout, so no conversion pays."""
 
+# Memory for `alloca`
+
+MOST_ALLOCA_SLOTS = 8192
+"""More than the thread blocks that any GPU runs at once."""
+ALLOCA_POOL_BYTES = 1 << 26
+"""Past this, blocks wait for a slot rather than take more of the user's memory."""
+
 # Variants
 
 MINOR_ACCESS_RATIO = 32

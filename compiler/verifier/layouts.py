@@ -13,7 +13,7 @@ from tilery.dialect import block_ops, tile
 from tilery.dialect.definition import OPS
 from tilery.dialect.kernel import Kernel
 from tilery.dialect.rules import require
-from tilery.dialect.traversal import find_all, walk
+from tilery.dialect.traversal import find_all, values_of, walk
 from tilery.dialect.types import Layout, SharedLayout, type_of
 from tilery.dialect.verifier import blaming
 
@@ -30,7 +30,7 @@ def verify_layouts(kernel: Kernel) -> None:
         has_producer = bool(find_all(kernel.body, block_ops.IS_PRODUCER))
         require(has_producer == bool(warps[True]), "`producer_warps` and `is_producer` go together")
     for op in walk(kernel.body):
-        kinds = map(type_of, (*op.operands, *op.results))
+        kinds = map(type_of, values_of(op))
         layouts = {kind.layout for kind in kinds if isinstance(kind.layout, Layout)}
         row = OPS.get(op.name)
         with blaming(op):

@@ -23,7 +23,7 @@ from tilery.dialect.definition import OPS, Attributes, OpDef, attributes_of
 from tilery.dialect.elements import BOOL, I32
 from tilery.dialect.kernel import Kernel
 from tilery.dialect.rules import is_any_integer
-from tilery.dialect.traversal import blocks_of, ops_in, terminator, users, walk
+from tilery.dialect.traversal import blocks_of, terminator, users, values_of, walk, work_in
 from tilery.dialect.types import SharedLayout, type_of
 
 _MOST_TRIPS = 300
@@ -96,7 +96,7 @@ class Skeleton:
 
     def _read(self, block: ir.Block) -> _Body:
         steps = []
-        for op in ops_in(block)[:-1]:
+        for op in work_in(block):
             step = Step(op, op.name, self._number(op.operands), self._number(op.results))
             step.row, step.bodies = OPS.get(op.name), list(map(self._read, blocks_of(op)))
             step.is_event = step.row is not None and self._is_event(op)
@@ -128,7 +128,7 @@ def _handles(ops: list[ir.Operation]) -> set[ir.Value]:
 
 
 def _integer_function(op: ir.Operation) -> Callable[..., float | None] | None:
-    kinds = list(map(type_of, (*op.operands, *op.results)))
+    kinds = list(map(type_of, values_of(op)))
     if not OPS[op.name].elementwise or not all(map(is_any_integer, (k.element for k in kinds))):
         return None
     from tilery.compiler.interpreter import fold  # Late, as NumPy is slow to import.

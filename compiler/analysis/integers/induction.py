@@ -13,6 +13,7 @@ from mlir import ir
 from tilery.compiler.analysis.integers.affine import AffineExpr, Atom, alone, number
 from tilery.compiler.analysis.integers.symbols import Symbols
 from tilery.compiler.analysis.solver import Plan, given
+from tilery.compiler.ir.addressing import resized
 from tilery.compiler.ir.control_flow import ForLoop
 from tilery.dialect import builder, tile
 from tilery.dialect.elements import I32, Element
@@ -77,16 +78,11 @@ class Induction(Symbols):
         return is_outside and type_of(atom.data) == scalar(I32)
 
 
-def widened(value: ir.Value, element: Element) -> ir.Value:
-    """An `i32`, as this integer type."""
-    return value if element is I32 else tile.EXTI(value, result=scalar(element))
-
-
 def build(invariant: AffineExpr, element: Element = I32) -> ir.Value:
     """Computes a recurrence's invariant at the insertion point, wrapping."""
     parts = []
     for atom, factor in invariant.terms:
-        part = widened(atom.data, element)
+        part = resized(atom.data, element)
         if factor != 1:
             part = tile.MULI(part, builder.constant(factor, scalar(element)))
         parts.append(part)

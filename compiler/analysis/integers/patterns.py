@@ -25,9 +25,10 @@ from tilery.compiler.ir.control_flow import ForLoop, sources
 from tilery.compiler.ir.views import operand, source_of
 from tilery.compiler.layouts.algebra import Bases
 from tilery.dialect import block_ops, tile
-from tilery.dialect.definition import OPS, OpDef, attributes_of
+from tilery.dialect.definition import OpDef, attributes_of
 from tilery.dialect.elements import POINTER
 from tilery.dialect.rules import is_any_integer
+from tilery.dialect.traversal import row_of
 from tilery.dialect.types import TileType, type_of
 
 _ANY_POWER = 1 << 64
@@ -162,7 +163,7 @@ class Patterns(Solver[Pattern]):
             return given(Pattern(power_dividing(number), (0,) * count))
         if name := self._premises.inputs.get(value):
             return given(Pattern(power_dividing(self._premises.bounds(name).divisor), ()))
-        if isinstance(value, ir.OpResult) and (row := OPS.get(value.owner.name)):
+        if row := row_of(value):
             op = value.owner
             if row.elementwise:
                 rule = self._elementwise(op, row)

@@ -24,8 +24,9 @@ from tilery.compiler.ir.control_flow import ForLoop, sources
 from tilery.compiler.ir.views import source_of
 from tilery.dialect import block_ops, tile
 from tilery.dialect.contract.expressions import OPERATORS
-from tilery.dialect.definition import OPS, Attributes, OpDef, attributes_of
+from tilery.dialect.definition import Attributes, OpDef, attributes_of
 from tilery.dialect.rules import is_any_integer
+from tilery.dialect.traversal import row_of
 from tilery.dialect.types import type_of
 
 DIVISIONS: dict[str, Callable[[int, int], int]] = {
@@ -133,7 +134,7 @@ class Ranges(Solver[Interval]):
         if name := self._premises.inputs.get(value):
             low, high, _ = self._premises.bounds(name)
             return given(wrapped((low, high), limits))
-        if isinstance(value, ir.OpResult) and (row := OPS.get(value.owner.name)):
+        if row := row_of(value):
             return self._plan_op(value.owner, row, limits)
         if loop := ForLoop.of_index(value):
             return (loop.start, loop.stop), _between

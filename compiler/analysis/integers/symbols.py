@@ -22,9 +22,10 @@ from tilery.compiler.ir.views import operand, source_of
 from tilery.compiler.target import tuning
 from tilery.dialect import block_ops, tile
 from tilery.dialect.contract.expressions import Input
-from tilery.dialect.definition import OPS, Attributes, OpDef, attributes_of
+from tilery.dialect.definition import Attributes, OpDef, attributes_of
 from tilery.dialect.elements import POINTER
 from tilery.dialect.rules import is_any_integer
+from tilery.dialect.traversal import row_of
 from tilery.dialect.types import type_of
 
 _BITWISE = {tile.ANDI: "and", tile.ORI: "or", tile.XORI: "xor"}
@@ -63,7 +64,7 @@ class Symbols(Solver[AffineExpr]):
         if loop := ForLoop.of_index(value):
             bounds = loop.start, loop.stop
             return bounds, partial(self.algebra.counter, "index", value)
-        row = OPS.get(value.owner.name) if isinstance(value, ir.OpResult) else None
+        row = row_of(value)
         if row is None:
             return given(self.opaque(value))
         op = value.owner.operation

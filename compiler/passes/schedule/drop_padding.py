@@ -77,7 +77,7 @@ class _Padding:
         for value, axis in pending:
             for use in value.uses:
                 op, position = use.owner.operation, use.operand_number
-                if OPS.get(op.name) is tile.STORE_VIEW:
+                if tile.STORE_VIEW.matches(op):
                     kept = max(kept, self._inside(MemoryOp(op), axis))
                 elif (reached := _reached(op, position, axis)) is None:
                     return whole
@@ -128,14 +128,14 @@ def _shorten_fills(kernel: Kernel, multiply: Multiply) -> None:
     fills, axis = _fills_behind(rhs, Side.RIGHT.outer(type_of(rhs).shape))
     if not fills or Allocation(fills[0].ring.owner).ring != "tma":
         return
-    acquires = [op for op in users(fills[0].ring) if OPS.get(op.name) is block_ops.RING_ACQUIRE]
+    acquires = [op for op in users(fills[0].ring) if block_ops.RING_ACQUIRE.matches(op)]
     if not len(acquires) == len(users(slot_of(rhs))) == len(users(rhs)) == len(fills) == 1:
         return
     (fill,) = fills
     ring, shape = Allocation(fill.ring.owner), fill.type.shape
     fill.live = (*shape[:axis], multiply.columns, *shape[axis + 1 :])
     used = -(-_bytes_loaded(fill) // SWIZZLE_PERIOD) * SWIZZLE_PERIOD
-    is_borrowed = any(OPS.get(op.name) is block_ops.CLUSTER_SUM for op in users(ring.result))
+    is_borrowed = any(block_ops.CLUSTER_SUM.matches(op) for op in users(ring.result))
     if used >= ring.slot_bytes or is_borrowed:
         return
     ring.live_bytes = used

@@ -14,14 +14,14 @@ from mlir import ir
 from tilery.compiler import notes
 from tilery.compiler.ir.addressing import splat, to_float, together
 from tilery.compiler.ir.editing import before, replace
-from tilery.compiler.ir.views import operand, source_of
+from tilery.compiler.ir.views import operand
 from tilery.compiler.layouts.matrix import Side
 from tilery.compiler.passes.simplify import simplify
 from tilery.compiler.target.matrix import PROMOTION_DEPTH, STEP_BYTES
 from tilery.dialect import block_ops, builder, rules, tile
 from tilery.dialect.elements import BF16, F8E4M3FN, F8E8M0FNU, F16, F32, F64, Element
 from tilery.dialect.kernel import Kernel
-from tilery.dialect.traversal import find_all
+from tilery.dialect.traversal import before_broadcast, find_all
 from tilery.dialect.types import type_of
 
 _NAMES = {Side.LEFT: "lhs", Side.RIGHT: "rhs"}
@@ -104,9 +104,7 @@ def _run(value: ir.Value, side: Side, number: int, count: int) -> ir.Value:
 
 def _run_scales(op: ir.Operation, side: Side, number: int, count: int) -> ir.Value:
     """One run's scales as `f32`, with no more elements than can differ."""
-    scales = _scales(op, side)
-    if tile.BROADCAST.defines(scales):
-        scales = source_of(scales.owner)
+    scales = before_broadcast(_scales(op, side))
     shape = type_of(scales).shape
     if shape and shape[side.depth_axis] > 1:
         scales = _run(scales, side, number, count)

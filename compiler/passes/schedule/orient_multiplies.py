@@ -34,7 +34,7 @@ from tilery.compiler.target.matrix import INSTRUCTIONS, MatrixInstruction
 from tilery.dialect import tile
 from tilery.dialect.definition import OPS, attributes_of
 from tilery.dialect.kernel import Kernel
-from tilery.dialect.traversal import find_all, only_user, ops_in
+from tilery.dialect.traversal import find_all, is_elementwise, only_user, ops_in
 from tilery.dialect.types import TileType, type_of
 
 _SPEED_ORDER = list(INSTRUCTIONS.values())
@@ -140,7 +140,7 @@ def _recomputed_across(multiply: Multiply, factor: ir.Value, value: ir.Value) ->
     Instructions on 16-bit elements work on neighbours in a row, and so must those of a multiply.
     """
     own, steps = only_for(multiply.op, [factor]), {value}
-    ops = [op for op in ops_in(multiply.op.block) if op.name in OPS and OPS[op.name].elementwise]
+    ops = [op for op in ops_in(multiply.op.block) if is_elementwise(op)]
     repeated = []
     for op in reversed(ops):
         if op.result in steps and op.result in own:

@@ -27,7 +27,6 @@ from tilery.compiler.ir.slicing import backward_slice
 from tilery.compiler.ir.views import MemoryOp
 from tilery.compiler.target import REGISTER_FILE, tuning
 from tilery.dialect import block_ops, builder, tile
-from tilery.dialect.definition import OPS
 from tilery.dialect.kernel import Kernel
 from tilery.dialect.traversal import effects, find_all, ops_in, producer, walk
 from tilery.dialect.types import type_of
@@ -48,7 +47,7 @@ def prefetch_next_block(kernel: Kernel) -> None:
     for load in loads:
         sources = set(map(producer, backward_slice(load.operands)))
         steps = [op for op in ops if op in sources]
-        ids = [op.result for op in steps if OPS.get(op.name) is block_ops.CTA_ID]
+        ids = [op.result for op in steps if block_ops.CTA_ID.matches(op)]
         if ids and describe(MemoryOp(load), facts).contiguous and not any(map(effects, steps)):
             notes.record(load, "access", "also prefetched into L2 for a later block")
             # Otherwise results would push the prefetched tiles out of L2 before they are read.

@@ -22,7 +22,6 @@ from tilery.compiler.layouts.matrix import Side
 from tilery.compiler.target import Target
 from tilery.compiler.target.matrix import PROMOTION_DEPTH
 from tilery.dialect import block_ops, builder, tile
-from tilery.dialect.definition import OPS
 from tilery.dialect.kernel import Kernel
 from tilery.dialect.traversal import only_user, ops_in
 from tilery.dialect.types import type_of
@@ -66,7 +65,7 @@ def _promote(multiply: Multiply) -> None:
 
 
 def _is_release(op: ir.Operation) -> bool:
-    return OPS.get(op.name) is block_ops.RING_RELEASE
+    return block_ops.RING_RELEASE.matches(op)
 
 
 def _runs(multiply: Multiply, side: Side) -> list[ir.Value]:

@@ -55,6 +55,6 @@ def _follow(ring: ir.Value) -> tuple[list[ir.Value], list[ir.Operation]]:
 
 
 def _is_rounding(op: ir.Operation) -> bool:
-    if OPS.get(op.name) is not tile.FTOF or type_of(op.result).element is not TF32:
+    if not tile.FTOF.matches(op) or type_of(op.result).element is not TF32:
         return False
     return bool(attributes_of(op)["rounding"] == "nearest_even")

@@ -14,7 +14,6 @@ from tilery.compiler.ir.editing import before
 from tilery.compiler.ir.views import Multiply, operand, set_operand
 from tilery.compiler.target import Target
 from tilery.dialect import builder, tile
-from tilery.dialect.definition import OPS
 from tilery.dialect.kernel import Kernel
 from tilery.dialect.traversal import ops_in
 from tilery.dialect.types import type_of
@@ -32,7 +31,7 @@ def sink_checks(kernel: Kernel, target: Target) -> None:
 
 
 def _is_scalar_check(op: ir.Operation) -> bool:
-    return OPS.get(op.name) is tile.ASSERT and not type_of(operand(op, "condition")).shape
+    return tile.ASSERT.matches(op) and not type_of(operand(op, "condition")).shape
 
 
 def _sink(loop: ForLoop, checks: list[ir.Operation]) -> None:

@@ -21,7 +21,7 @@ from tilery.compiler import notes
 from tilery.compiler.analysis import resources
 from tilery.compiler.analysis.multiplies import buffers_used, consumer_block, producer_rings
 from tilery.compiler.ir.dead_code import remove_dead_code
-from tilery.compiler.ir.editing import before, clone_all, in_registers
+from tilery.compiler.ir.editing import before, clone_all, in_registers, move_all
 from tilery.compiler.ir.settings import Decisions
 from tilery.compiler.ir.slicing import ProgramSlice
 from tilery.compiler.ir.views import FILLS, Allocation, MemoryOp, Multiply
@@ -37,7 +37,7 @@ from tilery.compiler.target import (
 from tilery.dialect import block_ops, builder
 from tilery.dialect.definition import OPS
 from tilery.dialect.kernel import Kernel
-from tilery.dialect.traversal import ops_in, terminator, walk
+from tilery.dialect.traversal import ops_in, terminator, walk, work_in
 from tilery.dialect.types import type_of
 
 
@@ -95,7 +95,7 @@ def specialize_warps(kernel: Kernel, target: Target) -> None:
 
 
 def _is_producers(op: ir.Operation) -> bool:
-    if OPS.get(op.name) is block_ops.MULTICAST:
+    if block_ops.MULTICAST.matches(op):
         return True
     return OPS.get(op.name) in FILLS and Allocation(MemoryOp(op).ring.owner).has_producer
 
@@ -137,8 +137,7 @@ def _copy_slice(
                 with ir.InsertionPoint(builder.body_of(branch, arm)):
                     builder.yield_(())
             fill.move_before(terminator(builder.body_of(branch)))
-    for op in ops_in(block)[:-1]:
-        op.move_before(scaffold)
+    move_all(work_in(block), scaffold)
     scaffold.erase()
 
 

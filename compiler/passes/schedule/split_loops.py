@@ -14,11 +14,12 @@ from mlir import ir
 
 from tilery.compiler import notes
 from tilery.compiler.analysis import Facts
-from tilery.compiler.analysis.integers.induction import Induction, Recurrence, build, widened
+from tilery.compiler.analysis.integers.induction import Induction, Recurrence, build
 from tilery.compiler.analysis.integers.prover import opposite
 from tilery.compiler.analysis.integers.ranges import ordering_of
 from tilery.compiler.analysis.lookahead import later_trip
 from tilery.compiler.analysis.multiplies import matrix_loops
+from tilery.compiler.ir.addressing import resized
 from tilery.compiler.ir.control_flow import Branch, ForLoop
 from tilery.compiler.ir.dead_code import remove_dead_code
 from tilery.compiler.ir.editing import before, inline_block, replace
@@ -197,7 +198,7 @@ def _first_index(loop: ForLoop, rising: Recurrence) -> ir.Value:
     if rising.factor > 1:
         factor = builder.constant(rising.factor, scalar(element))
         index = tile.DIVI(index, factor, rounding="positive_inf")
-    index = tile.MAXI(tile.MINI(index, widened(loop.stop, element)), widened(loop.start, element))
+    index = tile.MAXI(tile.MINI(index, resized(loop.stop, element)), resized(loop.start, element))
     if element is not I32:
         index = tile.TRUNCI(index, result=scalar(I32))
     if constant_value(loop.step) == 1:

@@ -38,7 +38,7 @@ from tilery.compiler.layouts.matrix import Side
 from tilery.compiler.target import Target, tuning
 from tilery.compiler.target.matrix import FMA, WGMMA, MatrixInstruction
 from tilery.dialect import block_ops, tile
-from tilery.dialect.definition import OPS, attributes_of, set_attribute
+from tilery.dialect.definition import attributes_of, set_attribute
 from tilery.dialect.kernel import Kernel
 from tilery.dialect.traversal import find_all, only_user, producer, users
 from tilery.dialect.types import SharedLayout, TileType, type_of
@@ -98,7 +98,7 @@ def _stays_in_registers(multiply: Multiply, instruction: MatrixInstruction) -> b
     if follows_a_multiply(multiply):
         # Only untransposed, and with 16-bit elements, is an accumulator's layout an operand's.
         _, steps = before_relabels(lhs)
-        return kind.element.bytes == 2 and all(OPS[op.name] is not tile.PERMUTE for op in steps)
+        return kind.element.bytes == 2 and all(not tile.PERMUTE.matches(op) for op in steps)
     if main_source(lhs, multiply.op.block) is None:
         return False
     is_plain = is_ring_read(before_relabels(lhs)[0])

@@ -11,7 +11,7 @@ from tilery.compiler.target import tuning
 from tilery.dialect import builder, tile
 from tilery.dialect.definition import OPS
 from tilery.dialect.kernel import Kernel
-from tilery.dialect.traversal import constant_value, ops_in
+from tilery.dialect.traversal import constant_value, work_in
 from tilery.dialect.types import type_of
 
 _OTHER_ARITHMETIC = (tile.CONSTANT, tile.BROADCAST, tile.ADDF, tile.MULF, tile.FMA)
@@ -27,14 +27,14 @@ def unroll_loops(kernel: Kernel) -> None:
         with before(loop.op):
             for index in indices:
                 mapping = {loop.index: builder.i32(index), **dict(zip(loop.carried, carried))}
-                clone_all(ops_in(loop.body)[:-1], mapping)
+                clone_all(work_in(loop.body), mapping)
                 carried = mapped(loop.yielded, mapping)
         replace(loop.op, *carried)
 
 
 def _short_range(loop: ForLoop) -> range | None:
     start, stop, step = map(constant_value, (loop.start, loop.stop, loop.step))
-    ops = ops_in(loop.body)[:-1]
+    ops = work_in(loop.body)
     if start is None or stop is None or step is None or not all(map(_is_arithmetic, ops)):
         return None
     indices = range(int(start), int(stop), int(step))

@@ -11,16 +11,12 @@ number first, so blocks that run together seldom meet.
 
 from mlir import ir
 
+from tilery.compiler.target import tuning
 from tilery.dialect import builder, tile
 from tilery.dialect.definition import attributes_of
 from tilery.dialect.elements import I32
 from tilery.dialect.kernel import Kernel
 from tilery.dialect.traversal import find_all, terminator
-
-MOST_SLOTS = 8192
-"""More than the thread blocks that any GPU runs at once."""
-POOL_BYTES = 1 << 26
-"""Past this, blocks wait for a slot rather than take more of the user's memory."""
 
 
 def expand_allocas(kernel: Kernel) -> None:
@@ -34,7 +30,9 @@ def expand_allocas(kernel: Kernel) -> None:
         offsets.append(size)
         size, alignment = size + attributes["size"], max(alignment, attributes["alignment"])
     size += -size % alignment
-    slots = min(MOST_SLOTS, 1 << max(POOL_BYTES // size, 1).bit_length() - 1)
+    slots = min(
+        tuning.MOST_ALLOCA_SLOTS, 1 << max(tuning.ALLOCA_POOL_BYTES // size, 1).bit_length() - 1
+    )
     name = f"alloca.{size}.{alignment}"
     with ir.InsertionPoint.at_block_begin(kernel.body), allocas[0].location:
         locks = tile.GET_GLOBAL(symbol=f"{name}.locks", size=max(slots * I32.bytes, 8))

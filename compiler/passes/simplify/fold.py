@@ -11,7 +11,7 @@ from mlir import ir
 
 from tilery.compiler.analysis import Facts
 from tilery.compiler.ir.control_flow import Branch, ForLoop, WhileLoop
-from tilery.compiler.ir.editing import before, inline_block
+from tilery.compiler.ir.editing import before, inline_block, move_all
 from tilery.compiler.passes.simplify.fold_values import simpler
 from tilery.compiler.target import tuning
 from tilery.dialect import block_ops, tile
@@ -19,7 +19,15 @@ from tilery.dialect.builder import body_of
 from tilery.dialect.definition import OPS, Effect, OpDef
 from tilery.dialect.kernel import Kernel
 from tilery.dialect.rules import is_any_integer
-from tilery.dialect.traversal import blocks_of, constant_value, is_inside, ops_in, terminator
+from tilery.dialect.traversal import (
+    blocks_of,
+    constant_value,
+    is_inside,
+    ops_in,
+    terminator,
+    values_of,
+    work_in,
+)
 from tilery.dialect.types import TileType, type_of
 
 
@@ -60,7 +68,7 @@ class _Folder:
     def _fold_op(self, op: ir.Operation, row: OpDef) -> ir.Value | None:
         if row.effect is not Effect.NONE or row in (tile.CONSTANT, block_ops.COMBINE):
             return None
-        if any(type_of(value).layout for value in (op.result, *op.operands)):
+        if any(type_of(value).layout for value in values_of(op)):
             return None
         with before(op):
             found = simpler(self, op, row)
@@ -83,7 +91,7 @@ class _Folder:
 
     def _standing(self, block: ir.Block) -> list[ir.Operation]:
         """The block's work, without what has been replaced."""
-        return [op for op in ops_in(block)[:-1] if _key(op) not in self.replaced]
+        return [op for op in work_in(block) if _key(op) not in self.replaced]
 
     def _fold_branch(self, branch: Branch) -> None:
         op, arms = branch.op, blocks_of(branch.op)
@@ -98,8 +106,7 @@ class _Folder:
             return
         work = [inner for arm in arms for inner in self._standing(arm)]
         if len(work) <= tuning.MOST_SPECULATED and all(map(_is_cheap, work)):
-            for speculated in work:
-                speculated.move_before(op)
+            move_all(work, op)
         for place, result in enumerate(branch.results):
             if_true, if_false = choices = branch.choices(place)
             if if_true == if_false:

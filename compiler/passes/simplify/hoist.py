@@ -57,7 +57,7 @@ class _Hoister:
             for op in invariant:
                 if op.result in needed:
                     op.move_before(loop)
-                    if OPS[op.name] is tile.LOAD_VIEW:
+                    if tile.LOAD_VIEW.matches(op):
                         notes.record(op, "hoist", "loaded once, before the loop")
 
     def _may_move(self, op: ir.Operation, changed: Roots) -> bool:

@@ -19,7 +19,7 @@ from tilery.compiler.analysis.integers.ranges import ordering_of
 from tilery.compiler.ir.addressing import both, splat, together
 from tilery.compiler.ir.editing import before
 from tilery.dialect import builder, tile
-from tilery.dialect.definition import OPS, attributes_of
+from tilery.dialect.definition import attributes_of
 from tilery.dialect.elements import I32
 from tilery.dialect.kernel import Kernel
 from tilery.dialect.traversal import (
@@ -48,7 +48,7 @@ def merge_bounds(kernel: Kernel) -> None:
     """Rewrites the masks that only choose between values."""
     facts = Facts(kernel)
     for op in find_all(kernel.body, tile.ANDI):
-        chooses = (OPS.get(user.name) is tile.SELECT for user in users(op.result))
+        chooses = (tile.SELECT.matches(user) for user in users(op.result))
         if type_of(op.result).shape and all(chooses):
             with before(op):
                 _merge_in(op.result, facts)

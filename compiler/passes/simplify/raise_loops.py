@@ -29,6 +29,7 @@ from tilery.dialect.traversal import (
     is_inside,
     ops_in,
     producer,
+    work_in,
 )
 from tilery.dialect.types import is_power_of_two, type_of
 
@@ -72,7 +73,7 @@ def _raise(loop: WhileLoop, memory: Memory) -> ir.Operation | None:
         def trip(index: ir.Value, carried: list[ir.Value]) -> list[ir.Value]:
             carried[count.place] = index
             mapping = dict(zip([*loop.before.arguments, *loop.after.arguments], carried * 2))
-            for op in (*ops_in(loop.before)[:-1], *ops_in(loop.after)[:-1]):
+            for op in (*work_in(loop.before), *work_in(loop.after)):
                 clone(op, mapping)
                 if count.leaving is not None and count.leaving in list(op.results):
                     mapping[count.leaving] = builder.boolean(False)
@@ -143,7 +144,7 @@ def _step(following: ir.Value, value: ir.Value) -> int | None:
 
 def _leaving(loop: WhileLoop, terms: list[ir.Value]) -> ir.Value | None:
     """The condition of a `break` that comes before all of a trip's work."""
-    arguments, work = list(loop.before.arguments), ops_in(loop.after)[:-1]
+    arguments, work = list(loop.before.arguments), work_in(loop.after)
     flags = (operand(term.owner, "condition") for term in terms if tile.SELECT.defines(term))
     for flag in (flag for flag in flags if flag in arguments):
         leaving = loop.yielded[arguments.index(flag)]
@@ -230,7 +231,7 @@ def _after_trips(loop: ForLoop, move: ir.Operation, first: ir.Value, amount: ir.
     how, step = attributes_of(move), before_broadcast(amount)
     if (number := constant_value(step)) is not None:
         step = builder.constant(number, type_of(step).with_shape(()))
-    if OPS[move.name] is tile.OFFSET:
+    if tile.OFFSET.matches(move):
         step = resized(step, I64, how["unsigned"])
     trips = tile.DIVI(tile.SUBI(loop.index, loop.start), loop.step, unsigned=True)
     trips = resized(trips, type_of(step).element, unsigned=True)

@@ -184,7 +184,7 @@ class _Assigner:
         assert layout is not None
         if value in self.cheap:
             self.wanted[value][layout].append((op, position))
-        elif OPS.get(op.name) is not block_ops.MMA_WAIT:
+        elif not block_ops.MMA_WAIT.matches(op):
             with before(op):
                 op.operands[position] = convert(value, layout)
 

@@ -8,6 +8,7 @@ and from big tiles to their reductions and broadcast sources.
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from functools import cached_property, partial
+from itertools import pairwise
 
 from mlir import ir
 
@@ -17,6 +18,7 @@ from tilery.compiler.analysis.index_bits import bits_along, narrowing, permuted
 from tilery.compiler.analysis.operands import left_source
 from tilery.compiler.ir.control_flow import loops_around, receivers
 from tilery.compiler.ir.editing import in_registers
+from tilery.compiler.ir.graphs import UnionFind
 from tilery.compiler.ir.views import ACCESSES, MemoryOp, Multiply, operand, source_of
 from tilery.compiler.layouts import algebra, matrix
 from tilery.compiler.layouts.blocked import (
@@ -43,13 +45,13 @@ def tiles_of(op: ir.Operation) -> list[ir.Value]:
     return [value for value in (*op.results, *op.operands) if in_registers(value)]
 
 
-class Classes:
+class Classes(UnionFind[ir.Value]):
     """Decides each class's layout. It changes no IR."""
 
     def __init__(self, block: ir.Block, warps: int, cheap: set[ir.Value], facts: Facts) -> None:
+        super().__init__()
         self._cheap, self.warps = cheap, warps
-        self.ops = list(walk(block))
-        self._parents: dict[ir.Value, ir.Value] = {}
+        self.ops, self._multiplies = list(walk(block)), Multiply.all_in(block)
         self._layouts: dict[ir.Value, Layout] = {}
         self._edges: dict[ir.Value, list[tuple[ir.Value, Callable[[Layout], Layout]]]]
         self._edges = defaultdict(list)
@@ -59,7 +61,8 @@ class Classes:
         self._reduced_in_loop: set[ir.Value] = set()
         for op in self.ops:
             for group in self._ties(op):
-                self._join([value for value in group if value not in cheap])
+                for earlier, later in pairwise(value for value in group if value not in cheap):
+                    self.join(later, earlier)
         for op in self.ops:
             if op.name in OPS:
                 self._connect(op)
@@ -70,7 +73,7 @@ class Classes:
         self._seed()
 
     def __getitem__(self, value: ir.Value) -> Layout | None:
-        return None if value in self._cheap else self._layouts[self._find(value)]
+        return None if value in self._cheap else self._layouts[self.find(value)]
 
     def default(self, kind: TileType, keep: algebra.Bases = ()) -> Layout:
         vector = VECTOR_BYTES // max(4, kind.element.bytes)
@@ -88,23 +91,12 @@ class Classes:
     @cached_property
     def _source(self) -> matrix.Source | None:
         """Products may be added to one another, so their rows are reordered alike or not at all."""
-        sources = {left_source(multiply) for multiply in filter(None, map(Multiply.of, self.ops))}
+        sources = {left_source(multiply) for multiply in self._multiplies}
         return sources.pop() if len(sources) == 1 else None
 
     @cached_property
     def _chained(self) -> bool:
-        return any(in_registers(each.lhs) for each in filter(None, map(Multiply.of, self.ops)))
-
-    def _find(self, value: ir.Value) -> ir.Value:
-        while (parent := self._parents.get(value)) is not None:
-            grandparent = self._parents.get(parent, parent)
-            self._parents[value] = grandparent
-            value = grandparent
-        return value
-
-    def _join(self, values: list[ir.Value]) -> None:
-        roots = list(dict.fromkeys(map(self._find, values)))
-        self._parents.update((root, roots[-1]) for root in roots[:-1])
+        return any(in_registers(each.lhs) for each in self._multiplies)
 
     @staticmethod
     def _ties(op: ir.Operation) -> Iterator[list[ir.Value]]:
@@ -121,39 +113,39 @@ class Classes:
     def _connect(self, op: ir.Operation) -> None:
         def edge(source: ir.Value, to: ir.Value, follow: Callable[[Layout], Layout]) -> None:
             if in_registers(to) and not {source, to} & self._cheap:
-                self._edges[self._find(source)].append((to, follow))
+                self._edges[self.find(source)].append((to, follow))
 
         if OPS[op.name] in (tile.REDUCE, tile.SCAN):
-            source = self._find(source_of(op))
+            source = self.find(source_of(op))
             self._reduced[source] |= sum(bits_along(op))
             if loops_around(op):
                 self._reduced_in_loop.add(source)
-        if OPS[op.name] is block_ops.STORE_SHARED:
-            self._staged[self._find(operand(op, "value"))] = _nearest_bits(operand(op, "buffer"))
-        if OPS[op.name] is tile.PERMUTE:
+        if block_ops.STORE_SHARED.matches(op):
+            self._staged[self.find(operand(op, "value"))] = _nearest_bits(operand(op, "buffer"))
+        if tile.PERMUTE.matches(op):
             edge(source_of(op), op.result, partial(permuted, op))
             edge(op.result, source_of(op), partial(permuted, op, backward=True))
         elif found := narrowing(op):
             for small in found.small:
                 edge(found.big, small, partial(algebra.without, removed=found.dropped))
             if found.needs_registers:
-                self._kept[self._find(found.big)] += algebra.bits_of(found.dropped)
-            elif OPS[op.name] is tile.CAT and found.big not in self._cheap:
+                self._kept[self.find(found.big)] += algebra.bits_of(found.dropped)
+            elif tile.CAT.matches(op) and found.big not in self._cheap:
                 # With the seam across threads, each would compute both halves and drop one.
-                inner = (bit for half in found.small for bit in self._kept[self._find(half)])
+                inner = (bit for half in found.small for bit in self._kept[self.find(half)])
                 lifted = tuple(bit if bit < found.dropped else 2 * bit for bit in inner)
-                self._kept[self._find(found.big)] += (found.dropped, *lifted)
+                self._kept[self.find(found.big)] += (found.dropped, *lifted)
 
     def _flood(self, seed: ir.Value, layout: Layout) -> None:
         pending = [(seed, layout)]
         for value, found in pending:
-            root = self._find(value)
+            root = self.find(value)
             if value not in self._cheap and root not in self._layouts:
                 self._layouts[root] = found
                 pending += [(to, follow(found)) for to, follow in self._edges[root]]
 
     def _seed(self) -> None:
-        multiplies = [op for op in self.ops if OPS.get(op.name) is block_ops.MMA_START]
+        multiplies = [op for op in self.ops if block_ops.MMA_START.matches(op)]
         for op in multiplies:
             self._flood(op.result, self.for_multiply(op))
         for op in (op for op in multiplies if in_registers(Multiply(op).lhs)):
@@ -163,23 +155,23 @@ class Classes:
         for op in (op for op in self.ops if OPS.get(op.name) in ACCESSES):
             access = self.accesses[id(op)]
             for value in [value for value in tiles_of(op) if value not in self._cheap][:1]:
-                peers = by_class[self._find(value)]
+                peers = by_class[self.find(value)]
                 peers.append(access)
-                along_reduction = bool(sum(access.run) & self._reduced[self._find(value)])
+                along_reduction = bool(sum(access.run) & self._reduced[self.find(value)])
                 size, width = type_of(value).size, access.element.bytes
                 rank = (size, 2 + access.contiguous, along_reduction, width)
                 seeds.append((rank, value, partial(self._for_class, value, access, peers)))
-        for op in (op for op in self.ops if OPS.get(op.name) is block_ops.STORE_SHARED):
+        for op in (op for op in self.ops if block_ops.STORE_SHARED.matches(op)):
             buffer, value = op.operands
             # Wider than what it is unpacked from, it would otherwise get the default layout.
-            if set(self._kept[self._find(value)]) <= set(_nearest_bits(buffer)):
+            if set(self._kept[self.find(value)]) <= set(_nearest_bits(buffer)):
                 order = (type_of(value).size, 0, 1)
                 seeds.append((order, value, partial(self._for_buffer, value, buffer)))
         for op in self.ops:
             arguments = (value for block in blocks_of(op) for value in block.arguments)
             for value in filter(in_registers, (*op.results, *arguments)):
-                kind, keep = type_of(value), self._kept[self._find(value)]
-                if OPS.get(op.name) is block_ops.LOAD_SHARED:
+                kind, keep = type_of(value), self._kept[self.find(value)]
+                if block_ops.LOAD_SHARED.matches(op):
                     seeds.append(
                         (
                             (kind.size, 1),
@@ -189,13 +181,13 @@ class Classes:
                     )
                 seeds.append(((kind.size, 0), value, partial(self.default, kind, keep)))
         for _, value, choose in sorted(seeds, key=lambda seed: seed[0], reverse=True):
-            if value not in self._cheap and self._find(value) not in self._layouts:
+            if value not in self._cheap and self.find(value) not in self._layouts:
                 self._flood(value, choose())
 
     def _for_class(self, value: ir.Value, access: Access, peers: list[Access]) -> Layout:
         """A vector that is too wide for one access scatters that access's lanes."""
         vector = min(peer.width for peer in peers if peer.run[:1] == access.run[:1])
-        root, element_bytes = self._find(value), access.element.bytes
+        root, element_bytes = self.find(value), access.element.bytes
         reduced, kept = self._reduced[root], self._kept[root]
         if root in self._reduced_in_loop and not reduced & sum(access.run):
             # Lanes across the results need no shuffles, and each has fewer results to work on.
@@ -218,7 +210,7 @@ class Classes:
     def _across_buffer(self, value: ir.Value, axis: int, vector: int) -> Layout | None:
         """For a tile that is read along one axis and staged along another: read words, so that
         the lanes spread over the buffer's swizzle, and write whole vectors."""
-        kind, staged = type_of(value), self._staged.get(self._find(value))
+        kind, staged = type_of(value), self._staged.get(self.find(value))
         if not staged or staged[0] in algebra.axis_bits(kind.shape, axis):
             return None
         word = min(vector, max(1, 4 // kind.element.bytes))

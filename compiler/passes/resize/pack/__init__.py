@@ -37,7 +37,7 @@ from tilery.dialect import tile
 from tilery.dialect.definition import OPS, attributes_of
 from tilery.dialect.kernel import Kernel
 from tilery.dialect.rules import MAX_TILE_ELEMENTS
-from tilery.dialect.traversal import find_all, view_parts, walk
+from tilery.dialect.traversal import find_all, values_of, view_parts, walk
 from tilery.dialect.types import is_power_of_two, type_of
 from tilery.dialect.verifier import error_at
 
@@ -197,8 +197,8 @@ class _Plan:
         """The registers of the largest tile that varies along each set of axes."""
         words: dict[Axes, int] = {}
         for op in walk(self.kernel.body):
-            axes = self.variation.of(*op.operands, *op.results)
-            for value in (*op.operands, *op.results):
+            axes = self.variation.of(*values_of(op))
+            for value in values_of(op):
                 words[axes] = max(words.get(axes, 0), working_words(value))
         return words
 

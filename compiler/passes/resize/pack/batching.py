@@ -31,7 +31,7 @@ from tilery.dialect import builder, tile
 from tilery.dialect.definition import OPS, Attributes, attributes_of
 from tilery.dialect.elements import I32
 from tilery.dialect.kernel import Kernel
-from tilery.dialect.traversal import blocks_of, terminator, unassumed, walk
+from tilery.dialect.traversal import blocks_of, terminator, unassumed, values_of, walk
 from tilery.dialect.types import type_of
 
 _ATOMIC_COMBINERS = {
@@ -85,7 +85,7 @@ class PackBuilder(Rebuilder):
         return builder.broadcast(new, self.batch(axes) + shape)
 
     def emit(self, op: ir.Operation) -> None:
-        row, axes = OPS.get(op.name), self.axes(*op.operands, *op.results)
+        row, axes = OPS.get(op.name), self.axes(*values_of(op))
         if row is not None and row.effect:
             axes |= self.guard_axes
         if (branch := Branch.of(op)) and self.axes(branch.condition):

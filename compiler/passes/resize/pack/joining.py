@@ -19,7 +19,7 @@ from tilery.compiler.passes.resize.pack.variation import Variation
 from tilery.dialect import builder, tile
 from tilery.dialect.definition import OPS
 from tilery.dialect.kernel import Kernel
-from tilery.dialect.traversal import walk
+from tilery.dialect.traversal import values_of, walk
 from tilery.dialect.types import type_of
 
 _KEEPING_AXES = (tile.RESHAPE, tile.PERMUTE, tile.BROADCAST, tile.REDUCE, *MMAS)
@@ -97,7 +97,7 @@ class Neighbours:
             if op.result in self.axes:
                 raise CannotJoin(op, "it promises something of a tile")
         elif row is not tile.GET_TILE_BLOCK_ID:
-            if self.vary(*(v for v in (*op.operands, *op.results) if v not in self.axes)):
+            if self.vary(*(v for v in values_of(op) if v not in self.axes)):
                 raise CannotJoin(op, "it computes with the block's id")
             for position, value in enumerate(op.operands):
                 axis = self.axis_wanted(op, position)

@@ -97,7 +97,7 @@ class ChunkBuilder(PieceBuilder):
 
     def emit_group(self, sinks: list[ir.Operation]) -> None:
         """Emits one loop for sinks that can share it."""
-        reductions = [op for op in sinks if OPS[op.name] is tile.REDUCE]
+        reductions = [op for op in sinks if tile.REDUCE.matches(op)]
         source = consumed_by(sinks[0])
         self.sinks = list(sinks)
         with sinks[0].location:
@@ -117,7 +117,7 @@ class ChunkBuilder(PieceBuilder):
         outer, loop, mark = self.loop, ChunkLoop(len(fixed)), len(self.pieces_made)
         counted = fixing(consumed_by(sinks[0]), fixed, loop.counter)
         cut = tuple(new or old for new, old in zip(counted, cut))
-        reductions = [op for op in sinks if OPS[op.name] is tile.REDUCE]
+        reductions = [op for op in sinks if tile.REDUCE.matches(op)]
         effects = [op for op in sinks if op not in reductions]
         self.loop, self.sink_cut = loop, cut if outer is None else self.sink_cut
         with loop.body, self.scope():
@@ -157,7 +157,7 @@ class ChunkBuilder(PieceBuilder):
         cone = [op for sink in sinks for op in self.cone(sink)]
         budget = log2(self.chunk)
         # Leave room for the chunks of inner loops to extend along their own axes.
-        inner = (len(bits_along(op)) for op in cone if OPS.get(op.name) is tile.REDUCE)
+        inner = (len(bits_along(op)) for op in cone if tile.REDUCE.matches(op))
         budget -= min(max(inner, default=0), budget // 2)
         classes = self.classes
         ranked = sorted(candidates, key=lambda bit: classes.distance[classes.find((source, bit))])
@@ -167,7 +167,7 @@ class ChunkBuilder(PieceBuilder):
         scanned = {
             self.classes.find((op.result, bit))
             for op in cone
-            if OPS.get(op.name) is tile.SCAN
+            if tile.SCAN.matches(op)
             for bit in entangled_bits(op)
         }
         return sorted(fixed, key=lambda bit: self.classes.find((source, bit)) not in scanned)
@@ -181,7 +181,7 @@ class ChunkBuilder(PieceBuilder):
     ) -> tuple[ir.Value, ir.Value | None]:
         """How many chunks to visit; and for a reduction that skips some, how many are in view."""
         count = builder.i32(1 << loop.fixed_bits)
-        reductions = [op for op in sinks if OPS[op.name] is tile.REDUCE]
+        reductions = [op for op in sinks if tile.REDUCE.matches(op)]
         sources = [(op, cut) for op in sinks if op not in reductions]
         if reductions:
             sources += [
@@ -229,7 +229,7 @@ class ChunkBuilder(PieceBuilder):
 
     def operand_pieces(self, op: ir.Operation, cut: Cut) -> list[Piece]:
         pieces = super().operand_pieces(op, cut)
-        if OPS[op.name] is not tile.EXTRACT:
+        if not tile.EXTRACT.matches(op):
             return pieces
         source, bits = source_of(op), list(pieces[0][1])
         for axis, (extent, index) in enumerate(zip(type_of(op.result).shape, indices_of(op))):
@@ -290,7 +290,7 @@ class ChunkBuilder(PieceBuilder):
 
 def consumed_by(sink: ir.Operation) -> ir.Value:
     """The large tile that a sink works through."""
-    return source_of(sink) if OPS[sink.name] is tile.REDUCE else domain(sink)
+    return source_of(sink) if tile.REDUCE.matches(sink) else domain(sink)
 
 
 def _passes_through(op: ir.Operation) -> bool:

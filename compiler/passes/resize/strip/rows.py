@@ -31,7 +31,7 @@ from tilery.compiler.passes.resize.strip.parts import PartBuilder, kept_apart
 from tilery.compiler.target import LARGEST_PORTABLE_CLUSTER, tuning
 from tilery.dialect import block_ops, builder, tile
 from tilery.dialect.builder import i32
-from tilery.dialect.definition import OPS, attributes_of
+from tilery.dialect.definition import attributes_of
 from tilery.dialect.elements import I32, I64
 from tilery.dialect.kernel import Kernel
 from tilery.dialect.traversal import find_all, ops_in
@@ -116,7 +116,7 @@ class StretchBuilder(PartBuilder):
                 builder.if_else(less(rank, i32(1)), [], partial(super().emit, op))
             return
         super().emit(op)
-        is_reduction = OPS.get(op.name) is tile.REDUCE
+        is_reduction = tile.REDUCE.matches(op)
         if is_reduction and self._first_rank in _reduced_classes(self.classes, op):
             self.values[op.result] = self._across_cluster(op, self.values[op.result])
 

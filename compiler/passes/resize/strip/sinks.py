@@ -17,7 +17,7 @@ from tilery.compiler.target import tuning
 from tilery.dialect import builder, tile
 from tilery.dialect.definition import OPS, Effect, attributes_of
 from tilery.dialect.elements import VIEW
-from tilery.dialect.traversal import blocks_of, is_inside, terminator, walk
+from tilery.dialect.traversal import blocks_of, is_inside, terminator, values_of, walk
 from tilery.dialect.types import type_of
 
 
@@ -61,7 +61,7 @@ class SinkScheduler(ChunkBuilder):
 
     def emit(self, op: ir.Operation) -> None:
         row = OPS.get(op.name)
-        if not self.is_large(*op.operands, *op.results):
+        if not self.is_large(*values_of(op)):
             super().emit(op)
         elif Branch.of(op):
             self._emit_branch(op)
@@ -73,7 +73,7 @@ class SinkScheduler(ChunkBuilder):
 
     def _is_sink(self, op: ir.Operation) -> bool:
         row = OPS.get(op.name)
-        if row is None or not self.is_large(*op.operands, *op.results):
+        if row is None or not self.is_large(*values_of(op)):
             return False
         divisible = ("weak",) if row in LOADS else ("weak", "relaxed")
         if row in ACCESSES and MemoryOp(op).ordering not in divisible:
@@ -85,9 +85,9 @@ class SinkScheduler(ChunkBuilder):
     def _can_join(self, group: list[ir.Operation], sink: ir.Operation) -> bool:
         """A shared loop loads for all of its sinks before it stores for any."""
         members = [*group, sink]
-        reductions = [op for op in members if OPS[op.name] is tile.REDUCE]
+        reductions = [op for op in members if tile.REDUCE.matches(op)]
         cones = {op: self.cone(op) for op in members}
-        scans = [op for cone in cones.values() for op in cone if OPS.get(op.name) is tile.SCAN]
+        scans = [op for cone in cones.values() for op in cone if tile.SCAN.matches(op)]
         ordered = scans + [op for op in reductions if attributes_of(op)["function"]]
         if (
             len({type_of(consumed_by(op)).shape for op in members}) > 1

@@ -20,7 +20,7 @@ from tilery.compiler.target.tuning import TILE_WORDS
 from tilery.dialect import builder, tile
 from tilery.dialect.builder import i32
 from tilery.dialect.kernel import Kernel
-from tilery.dialect.traversal import find_all, ops_in, users, walk
+from tilery.dialect.traversal import find_all, ops_in, users, walk, work_in
 
 
 def take_turns(kernel: Kernel, classes: BitClasses, hazards: Hazards) -> int:
@@ -102,5 +102,5 @@ class _TurnBuilder(PartBuilder):
                 self.emit_ops(self._repeated)
             return []
 
-        self.emit_ops([op for op in ops_in(block)[:-1] if op not in self._repeated])
+        self.emit_ops([op for op in work_in(block) if op not in self._repeated])
         builder.for_loop(i32(0), i32(1 << len(self.fixed)), i32(1), [], run_part)

@@ -32,7 +32,7 @@ from tilery.dialect.contract.conditions import product
 from tilery.dialect.contract.expressions import Expr
 from tilery.dialect.definition import attributes_of
 from tilery.dialect.kernel import Kernel
-from tilery.dialect.traversal import find_all, ops_in, producer, terminator
+from tilery.dialect.traversal import find_all, producer, terminator, work_in
 
 
 def map_blocks(kernel: Kernel) -> None:
@@ -80,7 +80,7 @@ def _work_of_one_block(kernel: Kernel) -> list[ir.Operation]:
     counters = find_all(kernel.body, block_ops.CLEAR_COUNTERS, block_ops.FLUSH_COUNTERS)
     set_up = backward_slice(operand for op in counters for operand in op.operands)
     once = {*rings, *counters, *map(producer, set_up)}
-    return [op for op in ops_in(kernel.body)[:-1] if op not in once]
+    return [op for op in work_in(kernel.body) if op not in once]
 
 
 def _find_place(

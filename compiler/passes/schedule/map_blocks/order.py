@@ -16,6 +16,7 @@ from tilery.compiler.analysis.memory import communication
 from tilery.compiler.analysis.multiplies import matrix_loops
 from tilery.compiler.ir.addressing import at_launch, both, less
 from tilery.compiler.ir.control_flow import ForLoop, loops_around, sources
+from tilery.compiler.ir.graphs import closure
 from tilery.compiler.ir.slicing import backward_slice
 from tilery.compiler.ir.views import MemoryOp
 from tilery.compiler.target import tuning
@@ -24,7 +25,7 @@ from tilery.dialect.builder import i32
 from tilery.dialect.contract.expressions import Expr
 from tilery.dialect.definition import attributes_of
 from tilery.dialect.kernel import Kernel
-from tilery.dialect.traversal import find_all
+from tilery.dialect.traversal import find_all, operands_within, producer
 
 PART = 3
 """Stands beside the grid's axes for the parts of a split block, which vary fastest."""
@@ -153,13 +154,13 @@ def _is_whole(kernel: Kernel, axis: int) -> bool:
 
 def grid_axes(values: Iterable[ir.Value], through_loads: bool = True) -> set[int]:
     """The grid axes whose ids these values are computed from, round loops too."""
-    found: set[ir.Value] = set()
-    pending = set(values)
-    while pending:
-        reached = backward_slice(pending, lambda op: through_loads or not MemoryOp.of(op))
-        found |= reached
-        carried = (value for value in reached if isinstance(value, ir.BlockArgument))
-        pending = {source for value in carried for source in sources(value)} - found
+
+    def origins(value: ir.Value) -> list[ir.Value]:
+        if (op := producer(value)) is None:
+            return sources(value)
+        return operands_within(op) if through_loads or not MemoryOp.of(op) else []
+
+    found = closure(values, origins)
     ids = filter(tile.GET_TILE_BLOCK_ID.defines, found)
     parts = {PART} if any(map(tile.GET_PART.defines, found)) else set()
     return {attributes_of(value.owner)["axis"] for value in ids} | parts

@@ -4,7 +4,7 @@ from mlir import ir
 
 from tilery.compiler.ir.addressing import at_launch, less
 from tilery.compiler.ir.control_flow import ForLoop
-from tilery.compiler.ir.editing import before
+from tilery.compiler.ir.editing import before, move_all
 from tilery.compiler.passes.schedule.map_blocks.order import is_odd
 from tilery.dialect import block_ops, builder, tile
 from tilery.dialect.builder import i32
@@ -19,8 +19,7 @@ def loop_around(work: list[ir.Operation], rounds: ir.Value, has_extra: ir.Value)
     with ir.InsertionPoint(loop.body):
         builder.yield_(())
     end = terminator(loop.body)
-    for op in work:
-        op.move_before(end)
+    move_all(work, end)
     return loop
 
 

@@ -18,7 +18,7 @@ from tilery.compiler.analysis.memory import writes
 from tilery.compiler.analysis.multiplies import accumulating_multiplies, matrix_loops
 from tilery.compiler.ir.addressing import less, together
 from tilery.compiler.ir.control_flow import Branch, ForLoop, anchor
-from tilery.compiler.ir.editing import after, before
+from tilery.compiler.ir.editing import after, before, move_all
 from tilery.compiler.ir.settings import Decisions
 from tilery.compiler.ir.views import Allocation, Multiply
 from tilery.compiler.passes.schedule.map_blocks.workload import count_trips
@@ -26,7 +26,7 @@ from tilery.compiler.target import VECTOR_BYTES, WARP_THREADS
 from tilery.dialect import block_ops, builder, tile
 from tilery.dialect.builder import i32
 from tilery.dialect.kernel import Kernel
-from tilery.dialect.traversal import constant_value, ops_in, terminator, users, walk_op
+from tilery.dialect.traversal import constant_value, ops_in, terminator, users, walk_op, work_in
 from tilery.dialect.types import type_of
 
 _LARGEST_STEP = 1 << 24
@@ -49,7 +49,7 @@ class SharedSum:
     def share(self, part: ir.Value, parts: ir.Value) -> None:
         """Leaves this thread block the trips of one `part`, and the rest of the work if it is 0."""
         loop = self.loop
-        rest = [op for op in ops_in(loop.op.block)[:-1] if loop.op.is_before_in_block(op)]
+        rest = [op for op in work_in(loop.op.block) if loop.op.is_before_in_block(op)]
         with before(loop.op):
             is_first = less(part, i32(1))
             is_shared, bounds = less(i32(1), parts), [loop.start, loop.stop]
@@ -77,8 +77,7 @@ class SharedSum:
         with before(terminator(loop.op.block)):
             builder.if_else(is_first, [], lambda: ())
         end = terminator(Branch(ops_in(loop.op.block)[-2]).then_block)
-        for op in rest:
-            op.move_before(end)
+        move_all(rest, end)
 
 
 def find_shared_sum(kernel: Kernel, facts: Facts) -> SharedSum | str | None:

@@ -11,9 +11,8 @@ from tilery.compiler.passes.schedule.map_blocks.costs import Workload
 from tilery.compiler.target import SECTOR_BYTES, tuning
 from tilery.dialect.contract.conditions import any_of
 from tilery.dialect.contract.expressions import Expr
-from tilery.dialect.definition import OPS
 from tilery.dialect.kernel import Kernel
-from tilery.dialect.traversal import constant_value, view_parts, walk
+from tilery.dialect.traversal import constant_value, is_elementwise, view_parts, walk
 from tilery.dialect.types import type_of
 
 
@@ -33,7 +32,7 @@ def workload_of(kernel: Kernel, facts: Facts, loop: ForLoop, blocks: Expr, trips
     multiplied = sum(type_of(each.lhs).bytes * type_of(each.rhs).shape[-1] for each in multiplies)
     # Addresses are the producer's work, and lie outside this slice.
     summed = backward_slice(loop.yielded)
-    maps = (op for op in walk(loop.body) if op.name in OPS and OPS[op.name].elementwise)
+    maps = (op for op in walk(loop.body) if is_elementwise(op))
     tiles = (type_of(op.result) for op in maps if op.result in summed)
     computed = sum(kind.size for kind in tiles if kind.shape)
     busy = multiplied / tuning.MULTIPLIED_BYTES_PER_NANOSECOND

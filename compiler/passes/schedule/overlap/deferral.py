@@ -18,7 +18,6 @@ from tilery.compiler.ir.editing import after, before, in_registers, replace
 from tilery.compiler.ir.views import Allocation, Multiply, operand
 from tilery.compiler.passes.schedule.overlap.in_flight import releases_of, starts_in, wait_of
 from tilery.dialect import block_ops, builder
-from tilery.dialect.definition import OPS
 from tilery.dialect.traversal import constant_value, is_inside, ops_in, terminator
 
 
@@ -51,7 +50,7 @@ def _buffers(start: Multiply) -> list[ir.Value]:
 
 
 def _first_drain(loop: ForLoop) -> ir.Operation | None:
-    drains = (op for op in ops_in(loop.body) if OPS.get(op.name) is block_ops.MMA_DRAIN)
+    drains = (op for op in ops_in(loop.body) if block_ops.MMA_DRAIN.matches(op))
     return next(drains, None)
 
 

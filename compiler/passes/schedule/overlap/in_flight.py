@@ -15,7 +15,7 @@ from tilery.compiler.analysis import resources
 from tilery.compiler.analysis.multiplies import buffers_used, is_multiply, release_of
 from tilery.compiler.analysis.recompute import cheap_values
 from tilery.compiler.ir.control_flow import LOOPS
-from tilery.compiler.ir.editing import replace
+from tilery.compiler.ir.editing import move_all, replace
 from tilery.compiler.ir.slicing import backward_slice
 from tilery.compiler.ir.views import Multiply, operand
 from tilery.compiler.target import tuning
@@ -57,7 +57,7 @@ def count_pending(block: ir.Block) -> None:
         if (start := Multiply.of(op)) and start.instruction.is_asynchronous:
             started.append(start.result)
             unfinished += 1
-        elif OPS.get(op.name) is block_ops.MMA_WAIT and operand(op, "acc") in started:
+        elif block_ops.MMA_WAIT.matches(op) and operand(op, "acc") in started:
             unfinished = min(unfinished, started[::-1].index(operand(op, "acc")))
             set_attribute(op, "pending", unfinished)
 
@@ -134,7 +134,7 @@ class Scheduler:
             return None
         read = {each.result for op in (*needed, start.op) for each in buffers_used(op)}
         for op in between:
-            writes = OPS.get(op.name) is block_ops.STORE_SHARED and operand(op, "buffer") in read
+            writes = block_ops.STORE_SHARED.matches(op) and operand(op, "buffer") in read
             if writes or _is_obstacle(op):
                 return None
         return [*needed, start.op]
@@ -142,8 +142,7 @@ class Scheduler:
     def _try(self, block: ir.Block, ops: list[ir.Operation], place: ir.Operation) -> bool:
         """Moves the ops to before `place`, unless that would take more registers than there are."""
         order, limit = ops_in(block), max(self.registers, self._pressure(block))
-        for op in ops:
-            op.move_before(place)
+        move_all(ops, place)
         if self._pressure(block) <= limit:
             return True
         for op in reversed(ops):

@@ -32,11 +32,12 @@ from tilery.dialect.definition import OPS, Effect
 from tilery.dialect.traversal import (
     constant_value,
     effects,
+    is_elementwise,
     is_inside,
+    operands_within,
     ops_in,
     terminator,
     users,
-    walk_op,
 )
 
 _FREE = (tile.CONSTANT, tile.RESHAPE, tile.BROADCAST)
@@ -108,14 +109,14 @@ def _divide(loop: ForLoop, firsts: list[Multiply], seconds: list[Multiply]) -> P
     rescale: list[ir.Operation] = []
     head: list[ir.Operation] = []
     for op in (op for op in ops if op not in fetch + multiplies + finish):
-        uses_sums = any(value in from_sums for inner in walk_op(op) for value in inner.operands)
+        uses_sums = not from_sums.isdisjoint(operands_within(op))
         from_sums.update(op.results if uses_sums else ())
         (rescale if uses_sums else head).append(op)
     is_sound = (
         all(each.op in head for each in firsts)
         and from_sums.isdisjoint([*(each.lhs for each in seconds), *loop.yielded])
         and all(user in fetch + multiplies for value in fetched for user in users(value))
-        and all(op.name in OPS and OPS[op.name].elementwise for op in rescale)
+        and all(is_elementwise(op) for op in rescale)
     )
     if not is_sound:
         return None

@@ -87,7 +87,7 @@ def _takes_registers(value: ir.Value) -> bool:
     size = type_of(value).size
 
     def is_computed(op: ir.Operation) -> bool:
-        return is_local(op) and OPS[op.name] is not tile.CAT and type_of(op.result).size == size
+        return is_local(op) and not tile.CAT.matches(op) and type_of(op.result).size == size
 
     whole = (each for each in backward_slice([value], is_computed) if type_of(each).size == size)
     return any(not isinstance(each, ir.OpResult) or not is_computed(each.owner) for each in whole)
