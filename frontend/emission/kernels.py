@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any
 
 from mlir import ir
@@ -21,8 +22,10 @@ from tilery.frontend.emission import expressions  # noqa: F401  (it fills the ta
 from tilery.frontend.emission.frames import Emission, Frame
 from tilery.frontend.emission.grid import agreement_checks
 from tilery.frontend.emission.values import Tensor, Tile, Title, View, constant
+from tilery.frontend.inference.facts import Instance
 from tilery.frontend.inference.instances import infer
 from tilery.frontend.names import Definition
+from tilery.frontend.terms import Term
 
 
 def emit_kernel(module: ir.Module, entry: Entry, signature: Signature) -> Kernel:
@@ -35,7 +38,7 @@ def emit_kernel(module: ir.Module, entry: Entry, signature: Signature) -> Kernel
     hints = list(entry.hints(generics))
     for node, parameter in zip(function.parameters, signature.parameters):
         _check_parameter(node, parameter)
-    instance = infer(Definition(function, entry.home), generics)
+    instance = _inferred(Definition(function, entry.home), tuple(generics.items()))
     emission = Emission(module, not entry.flag("unchecked_accesses"))
     existing = len(module.body.operations)
     with (
@@ -56,6 +59,12 @@ def emit_kernel(module: ir.Module, entry: Entry, signature: Signature) -> Kernel
     if entry.flag("deny_in_kernel_checks"):
         kernel.set("deny_in_kernel_checks", True)
     return kernel
+
+
+@lru_cache(maxsize=1)
+def _inferred(entry: Definition, generics: tuple[tuple[str, Term], ...]) -> Instance:
+    """A first launch emits its kernel twice: to learn what is worth assuming, and assuming it."""
+    return infer(entry, dict(generics))
 
 
 def _check_parameter(node: ast.Parameter, parameter: Parameter) -> None:
