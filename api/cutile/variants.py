@@ -29,6 +29,9 @@ _MODULE = "cutile"
 
 class _Dispatcher(Dispatcher):
     def parse(self, args: Sequence[Any], keywords: dict[str, Any]) -> Request:
+        grid = keywords.get("grid")
+        if isinstance(grid, tuple) and not grid:  # To cuTile, every axis that is left out is 1.
+            keywords = keywords | {"grid": 1}
         request = super().parse(args, keywords)
         request.stream = stream_for(request.stream, request.tensors.values())
         return request

@@ -31,6 +31,13 @@ def test_launches_are_redirected_until_the_outermost_block_ends(monkeypatch):
     assert ct.launch is library.start is original
 
 
+def test_a_grid_with_no_axes_is_one_block():
+    out = np.zeros(6, np.int32)
+    with tilery.cutile.enabled():
+        ct.launch(0, (), count, (out, 4))
+    assert out.tolist() == [0, 1, 2, 3, 0, 0]
+
+
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def test_the_autotuner(device, monkeypatch):
     from cuda.tile.tune import _tune, exhaustive_search
