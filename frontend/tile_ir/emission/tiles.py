@@ -79,7 +79,10 @@ def _from_integer(translator: Translator, op: Op) -> list[Tile]:
 @translates("ftoi")
 def _to_integer(translator: Translator, op: Op) -> list[Tile]:
     source, element = translator.tile(op["source"]), result_type(op).element
-    if element not in (BOOL, I4):
+    if element is BOOL:  # cuTile's cast to `bool` counts on this: a fraction is true too.
+        rules.require(source.element.is_float, "the source is a float")
+        return [convert(source, BOOL)]
+    if element is not I4:
         return [_namesake(op, [source])]
     return [convert(apply(tile.FTOI, source, element=I8, rounding=op["rounding"]), element)]
 

@@ -213,6 +213,19 @@ def test_constants(backend):
 
 
 @ct.kernel
+def truth(x, out):
+    ct.store(out, (0,), ct.load(x, (0,), (8,)).astype(ct.bool_))
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float64])
+def test_every_float_but_zero_is_true(backend, dtype):
+    x = np.array([0, -0.0, 0.25, -0.75, np.finfo(dtype).smallest_subnormal, 256, -1, np.nan], dtype)
+    out = np.zeros(8, bool)
+    run(backend, truth, x, out)
+    assert out.tolist() == [False] * 2 + [True] * 6
+
+
+@ct.kernel
 def wide_copy(x: ct.IndexedWithInt64, out, far: ct.ScalarInt64):
     ct.store(out, (0,), ct.load(x, (far,), (4,), padding_mode=ct.PaddingMode.ZERO))
 
