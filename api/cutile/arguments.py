@@ -124,7 +124,8 @@ class SortedArguments:
         if annotation.constant or _is_always_constant(value):
             return self._constant(name, number)
         if isinstance(number, int | float):
-            element = element or _element_of_number(number, annotation.scalar)
+            if element is None or isinstance(value, float):  # as NumPy's `float64` is
+                element = _element_of_number(number, annotation.scalar)
             self._pass(name, "scalar", element, value)
             return Scalar(element)
         if isinstance(value, list):

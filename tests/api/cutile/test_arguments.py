@@ -35,6 +35,11 @@ def test_keywords_defaults_and_other_types():
     assert [filled(3, True, dtype=np.int64), filled(3, 2, dtype=np.int64)] == [3, 6]
 
 
+def test_a_numpy_float64_is_passed_as_any_float_is():
+    assert filled(3, 1 / np.sqrt(16)) == 0.75
+    assert filled(1, np.float64(0.1), dtype=np.float64) == float(np.float32(0.1))
+
+
 class Mode(enum.Enum):
     FIRST = 0
     SECOND = 1
