@@ -4,6 +4,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from ctypes import c_void_p
 from types import ModuleType
 from typing import Any
 
@@ -20,6 +21,16 @@ _replaced: list[tuple[Any, Any]] = []
 """Each of cuTile's functions with its replacement, while Tilery is enabled."""
 
 
+def _handle_of(stream: Any) -> Any:
+    """cuTile also takes the streams of a CuPy or a Numba that predates `__cuda_stream__`."""
+    if hasattr(stream, "cuda_stream"):
+        return stream.cuda_stream
+    if hasattr(stream, "__cuda_stream__"):
+        return stream
+    handle = getattr(stream, "ptr", getattr(stream, "handle", stream))
+    return handle.value or 0 if isinstance(handle, c_void_p) else handle
+
+
 def _launch(
     stream: Any,
     grid: Any,
@@ -30,13 +41,14 @@ def _launch(
     programmatic_dependent_launch: bool = False,
 ) -> None:
     # Every launch overlaps the one before it where the GPU can, so the keyword changes nothing.
-    from_cutile(kernel)(*arguments, grid=grid, stream=getattr(stream, "cuda_stream", stream))
+    from_cutile(kernel)(*arguments, grid=grid, stream=_handle_of(stream))
 
 
 def _benchmark(
     given: Any, grid: Any, kernel: Any, arguments: Sequence[Any], flush_l2: bool = True, /
 ) -> float:
     """Microseconds for one launch, without the host's share."""
+    given = _handle_of(given)
     variant, values = from_cutile(kernel).select(arguments, {}, given)
     request = variant.dispatcher.parse(values, {"grid": grid, "stream": given})
     stream = request.choose_stream(request.ordinal())

@@ -2,12 +2,14 @@
 
 import subprocess
 import sys
-from types import ModuleType
+from ctypes import c_void_p
+from types import ModuleType, SimpleNamespace
 
 import numpy as np
 import pytest
 
 import tilery
+from tilery.cutile import CutileKernel
 
 ct = pytest.importorskip("cuda.tile")
 
@@ -36,6 +38,16 @@ def test_a_grid_with_no_axes_is_one_block():
     with tilery.cutile.enabled():
         ct.launch(0, (), count, (out, 4))
     assert out.tolist() == [0, 1, 2, 3, 0, 0]
+
+
+def test_each_librarys_stream_reaches_the_launch_as_a_handle(monkeypatch):
+    seen = []
+    monkeypatch.setattr(CutileKernel, "__call__", lambda *_, grid, stream: seen.append(stream))
+    spellings = {"cuda_stream": 5}, {"ptr": 6}, {"handle": c_void_p(7)}, {"handle": c_void_p()}
+    with tilery.cutile.enabled():
+        for fields in spellings:
+            ct.launch(SimpleNamespace(**fields), (1,), count, ())
+    assert seen == [5, 6, 7, 0]
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
