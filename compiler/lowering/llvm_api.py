@@ -22,7 +22,7 @@ _SUPERLINEAR_PASSES = ("slsr", "nary-reassociate")
 They save at most a few instructions, before `ptxas` optimises again."""
 # Members of the C API's enums.
 _LESS_OPTIMISATION, _DEFAULT, _ASSEMBLY_FILE = 1, 0, 0
-_LINK_ONCE, _INTERNAL = 3, 8
+_LINK_ONCE, _INTERNAL, _ERROR = 3, 8, 0
 
 _library = ctypes.CDLL(_mlir.__file__)
 _capsule_pointer = ctypes.PYFUNCTYPE(c_void_p, ctypes.py_object, ctypes.c_char_p)(
@@ -50,12 +50,21 @@ def _message(text: c_void_p) -> str:
 
 @contextmanager
 def _context() -> Iterator[c_void_p]:
-    """It owns every module that is made in it."""
-    context = _call("LLVMContextCreate")
+    """It owns every module that is made in it. Without a handler, an error ends the process."""
+    context, errors = _call("LLVMContextCreate"), list[str]()
+
+    def keep(diagnostic: int, _: int) -> None:
+        if _library.LLVMGetDiagInfoSeverity(c_void_p(diagnostic)) == _ERROR:
+            errors.append(_message(_call("LLVMGetDiagInfoDescription", c_void_p(diagnostic))))
+
+    handler = ctypes.CFUNCTYPE(None, c_void_p, c_void_p)(keep)
+    _call("LLVMContextSetDiagnosticHandler", context, handler, None)
     try:
         yield context
     finally:
         _call("LLVMContextDispose", context)
+    if errors:
+        raise LlvmError(errors[0])
 
 
 def compile_to_ptx(container: ir.Operation, chip: str, features: str, passes: Sequence[str]) -> str:

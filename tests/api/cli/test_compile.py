@@ -179,3 +179,9 @@ def test_code_with_calls_is_the_same_each_time():
     job = tilery.loads(source).sine.job(arch="sm_90a")
     assert "call" in job.text("ptx")
     assert job.text("ptx") == job.text("ptx")
+
+
+def test_an_error_in_llvms_back_end_is_a_diagnostic(cli):
+    text = cli(f"{ADD} --emit llvm").out
+    with pytest.raises(tilery.CompileError, match=r"E0804.*constraint 'Z'"):
+        tilery.compile_ir(text.replace('"=r,', '"=Z,'))
