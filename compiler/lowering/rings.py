@@ -15,7 +15,7 @@ from mlir import ir
 from tilery.compiler.analysis import boxes as tma
 from tilery.compiler.analysis.accesses import decided
 from tilery.compiler.ir.views import FILLS, Allocation, MemoryOp, operand
-from tilery.compiler.layouts.algebra import span
+from tilery.compiler.layouts.algebra import log2, span
 from tilery.compiler.lowering import clusters
 from tilery.compiler.lowering import instructions as ptx
 from tilery.compiler.lowering.addresses import ViewAddresses, pointer_places
@@ -179,7 +179,10 @@ def _gather(low: Lowering, fill: MemoryOp, slot: _Slot) -> None:
     def valid(index: int, length: int) -> Int:
         return low.number(0).unless(mask[index], length * fill.type.element.bytes)
 
-    _copy(low, fill, slot, low.layout(fill.pointers), 0, decided(fill).width_bytes, source, valid)
+    # A ring that is dealt to one warp has no other warp to leave the copy to.
+    layout = low.layout(fill.pointers)
+    layout = layout._replace(warps=layout.warps[: log2(_filling_warps(low, _ring_of(fill.op)))])
+    _copy(low, fill, slot, layout, 0, decided(fill).width_bytes, source, valid)
 
 
 def _copy(

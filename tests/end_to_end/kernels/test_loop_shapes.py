@@ -118,3 +118,24 @@ def test_a_row_that_ends_within_a_vector_is_fetched_by_elements():
     ptx = kernel.compile(c, a, s, arch="sm_90a").ptx
     assert "cp.async.ca" in ptx
     assert "cp.async.cg" not in ptx
+
+
+@pytest.mark.parametrize("shape", ["1", "1, 1"])
+def test_one_warp_fetches_a_scale_through_its_pointer(backend, shape):
+    source = """#[cutile::entry]
+    fn k(z: &mut Tensor<f32, {[64, 64]}>, x: &Tensor<f16, {[-1, 64]}>, s: &Tensor<f32, {[-1]}>) {
+        let mut sum: Tile<f32, { [64, 64] }> = 0.0;
+        for k in 0..3 {
+            let a = x.load_tile(shape![64, 64], [k, 0]);
+            let scale = s.gather(constant(0, shape![SHAPE]) + k).reshape(shape![1, 1]);
+            sum = sum + mma(a, a, constant(0.0, shape![64, 64])) * scale;
+        }
+        z.store(sum);
+    }"""
+    kernel = tilery.loads(source.replace("SHAPE", shape)).k
+    z, scales = np.zeros((64, 64), "f4"), np.float32([2, 3, 5])
+    x = np.random.default_rng(0).integers(-2, 3, (192, 64)).astype("f2")
+    assert "ring_gather" in kernel.compile(z, x, scales, arch="sm_90a").ir("block")
+    backend.run(kernel, z, x, scales, arch="sm_90a")
+    tiles = x.reshape(3, 64, 64).astype("f4")
+    np.testing.assert_array_equal(z, np.tensordot(scales, tiles @ tiles, 1))
