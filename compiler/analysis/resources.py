@@ -21,7 +21,7 @@ from tilery.dialect import block_ops, tile
 from tilery.dialect.definition import OPS, attributes_of
 from tilery.dialect.elements import VIEW
 from tilery.dialect.kernel import Kernel
-from tilery.dialect.traversal import find_all, only_user, walk
+from tilery.dialect.traversal import find_all, is_elementwise, only_user, walk
 from tilery.dialect.types import type_of
 
 # Registers
@@ -70,8 +70,7 @@ def fused_words(value: ir.Value) -> int:
         return held_words(value)
     if tile.FTOF.defines(value):
         return min(held_words(value), held_words(source_of(maker)))
-    is_computed = maker.name in OPS and OPS[maker.name].elementwise
-    return 0 if is_computed and tile.REDUCE.matches(user) else held_words(value)
+    return 0 if is_elementwise(maker) and tile.REDUCE.matches(user) else held_words(value)
 
 
 def peak_words(kernel: Kernel, cost: Callable[[ir.Value], int] = held_words) -> int:

@@ -8,7 +8,7 @@ from tilery.dialect import builder, tile
 from tilery.dialect.definition import OPS, Attributes
 from tilery.dialect.elements import BOOL, Element
 from tilery.dialect.kernel import Kernel
-from tilery.dialect.traversal import producer, terminator
+from tilery.dialect.traversal import row_of, terminator
 from tilery.dialect.types import TileType, type_of
 
 BOOLEAN_COMBINERS = {"addi": tile.XORI, "muli": tile.ANDI, "maxi": tile.ORI, "mini": tile.ANDI}
@@ -20,10 +20,8 @@ def commutes(kernel: Kernel, how: Attributes) -> bool:
     if how["combiner"]:
         return True
     body = kernel.function(how["function"])
-    result = producer(terminator(body).operands[0])
-    if result is None or set(result.operands) != set(body.arguments):
-        return False
-    return OPS.get(result.name) in _COMMUTATIVE
+    (result,) = terminator(body).operands
+    return row_of(result) in _COMMUTATIVE and set(result.owner.operands) == set(body.arguments)
 
 
 def neutral(how: Attributes, element: Element) -> float:

@@ -68,8 +68,7 @@ def inline_block(
     for argument, value in zip(block.arguments, arguments):
         argument.replace_all_uses_with(value)
     *work, end = ops_in(block)
-    for op in work:
-        op.move_before(place)
+    move_all(work, place)
     return list(end.operands)
 
 

@@ -50,7 +50,7 @@ def emit_ptx(module: ir.Module, target: Target) -> None:
 
 
 def _llvm_passes(target: Target) -> list[str]:
-    """Those of `default<O1>` that change the PTX of real kernels. The rest take as long again."""
+    """Those of `default<O1>` that change the PTX of real kernels, in two thirds of its time."""
     combine = "instcombine<no-verify-fixpoint>"
     return [
         *("nvvm-intr-range", "sroa", "early-cse", "sccp", combine),

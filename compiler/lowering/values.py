@@ -49,7 +49,7 @@ def lower_product(low: Lowering, op: ir.Operation) -> Registers:
     factors = low.full_products.get(frozenset(op.operands))
     if factors is None:
         return lower_map(low, op)
-    emit, shift = low.emit, 32 * (tile.MULHII.matches(op))
+    emit, shift = low.emit, 32 * tile.MULHII.matches(op)
     pairs = zip(*(low.values[operand] for operand in factors))
     products = (emit.ptx(MUL_WIDE_U32, ["i64"], a=a, b=b)[0] for a, b in pairs)
     return [cast(emit, "trunc", llvm(emit, "lshr", wide, shift), "i32") for wide in products]

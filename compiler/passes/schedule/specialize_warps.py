@@ -83,8 +83,7 @@ def specialize_warps(kernel: Kernel, target: Target) -> None:
             block_ops.RING_INIT(ring.result)
         builder.if_else(block_ops.IS_PRODUCER(), [], produce, consume)
     consumer = consumer_block(kernel)
-    for op in work:
-        op.move_before(terminator(consumer))
+    move_all(work, terminator(consumer))
     for fill in list(filter(_is_producers, walk(consumer))):
         fill.erase()
     remove_dead_code(kernel)

@@ -51,7 +51,8 @@ class Classes(UnionFind[ir.Value]):
     def __init__(self, block: ir.Block, warps: int, cheap: set[ir.Value], facts: Facts) -> None:
         super().__init__()
         self._cheap, self.warps = cheap, warps
-        self.ops, self._multiplies = list(walk(block)), Multiply.all_in(block)
+        self.ops = list(walk(block))
+        self._multiplies = list(filter(None, map(Multiply.of, self.ops)))
         self._layouts: dict[ir.Value, Layout] = {}
         self._edges: dict[ir.Value, list[tuple[ir.Value, Callable[[Layout], Layout]]]]
         self._edges = defaultdict(list)

@@ -136,12 +136,13 @@ def view_strides(facts: Facts, pointers: Ramp, shape: tuple[int, ...]) -> list[i
     """The steps as a view's `i32` strides, if all are positive and one of them is 1."""
     ranges = {axis: facts.range(step) for axis, step in pointers.axes.items()}
     are_positive = all(0 < low <= high <= I32.limits[1] for low, high in ranges.values())
-    if len(ranges) < sum(size > 1 for size in shape) or (1, 1) not in ranges.values():
+    spans_the_tile = len(ranges) >= sum(size > 1 for size in shape)
+    if not (spans_the_tile and are_positive and (1, 1) in ranges.values()):
         return None
     strides = [builder.i32(0) for _ in shape]
     for axis, step in pointers.axes.items():
         strides[axis] = builder.i32(1) if ranges[axis] == (1, 1) else resized(step, I32)
-    return strides if are_positive else None
+    return strides
 
 
 def _reshaped(op: ir.Operation, source: Ramp) -> Ramp | None:

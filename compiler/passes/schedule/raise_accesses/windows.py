@@ -18,6 +18,7 @@ from tilery.compiler.analysis import Facts, Memory, boxes
 from tilery.compiler.analysis.accesses import describe
 from tilery.compiler.analysis.multiplies import producer_rings
 from tilery.compiler.ir.addressing import both, less, resized, splat
+from tilery.compiler.ir.dead_code import remove_dead_code
 from tilery.compiler.ir.editing import before
 from tilery.compiler.ir.views import MemoryOp
 from tilery.compiler.layouts.algebra import Shape
@@ -70,7 +71,10 @@ def raise_windows(kernel: Kernel) -> None:
             ring.ring = "tma"
             for fill, window in found:
                 _rewrite(fill, window)
-    simplify(kernel)
+    if any(ring.ring == "tma" for ring in rings):
+        simplify(kernel)
+    else:
+        remove_dead_code(kernel)
 
 
 def _rewrite(gather: MemoryOp, window: _Window) -> None:
