@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Generator, Iterable
 from contextlib import suppress
+from ctypes import c_void_p
 from functools import cache, lru_cache
 from typing import Any
 
@@ -212,6 +213,21 @@ def default_stream(ordinal: int) -> Stream:
     return HOST_STREAM if ordinal == CPU else Stream.borrow(get_device(ordinal), 0)
 
 
+def handle_of(stream: Any) -> Any:
+    """The handle of any library's stream. Anything else comes back as it is."""
+    if hasattr(stream, "cuda_stream"):
+        return stream.cuda_stream
+    if hasattr(stream, "__cuda_stream__") and not isinstance(stream, type):
+        protocol = stream.__cuda_stream__
+        return (protocol() if callable(protocol) else protocol)[1]
+    if type(stream).__name__ == "CUstream":
+        return int(stream)
+    if type(stream).__name__.endswith("Stream"):  # CuPy's or Numba's, from before the protocol
+        handle = getattr(stream, "ptr", getattr(stream, "handle", stream))
+        return handle.value or 0 if isinstance(handle, c_void_p) else handle
+    return stream
+
+
 def as_stream(stream: Any, ordinal: int) -> Stream:
     """Reads a `stream=` argument for work on this device."""
     if isinstance(stream, Stream):
@@ -220,12 +236,7 @@ def as_stream(stream: Any, ordinal: int) -> Stream:
                 f"`stream` is on {stream.device}, but the data is on {device_name(ordinal)}"
             )
         return stream
-    handle = getattr(stream, "cuda_stream", stream)
-    if hasattr(stream, "__cuda_stream__") and not isinstance(stream, type):
-        protocol = stream.__cuda_stream__
-        handle = (protocol() if callable(protocol) else protocol)[1]
-    elif type(stream).__name__ == "CUstream":
-        handle = int(stream)
+    handle = handle_of(stream)
     if type(handle) is not int or not 0 <= handle < 1 << 64:
         raise LaunchError(
             "`stream` must be a tilery.Stream, a handle, or have `__cuda_stream__` or"

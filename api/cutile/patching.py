@@ -4,7 +4,6 @@ import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from ctypes import c_void_p
 from types import ModuleType
 from typing import Any
 
@@ -12,6 +11,7 @@ from tilery.cutile.export import BYTECODE_VERSION, cutile
 from tilery.cutile.kernels import from_cutile
 from tilery.runtime.creation import zeros
 from tilery.runtime.graphs import capture
+from tilery.runtime.streams import handle_of
 
 _FLUSHED_BYTES = 1 << 27
 """More than any target's L2. Writing them also gives the host time to queue what is timed."""
@@ -19,16 +19,6 @@ _FLUSHED_BYTES = 1 << 27
 _lock = threading.RLock()
 _replaced: list[tuple[Any, Any]] = []
 """Each of cuTile's functions with its replacement, while Tilery is enabled."""
-
-
-def _handle_of(stream: Any) -> Any:
-    """cuTile also takes the streams of a CuPy or a Numba that predates `__cuda_stream__`."""
-    if hasattr(stream, "cuda_stream"):
-        return stream.cuda_stream
-    if hasattr(stream, "__cuda_stream__"):
-        return stream
-    handle = getattr(stream, "ptr", getattr(stream, "handle", stream))
-    return handle.value or 0 if isinstance(handle, c_void_p) else handle
 
 
 def _launch(
@@ -41,14 +31,14 @@ def _launch(
     programmatic_dependent_launch: bool = False,
 ) -> None:
     # Every launch overlaps the one before it where the GPU can, so the keyword changes nothing.
-    from_cutile(kernel)(*arguments, grid=grid, stream=_handle_of(stream))
+    from_cutile(kernel)(*arguments, grid=grid, stream=handle_of(stream))
 
 
 def _benchmark(
     given: Any, grid: Any, kernel: Any, arguments: Sequence[Any], flush_l2: bool = True, /
 ) -> float:
     """Microseconds for one launch, without the host's share."""
-    given = _handle_of(given)
+    given = handle_of(given)
     variant, values = from_cutile(kernel).select(arguments, {}, given)
     request = variant.dispatcher.parse(values, {"grid": grid, "stream": given})
     stream = request.choose_stream(request.ordinal())

@@ -3,7 +3,7 @@
 import subprocess
 import sys
 from ctypes import c_void_p
-from types import ModuleType, SimpleNamespace
+from types import ModuleType
 
 import numpy as np
 import pytest
@@ -46,7 +46,7 @@ def test_each_librarys_stream_reaches_the_launch_as_a_handle(monkeypatch):
     spellings = {"cuda_stream": 5}, {"ptr": 6}, {"handle": c_void_p(7)}, {"handle": c_void_p()}
     with tilery.cutile.enabled():
         for fields in spellings:
-            ct.launch(SimpleNamespace(**fields), (1,), count, ())
+            ct.launch(type("Stream", (), fields)(), (1,), count, ())
     assert seen == [5, 6, 7, 0]
 
 
