@@ -1,7 +1,7 @@
 """Tensors, the views that cut them into tiles, and accesses through those.
 
 An access becomes `load_view` or `store_view` if its view is a plain partition whose extents and
-strides fit in 32 bits. Any other goes through a tile of pointers.
+strides fit in 32 bits. Any other goes through a tile of pointers. Elements of 4 bits move as bytes.
 """
 
 from collections.abc import Iterator, Sequence
@@ -14,6 +14,7 @@ from tilery.frontend.emission import gathers
 from tilery.frontend.emission.arithmetic import binary, convert, is_below, select
 from tilery.frontend.emission.values import Tensor, Tile, Title, View, apply, constant
 from tilery.frontend.tile_ir.bytecode.model import DYNAMIC, Op, TensorOf, ViewOf
+from tilery.frontend.tile_ir.emission.pairs import Pairs
 from tilery.frontend.tile_ir.emission.pointers import order_of
 from tilery.frontend.tile_ir.emission.translator import (
     Translator,
@@ -100,6 +101,10 @@ class _Access:
 
     def __init__(self, translator: Translator, op: Op) -> None:
         self.view, self._declared = _view(translator, op)
+        self.pairs = None
+        if self.view.tensor.element.bits == 4:
+            self.pairs = Pairs(self.view, self._declared)
+            self.view, self._declared = self.pairs.as_bytes()
         self.type = TileType(self.view.shape, self.view.tensor.element)
         self._index = [_narrowed(position) for position in translator.tiles(op["index"])]
         shapes = [
@@ -133,15 +138,19 @@ class _Access:
 def _load(translator: Translator, op: Op) -> list[Tile]:
     access = _Access(translator, op)
     view, order = access.view, order_of(op)
-    if not access.is_box:
-        return [gathers.load(view, access.coordinates(), **order)]
-    operands = (operand.ir for operand in access.box())
-    loaded = tile.LOAD_VIEW(*operands, result=access.type, padding=view.padding, **order)
-    return [Tile(view.tensor.element, view.shape, loaded)]
+    if access.is_box:
+        operands = (operand.ir for operand in access.box())
+        value = tile.LOAD_VIEW(*operands, result=access.type, padding=view.padding, **order)
+        loaded = Tile(view.tensor.element, view.shape, value)
+    else:
+        loaded = gathers.load(view, access.coordinates(), **order)
+    return [access.pairs.unpack(loaded) if access.pairs else loaded]
 
 
 def _written(translator: Translator, op: Op) -> tuple[_Access, Tile]:
     access, value = _Access(translator, op), translator.tile(op["value"])
+    if access.pairs:
+        value = access.pairs.pack(value)
     rules.expect(value.type, access.type.shape, access.type.element)
     return access, value
 
@@ -161,6 +170,7 @@ def _store(translator: Translator, op: Op) -> list[Tile]:
 @translates("atomic_red_view")
 def _reduce_into(translator: Translator, op: Op) -> list[Tile]:
     access, value = _written(translator, op)
+    rules.require(not access.pairs, "elements of 4 bits have no atomic updates")
     target = gathers.addresses(access.view, access.coordinates())
     apply(tile.ATOMIC_RMW, *target, value, mode=op["mode"], **order_of(op))
     return []

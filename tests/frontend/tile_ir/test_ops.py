@@ -4,6 +4,7 @@ import math
 import struct
 
 import numpy as np
+import pytest
 
 import tilery
 from support.bytecode import assembled, bc, loaded
@@ -79,3 +80,46 @@ def test_the_error_functions(backend):
             made.store(made.element(made.out, k), bits)
     found = np.array(results(backend, data, np.float32(0.5).view(np.int32), 0), np.int32)
     np.testing.assert_allclose(found.view(np.float32), [math.erf(0.5), math.erfc(0.5)], rtol=1e-6)
+
+
+def copy_of_nibbles(order, stride=16):
+    """Reads a 4 x 8 tile of a 3 x 6 tensor, and writes it at the start of a 4 x 8 one from word 8.
+    Its elements, widened and row by row, go to the words from 16. `order` permutes the tile."""
+    weak, shape = bc.MemoryOrderingSemantics.WEAK, [(4, 8)[axis] for axis in order]
+    with assembled(data := bytearray()) as made:
+        types, origin = made.types, [made.number(0)] * 2
+
+        def view(word, name, extents, strides):
+            element = types.simple(bc.SimpleType[name])
+            pointer = types.tile(types.pointer(element, bc.PtrAttr.Missing), ())
+            base = made.op("PtrToPtr", pointer, made.element(made.out, word))
+            kind = types.tensor_view(element, extents, strides, bc.PtrAttr.Missing)
+            cut = types.partition_view(shape, kind, order, bc.PaddingValue.Zero)
+            return made.op("MakePartitionView", cut, made.op("MakeTensorView", kind, base, (), ()))
+
+        def store(value, target):
+            made.op("StoreViewTko", types.Token, value, target, origin, None, weak, None, None, ())
+
+        source, kind = view(0, "F4E2M1FN", (3, 6), (stride, 1)), made.tile(*shape, of="F4E2M1FN")
+        loaded, _ = made.op(
+            "LoadViewTko", kind, types.Token, source, origin, None, weak, None, None, ()
+        )
+        store(loaded, view(8, "F4E2M1FN", (4, 8), (8, 1)))
+        wide = made.op("FToF", made.tile(*shape, of="F32"), loaded, bc.RoundingMode.NEAREST_EVEN)
+        store(wide, view(16, "F32", (4, 8), (8, 1)))
+    return data
+
+
+@pytest.mark.parametrize("order", [(0, 1), (1, 0)])
+def test_views_of_4_bit_elements(backend, order):
+    rows = [0x77654321, 7, 0x77123456, 7, 0x77A90001, 7, 7, 7]
+    out = np.array(results(backend, copy_of_nibbles(order), *rows, *[9] * 40), np.int32)
+    assert out[8:13].tolist() == [0x654321, 0x123456, 0xA90001, 0, 9]
+    wanted = [[0.5, 1, 1.5, 2, 3, 4], [4, 3, 2, 1.5, 1, 0.5], [0.5, 0, 0, 0, -0.5, -1]]
+    found = out[16:].view(np.float32).reshape(4, 8)
+    np.testing.assert_array_equal(found, np.pad(wanted, ((0, 1), (0, 2))))
+
+
+def test_a_row_of_4_bit_elements_starts_on_a_byte(backend):
+    with pytest.raises(tilery.TileryError, match="within a byte"):
+        results(backend, copy_of_nibbles((0, 1), stride=7), *[0] * 48)
