@@ -1,5 +1,6 @@
 """A benchmark case: a problem, its reference answer, and the implementations that compete on it."""
 
+import functools
 import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -38,6 +39,8 @@ class Operand:
     shape: tuple[int, ...]
     layout: Layout = "contiguous"
     scale: float = 1.0
+    between: tuple[float, float] | None = None
+    """Makes the draw uniform, from the first to below the second."""
     values: Callable[[], torch.Tensor] | None = None
     """Replaces the random draw, for an input with structure."""
 
@@ -59,10 +62,22 @@ class Operand:
         if self.values:
             return tensor.copy_(self.values().reshape(self.shape))
         if not tensor.is_floating_point():
-            return tensor.random_(int(self.scale))
+            return tensor.random_(*self.between or (int(self.scale),))
+        if self.between:
+            return tensor.uniform_(*self.between)
         if tensor.itemsize == 1:  # PyTorch cannot draw 8-bit floats
             return tensor.copy_(torch.randn(self.shape, device=DEVICE) * self.scale)
         return tensor.normal_(std=self.scale)
+
+
+def weights(*shape: int, inputs: int = 0) -> Operand:
+    """Scaled so that a sum over `inputs`, or else over the last axis, has deviation 1."""
+    return Operand("bf16", shape, scale=1 / math.sqrt(inputs or shape[-1]))
+
+
+def fixed(dtype: str, shape: tuple[int, ...], make: Callable[[], Any]) -> Operand:
+    """An operand that has the same values in every set."""
+    return Operand(dtype, shape, values=functools.cache(lambda: torch.as_tensor(make())))
 
 
 @dataclass(frozen=True)
@@ -77,10 +92,24 @@ class Contender:
     config: str
     bind: Callable[[Tensors, Tensors], Call]
     compile_only: Callable[[Tensors], None] | None = None
+    reset: Callable[[Tensors, Tensors], Any] | None = None
+    """Fills the outputs from the inputs, for a call that works in place. It is not timed."""
+    finish: Callable[[Tensors, Tensors], Any] | None = None
+    """Takes the results and inputs, and gives results in the reference's form. It is not timed."""
 
     @property
     def label(self) -> str:
         return f"{self.column} {self.config}".strip()
+
+
+@dataclass(frozen=True)
+class Pace:
+    """How long the timing of a case takes."""
+
+    sample_microseconds: float = 4000
+    final_rounds: int = 11
+    rest_seconds: float = 0.02
+    """Before each sample of a matrix case, which would otherwise run into the power limit."""
 
 
 @dataclass(frozen=True)
@@ -98,7 +127,12 @@ class Case:
     unread_bytes: int = 0
     """How much of the inputs a call does not touch."""
     verify: Callable[[Tensors, Tensors], float] | None = None
-    """Replaces the comparison of results with expected ones, where results are random."""
+    """Replaces the comparison of results with expected ones, where that does not suit."""
+    derive: Callable[..., Sequence[Any]] | None = None
+    """Makes more inputs from the drawn ones, such as packed weights. The reference gets none."""
+    group: str = ""
+    """The part of its suite that the case belongs to, if the parts have means of their own."""
+    pace: Pace = Pace()
 
     @property
     def nbytes(self) -> int:

@@ -17,7 +17,8 @@ class WrongResult(Exception):
 
 def expected_results(case: Case, inputs: Tensors) -> Tensors:
     wide = torch.float64 if inputs[0].itemsize >= 4 else torch.float32
-    return as_tuple(case.reference(*(x.to(wide) if x.is_floating_point() else x for x in inputs)))
+    drawn = inputs[: len(case.inputs)]
+    return as_tuple(case.reference(*(x.to(wide) if x.is_floating_point() else x for x in drawn)))
 
 
 def poison(outputs: Tensors) -> None:
@@ -26,12 +27,16 @@ def poison(outputs: Tensors) -> None:
         output.fill_(torch.nan if output.is_floating_point() else torch.iinfo(output.dtype).max)
 
 
-def compare(results: Tensors, expected: Tensors) -> float:
-    """The largest relative L2 error. Raises `WrongResult` past the tolerance."""
-    return max(_error(result, wanted) for result, wanted in zip(results, expected, strict=True))
+def compare(results: Tensors, expected: Tensors, precision: int = 0) -> float:
+    """The largest relative L2 error. Raises `WrongResult` past the tolerance.
+
+    `precision` is the width in bytes of the arithmetic, where it is narrower than the results.
+    """
+    pairs = zip(results, expected, strict=True)
+    return max(_error(result, wanted, precision or result.itemsize) for result, wanted in pairs)
 
 
-def _error(result: torch.Tensor, wanted: torch.Tensor) -> float:
+def _error(result: torch.Tensor, wanted: torch.Tensor, precision: int) -> float:
     result = result.reshape(wanted.shape)
     if not result.is_floating_point():
         if wrong := int((result != wanted).sum()):
@@ -41,7 +46,7 @@ def _error(result: torch.Tensor, wanted: torch.Tensor) -> float:
     difference = result.to(wanted.dtype) - wanted
     error = float(norm(difference) / norm(wanted))
     worst = float(norm(difference, torch.inf) / norm(wanted, torch.inf))
-    tolerance = TOLERANCE_BY_BYTES[result.itemsize]
+    tolerance = TOLERANCE_BY_BYTES[precision]
     if not (error <= tolerance and worst <= WORST_ELEMENT * tolerance):
         nans = int(difference.isnan().sum())
         raise WrongResult(f"error {error:.1e}, worst {worst:.1e}, {nans} of {wanted.numel()} NaN")

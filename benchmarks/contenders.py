@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -21,11 +21,24 @@ def describe(settings: Settings) -> str:
     return ",".join(f"{name}={value}" for name, value in settings.items())
 
 
+def tiles(names: str, *sizes: Sequence[Any]) -> list[Settings]:
+    return [dict(zip(names.split(), each, strict=True)) for each in sizes]
+
+
+@functools.cache
+def _program(path: Path) -> Any:
+    helpers = path.with_name("common.rs")
+    return tilery.load(path, with_=[helpers] if helpers.exists() else [])
+
+
 @functools.cache
 def example_kernel(name: str, **options: int) -> Any:
-    """The entry `file.entry` of the examples folder, unless `file` is an absolute path."""
+    """The entry `file.entry` of the examples folder, unless `file` is an absolute path.
+
+    The file may use a `common.rs` beside it.
+    """
     file, entry = name.rsplit(".", 1)
-    kernel = getattr(tilery.load(EXAMPLES / f"{file}.rs"), entry)
+    kernel = getattr(_program(EXAMPLES / f"{file}.rs"), entry)
     return kernel.with_options(**options) if options else kernel
 
 
@@ -42,12 +55,19 @@ class TileryBinder:
         return lambda: self.launch(run, *outputs, *inputs, **self.generics) or outputs
 
 
-def ours(launch: Callable[..., Any], tiles: Iterable[Settings]) -> list[Contender]:
+def ours(
+    launch: Callable[..., Any], tiles: Iterable[Settings], spelling: str = "", **fields: Any
+) -> list[Contender]:
     """`launch(run, *outputs, *inputs, **tile)` calls `run("file.entry", ...)` for each kernel.
 
-    It may return the results, if they are not simply the outputs.
+    It may return the results, if they are not simply the outputs. Each `spelling`, a way to write
+    the case's kernel, is reported by itself. `fields` are further ones of `Contender`.
     """
-    return [Contender("tilery", describe(tile), TileryBinder(launch, tile, {})) for tile in tiles]
+    column = f"tilery/{spelling}" if spelling else "tilery"
+    return [
+        Contender(column, describe(tile), TileryBinder(launch, tile, {}), **fields)
+        for tile in tiles
+    ]
 
 
 def entry(name: str, *scalars: float, **generics: Any) -> Callable[..., Any]:
@@ -58,12 +78,15 @@ def entry(name: str, *scalars: float, **generics: Any) -> Callable[..., Any]:
 def with_options(contender: Contender, options: Settings) -> Contender:
     """The same Tilery contender, in a column of its own, with the compiler's choices overridden."""
     assert isinstance(contender.bind, TileryBinder)
-    column = f"tilery[{describe(options)}]"
+    column = f"{contender.column}[{describe(options)}]"
     return replace(contender, column=column, bind=replace(contender.bind, options=options))
 
 
-def eager(function: Callable[..., Any], config: str = "") -> Contender:
-    return Contender("torch", config, lambda _, inputs: lambda: as_tuple(function(*inputs)))
+def eager(function: Callable[..., Any], config: str = "", **fields: Any) -> Contender:
+    def bind(_: Tensors, inputs: Tensors) -> Call:
+        return lambda: as_tuple(function(*inputs))
+
+    return Contender("torch", config, bind, **fields)
 
 
 class _Compiled(Exception):

@@ -1,13 +1,30 @@
 """Measurements as plain data, and the lines that report them as they come."""
 
 import statistics
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-GPU_SUITES = ("memory", "small", "matrix", "fused", "sampling", "plain", "wide", "shapes")
+GPU_SUITES = (
+    "memory",
+    "small",
+    "matrix",
+    "fused",
+    "sampling",
+    "plain",
+    "workloads",
+    "wide",
+    "shapes",
+)
 PEERS = ("torch", "compile", "triton")
 WORST_SHOWN = 8
+EXAMPLE = "example"
+"""The spelling of a kernel from the examples folder, beside a workload's. It counts in no mean."""
+
+
+def is_ours(column: str) -> bool:
+    """Tilery's columns are `tilery` or `tilery/SPELLING`, with any `[options]` after."""
+    return column.startswith("tilery")
 
 
 @dataclass(frozen=True)
@@ -32,6 +49,7 @@ class Result:
     flops: int
     measurements: Sequence[Measurement] = ()
     failures: dict[str, str] = field(default_factory=dict)
+    group: str = ""
 
     @classmethod
     def from_json(cls, record: dict[str, Any]) -> "Result":
@@ -46,19 +64,43 @@ class Result:
         ours, peer = self.best(column), self.best(*over)
         return peer.microseconds / ours.microseconds if ours and peer else None
 
+    def our_columns(self) -> list[str]:
+        """Those that failed too."""
+        columns = [each.column for each in self.measurements]
+        columns += [label.split()[0] for label in self.failures]
+        return list(filter(is_ours, dict.fromkeys(columns))) or ["tilery"]
+
+    def row_name(self, column: str) -> str:
+        return f"{self.case} {column.partition('/')[2]}".strip()
+
     def rate(self, measurement: Measurement) -> str:
         if self.flops:
             return f"{self.flops / measurement.microseconds / 1e6:.0f} TFLOP/s"
         return f"{self.nbytes / measurement.microseconds / 1e3:.0f} GB/s"
 
 
+def speedups(results: Iterable[Result]) -> dict[str, float]:
+    """Of each row that counts in a mean, by its name."""
+    return {
+        result.row_name(column): ratio
+        for result in results
+        for column in result.our_columns()
+        if "[" not in column and column != f"tilery/{EXAMPLE}" and (ratio := result.speedup(column))
+    }
+
+
+def groups(results: Sequence[Result]) -> dict[str, list[Result]]:
+    names = dict.fromkeys(result.group for result in results if result.group)
+    return {name: [result for result in results if result.group == name] for name in names}
+
+
 def lines(result: Result, sweep: bool) -> list[str]:
-    """The case's row in microseconds, then rows for option variants, the sweep and failures."""
+    """The case's row in microseconds, then rows for spellings, options, the sweep and failures."""
     others = [best for column in (*PEERS, "copy") if (best := result.best(column))]
     peers = " ".join(f"{each.column} {each.microseconds:.1f}" for each in others)
     rows = [f"{result.case:<42} {_ours(result, 'tilery')} | {peers}"]
-    ours = [each for each in result.measurements if each.column.startswith("tilery")]
-    for column in dict.fromkeys(each.column for each in ours):
+    ours = [each for each in result.measurements if is_ours(each.column)]
+    for column in result.our_columns():
         if column != "tilery":
             rows.append(f"  {column:<40} {_ours(result, column)}")
         swept = [each for each in ours if each.column == column]
@@ -84,12 +126,12 @@ def _ours(result: Result, column: str) -> str:
 
 
 def summary(suite: str, results: Sequence[Result]) -> str:
-    ranked = sorted((ratio, each.case) for each in results if (ratio := each.speedup()))
+    ranked = sorted((ratio, row) for row, ratio in speedups(results).items())
     if not ranked:
         return f"{suite}: no case has both Tilery and a peer"
     mean = statistics.geometric_mean(ratio for ratio, _ in ranked)
     worst = ", ".join(f"{case} {ratio:.2f}" for ratio, case in ranked[:WORST_SHOWN] if ratio < 0.97)
     return (
-        f"{suite}: geometric mean {mean:.3f}x the fastest peer over {len(ranked)} of "
+        f"{suite}: geometric mean {mean:.3f}x the fastest peer over {len(ranked)} rows of "
         f"{len(results)} cases; under 0.97: {worst or 'none'}"
     )

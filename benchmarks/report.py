@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.chart import bar_chart
-from benchmarks.measurements import GPU_SUITES, Result
+from benchmarks.measurements import GPU_SUITES, PEERS, Result, groups, speedups
 from benchmarks.tables import markdown, table
 
 ROOT = Path(__file__).parent.parent
@@ -28,6 +28,7 @@ HEADINGS = {
     "fused": "Other matrix kernels",
     "sampling": "Sorting and indexing (against PyTorch only)",
     "plain": "Kernels written plainly",
+    "workloads": "Workloads",
     "wide": "Wide sweep",
     "shapes": "Random shapes and long rows",
     "compile": "Compile time",
@@ -71,10 +72,6 @@ def _results(record: dict[str, Any]) -> list[Result]:
     return [Result.from_json(result) for result in record["figures"].values()]
 
 
-def _speedups(results: list[Result]) -> dict[str, float]:
-    return {result.case: ratio for result in results if (ratio := result.speedup())}
-
-
 def _row(result: Result, columns: list[str]) -> dict[str, float | str]:
     row: dict[str, float | str] = {"speedup": "failed"}
     if ours := result.best("tilery"):
@@ -87,7 +84,7 @@ def _row(result: Result, columns: list[str]) -> dict[str, float | str]:
 def _gpu_figures(results: list[Result]) -> str:
     columns = [column for column in COLUMNS if any(result.best(column) for result in results)]
     text = table("Case, µs", {result.case: _row(result, columns) for result in results})
-    if not (ratios := _speedups(results).values()):
+    if not (ratios := speedups(results).values()):
         return text
     return (
         f"Over {len(ratios)} cases the geometric mean of the speedup is "
@@ -96,27 +93,65 @@ def _gpu_figures(results: list[Result]) -> str:
     )
 
 
+def _spelling_row(result: Result, column: str) -> dict[str, float | str]:
+    if not (ours := result.best(column)):
+        return {"speedup": "failed"}
+    row: dict[str, float | str] = {
+        "speedup": result.speedup(column) or "-",
+        "tile": "x".join(re.findall(r"=(\d+)", ours.config)) or "-",
+        "Tilery": ours.microseconds,
+    }
+    if peer := result.best(*PEERS):
+        name = peer.config if peer.column == "torch" and peer.config else COLUMNS[peer.column]
+        row |= {"peer": peer.microseconds, "fastest peer": name}
+    return row
+
+
+def _grouped_figures(results: list[Result]) -> str:
+    """The means of each group and of all, then a row for each spelling of each case."""
+    means: dict[str, dict[str, float | str]] = {}
+    for name, members in {"All": results, **groups(results)}.items():
+        if ratios := speedups(members):
+            worst = min(ratios, key=ratios.__getitem__)
+            means[name] = {
+                "rows": str(len(ratios)),
+                "geometric mean": statistics.geometric_mean(ratios.values()),
+                "worst": ratios[worst],
+                "worst row": worst,
+            }
+    rows = {
+        result.row_name(column): _spelling_row(result, column)
+        for result in results
+        for column in result.our_columns()
+    }
+    return markdown({"Speedup": means, "Case and spelling, µs": rows})
+
+
 def _section(suite: str, record: dict[str, Any]) -> str:
     machine = record["machine"]
     hardware = f"{machine['cores']} cores ({machine['architecture']})"
     if "gpu" in machine:
         hardware = f"an {machine['gpu']} with {hardware}"
     software = ", ".join(f"{name} {version}" for name, version in machine["versions"].items())
-    figures = _gpu_figures(_results(record)) if suite in GPU_SUITES else markdown(record["figures"])
+    if suite in GPU_SUITES:
+        results = _results(record)
+        figures = _grouped_figures(results) if groups(results) else _gpu_figures(results)
+    else:
+        figures = markdown(record["figures"])
     source = f"`python -m benchmarks {suite}` on {hardware}; {software}."
     return f"## {HEADINGS[suite]}\n\n{source}\n\n{figures}\n\n"
 
 
 def chart(records: dict[str, Any]) -> str | None:
-    groups = {}
+    sections = {}
     for suite in GPU_SUITES:
-        if suite in records and (bars := _speedups(_results(records[suite]))):
-            if suite in ("wide", "shapes"):  # too many cases for a bar each
+        if suite in records and (bars := speedups(_results(records[suite]))):
+            if suite in ("workloads", "wide", "shapes"):  # too many cases for a bar each
                 mean = statistics.geometric_mean(bars.values())
                 bars = {f"geometric mean of {len(bars)} cases": mean, "worst": min(bars.values())}
-            groups[HEADINGS[suite]] = bars
+            sections[HEADINGS[suite]] = bars
     title = "Tilery's speed over that of the fastest of PyTorch, torch.compile and tuned Triton"
-    return bar_chart(title, groups) if groups else None
+    return bar_chart(title, sections) if sections else None
 
 
 def page(records: dict[str, Any]) -> str:

@@ -11,18 +11,14 @@ import torch
 
 import tilery
 from benchmarks import checks
-from benchmarks.cases import Call, Case, Contender, Tensors
-from benchmarks.measurements import Measurement
+from benchmarks.cases import Call, Case, Contender, Tensors, as_tuple
+from benchmarks.measurements import Measurement, is_ours
 
-SAMPLE_MICROSECONDS = 4000
 MOST_CALLS_PER_SAMPLE = 640
 MOST_OPERAND_SETS = 64
 L2_MULTIPLE = 5
 SWEEP_ROUNDS = 3
-FINAL_ROUNDS = 11
 RUNNER_UP_MARGIN = 1.03
-REST_SECONDS = 0.02
-"""Before each sample of a matrix case, which would otherwise run into the power limit."""
 HEAD_START_CYCLES = 200_000
 """The GPU spins this long before a sample, so that the graph is queued when its turn comes."""
 
@@ -56,17 +52,22 @@ class Trial:
     def wait(self, contender: Contender) -> None:
         self.announce(contender.label, KERNEL_SECONDS)
         torch.cuda.synchronize()
-        if contender.column.startswith("tilery"):
+        if is_ours(contender.column):
             tilery.synchronize()
         self.announce(contender.label, COMPILE_SECONDS)
 
     def operands(self) -> tuple[Tensors, Tensors]:
         outputs = [each.empty() for each in (*self.case.outputs, *self.case.scratch)]
-        return outputs, [each.random() for each in self.case.inputs]
+        inputs = [each.random() for each in self.case.inputs]
+        return outputs, [*inputs, *(self.case.derive(*inputs) if self.case.derive else ())]
 
-    def check(self, results: Tensors, expected: Tensors) -> float:
+    def check(
+        self, contender: Contender, results: Tensors, inputs: Tensors, expected: Tensors
+    ) -> float:
         if not results:  # the copy ceiling computes nothing
             return 0.0
+        if contender.finish:
+            results = as_tuple(contender.finish(results, inputs))
         return (self.case.verify or checks.compare)(results[: len(expected)], expected)
 
 
@@ -80,9 +81,11 @@ def rehearse(trial: Trial) -> None:
                 contender.compile_only(inputs)
                 continue
             checks.poison(outputs)
+            if contender.reset:
+                contender.reset(outputs, inputs)
             results = contender.bind(outputs, inputs)()
             trial.wait(contender)
-            trial.check(results, expected)
+            trial.check(contender, results, inputs, expected)
 
 
 @dataclass
@@ -139,14 +142,14 @@ def measure(trial: Trial) -> list[Measurement]:
     finalists = _finalists(runners)
     for runner in finalists:
         runner.samples.clear()
-    _interleave(trial, finalists, FINAL_ROUNDS)
+    _interleave(trial, finalists, trial.case.pace.final_rounds)
     return [
         Measurement(
             runner.contender.column,
             runner.contender.config,
             microseconds=runner.median,
             spread=max(runner.samples) / min(runner.samples) - 1,
-            final=len(runner.samples) == FINAL_ROUNDS,
+            final=len(runner.samples) == trial.case.pace.final_rounds,
             error=runner.error,
             allocated_bytes=runner.allocated_bytes,
         )
@@ -168,9 +171,12 @@ def _prepare(
     runner.capture()
     trial.announce(contender.label, KERNEL_SECONDS)
     checks.poison(runner.results[-1])
+    if contender.reset:
+        for operands in sets:
+            contender.reset(*operands)
     runner.graph.replay()
-    runner.error = trial.check(runner.results[-1], expected)
-    calls = min(SAMPLE_MICROSECONDS / runner.sample(), MOST_CALLS_PER_SAMPLE)
+    runner.error = trial.check(contender, runner.results[-1], sets[-1][1], expected)
+    calls = min(trial.case.pace.sample_microseconds / runner.sample(), MOST_CALLS_PER_SAMPLE)
     trial.wait(contender)
     runner.repeats = max(1, round(calls / len(sets)))
     if runner.repeats > 1:
@@ -192,7 +198,7 @@ def _interleave(trial: Trial, runners: list[Runner], rounds: int) -> None:
             runner = runners[(turn + index) % len(runners)]
             trial.announce(runner.contender.label, KERNEL_SECONDS)
             if trial.case.flops:
-                time.sleep(REST_SECONDS)
+                time.sleep(trial.case.pace.rest_seconds)
             runner.samples.append(runner.sample())
     trial.announce(None, COMPILE_SECONDS)
 

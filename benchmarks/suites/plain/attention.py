@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor
 
-from benchmarks.cases import Case, Operand, name_of
-from benchmarks.contenders import eager, entry, ours
-from benchmarks.suites.plain.common import fixed, kernel, peers, tiles
+from benchmarks.cases import Case, Operand, fixed, name_of
+from benchmarks.contenders import eager, entry, ours, tiles
+from benchmarks.suites.plain.common import kernel, peers
 
 HEAD = 128
 SCALE = HEAD**-0.5

@@ -1,26 +1,18 @@
 """What the suite's cases share."""
 
-import functools
 import itertools
-import math
 import random
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import torch
-
-from benchmarks.cases import Contender, Operand
-from benchmarks.contenders import Settings, triton
+from benchmarks.cases import Contender
+from benchmarks.contenders import tiles, triton
 
 
 def kernel(name: str) -> str:
     """The name by which `run` finds the entry `file.entry` of this folder."""
     return str(Path(__file__).parent / name)
-
-
-def tiles(names: str, *sizes: Sequence[int]) -> list[Settings]:
-    return [dict(zip(names.split(), each, strict=True)) for each in sizes]
 
 
 def peers(name: str, names: str, *sizes: Sequence[int]) -> list[Contender]:
@@ -33,16 +25,6 @@ def peers(name: str, names: str, *sizes: Sequence[int]) -> list[Contender]:
 
     launch.__name__ = name
     return [triton(launch, **each) for each in tiles(names, *sizes)]
-
-
-def weights(*shape: int, inputs: int = 0) -> Operand:
-    """Scaled so that a sum over `inputs`, or else over the last axis, has deviation 1."""
-    return Operand("bf16", shape, scale=1 / math.sqrt(inputs or shape[-1]))
-
-
-def fixed(dtype: str, shape: tuple[int, ...], make: Callable[[], Any]) -> Operand:
-    """An operand that has the same values in every set."""
-    return Operand(dtype, shape, values=functools.cache(lambda: torch.as_tensor(make())))
 
 
 def boundaries(parts: int, total: int) -> list[int]:

@@ -4,9 +4,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from benchmarks.cases import Case, Operand, name_of
-from benchmarks.contenders import eager, entry, ours
-from benchmarks.suites.plain.common import boundaries, fixed, kernel, peers, tiles
+from benchmarks.cases import Case, Operand, fixed, name_of
+from benchmarks.contenders import eager, entry, ours, tiles
+from benchmarks.suites.plain.common import boundaries, kernel, peers
 
 WIDTH = 128
 
