@@ -9,17 +9,17 @@ mod softmax {
         total: Tile<f32, { [M] }>,
         scores: Tile<f32, { [M, N] }>,
     ) -> (Tile<f32, { [M] }>, Tile<f32, { [M] }>, Tile<f32, { [M, N] }>, Tile<f32, { [M] }>) {
-        scaled_step(top, total, scores, 1.0)
+        scaled_step(max(top, f32::MIN), total, scores, 1.0)
     }
 
+    /// `top` is finite, so that a row that is all masked gets weights of 0, and not NaN.
     fn scaled_step<const M: i32, const N: i32>(
         top: Tile<f32, { [M] }>,
         total: Tile<f32, { [M] }>,
         scores: Tile<f32, { [M, N] }>,
         scale: f32,
     ) -> (Tile<f32, { [M] }>, Tile<f32, { [M] }>, Tile<f32, { [M, N] }>, Tile<f32, { [M] }>) {
-        // A finite maximum gives a row that is all masked weights of 0, and not NaN.
-        let new_top = max(max(top, f32::MIN), reduce_max(scores, 1) * scale);
+        let new_top = max(top, reduce_max(scores, 1) * scale);
         let weights = exp2(scores * scale - new_top.unsqueeze(1), ftz::Enabled);
         let decay = exp2(top - new_top, ftz::Enabled);
         (new_top, total * decay + reduce_sum(weights, 1), weights, decay)
@@ -37,7 +37,7 @@ mod softmax {
         /// With no keys yet. The shape is the output's, and the scale must be positive.
         pub fn new(shape: Shape<{ [M, D] }>, scale: f32) -> Self {
             cuda_tile_assert!(scale > 0.0, "the scale of `Attention` must be positive");
-            Self { top: f32::NEG_INFINITY, total: 0.0, sums: 0.0, scale: scale * f32::LOG2_E }
+            Self { top: f32::MIN, total: 0.0, sums: 0.0, scale: scale * f32::LOG2_E }
         }
 
         /// With `N` more keys. A score of minus infinity hides its key.
