@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import takewhile
 from typing import Any
 
 from tilery.dialect.contract.errors import CompileError
@@ -73,7 +74,7 @@ class Annotations:
     declared: tuple[ast.Generic, ...] = ()
     """The generics as they were written, with their bounds; the innermost last."""
     _expanded: dict[tuple[Any, ...], Term] = field(default_factory=dict)
-    _expanding: tuple[ast.Item, ...] = ()
+    _expanding: tuple[ast.Node, ...] = ()
 
     def read(self, node: ast.Node | None, kind: str = "t", depth: int = 0) -> Term:
         """The term for a type or, by `kind`, for a shape, a number and so on."""
@@ -101,6 +102,36 @@ class Annotations:
                 raise (self.site or generic.place).error("E0201", message)
         return scope
 
+    def with_defaults(
+        self, generics: Sequence[ast.Generic], given: Sequence[Term], depth: int = 0
+    ) -> list[Term]:
+        """The given terms, then the defaults that follow. A default sees the generics before it."""
+        found = list(given)
+        for generic in takewhile(lambda each: each.default, generics[len(given) :]):
+            limits.INLINING.enforce(len(self._expanding), generic.place)
+            scope = self.instantiate(generics[: len(found)], found)
+            scope._expanding = (*self._expanding, generic)
+            found.append(scope.read(generic.default, "any", depth))
+        return found
+
+    def trait_arguments(self, trait: ast.Node | None, owner: Term, depth: int = 0) -> list[Term]:
+        """Those written, and if the type is known, the defaults of the rest."""
+        given = [self.read(node, "any", depth) for node in getattr(trait, "arguments", ())]
+        defined = trait and self.namespace.trait(trait)
+        if not defined or type(follow(owner)) is Var:
+            return given
+        assert isinstance(defined.item, ast.Trait)
+        home = replace(self._in(defined.home), generics={"Self": owner})
+        return home.with_defaults(defined.item.generics, given, depth)
+
+    def named_in_expression(self, path: ast.Path) -> Term:
+        """The type of a struct literal or constructor, whose generics are inferred if not given."""
+        is_generic = path.owner or path.segments[0] in self.generics
+        found = None if is_generic else self.namespace.resolve(path.segments)
+        if isinstance(found, Definition) and isinstance(found.item, ast.Struct | ast.Alias):
+            return self._item(path, found, self.at_home_of(found), 0, infers=True)
+        return self.read(path)
+
     def at_home_of(self, definition: Definition) -> "Annotations":
         """The scope in which an item was written, with its `impl`'s generics unknown."""
         if definition.impl is None:
@@ -122,8 +153,7 @@ class Annotations:
         reader = replace(scope, _expanding=(*self._expanding, impl))
         owner = reader.read(impl.type)
         scope.generics = reader.generics = {**scope.generics, "Self": owner}
-        given = [reader.read(node, "any") for node in getattr(impl.trait, "arguments", ())]
-        return impls.Header(scope, [owner, *given])
+        return impls.Header(scope, [owner, *reader.trait_arguments(impl.trait, owner)])
 
     def inside(self, member: Definition, types: Sequence[Term]) -> "Annotations":
         """From the scope of an `impl`'s header, whose types these are, to that of a member."""
@@ -146,7 +176,8 @@ class Annotations:
         if isinstance(found, Library) and found.name in (*SCALARS, *LIBRARY_TYPES):
             return self._library_type(ast.Path(path.place, before), found.name, depth)
         if isinstance(found, Definition) and isinstance(found.item, ast.Struct | ast.Alias):
-            return self._item(ast.Path(path.place, before), found, self.at_home_of(found), depth)
+            named = ast.Path(path.place, before)
+            return self._item(named, found, self.at_home_of(found), depth, infers=True)
         return Var() if isinstance(getattr(found, "item", None), ast.Trait) else None
 
     def _unknown_for(self, generic: ast.Generic) -> Term:
@@ -291,17 +322,24 @@ class Annotations:
             known = (*self.generics, *self.namespace.visible_names(), *LIBRARY_TYPES, *SCALARS)
             raise unknown_name(path, known)
         kinds = LIBRARY_TYPES.get(name, "")
-        check_count(name, len(kinds), path)
+        _check_count(name, len(kinds), path)
         given = [self._type(node, depth, kind) for node, kind in zip(path.arguments, kinds)]
         return SCALARS.get(name) or Type(name, tuple(given or (Var(_KINDS.get(k)) for k in kinds)))
 
     def _item(
-        self, path: ast.Path, definition: Definition, home: "Annotations", depth: int
+        self,
+        path: ast.Path,
+        definition: Definition,
+        home: "Annotations",
+        depth: int,
+        infers: bool = False,
     ) -> Term:
         item = definition.item
         generics = getattr(item, "generics", [])
-        check_count(item.name.text, len(generics), path)
+        check_generic_count(item, path)
         given = [self._read(argument, depth) for argument in path.arguments]
+        if given or not infers:
+            given = home.with_defaults(generics, given, depth)
         home = home.instantiate(generics, given)
         if isinstance(item, ast.Struct):
             return Type(item.name.text, tuple(home.generics[g.name] for g in generics), definition)
@@ -423,9 +461,15 @@ def _is_number(term: Term) -> bool:
     return isinstance(term, int) or _is_symbolic(term)
 
 
-def check_count(name: str, expected: int, path: ast.Path) -> None:
-    if path.arguments and len(path.arguments) != expected:
-        wanted, given = plural(expected, "generic argument"), len(path.arguments)
+def check_generic_count(item: ast.Named, path: ast.Path) -> None:
+    generics = getattr(item, "generics", ())
+    optional = len(list(takewhile(lambda each: each.default, reversed(generics))))
+    _check_count(item.name.text, len(generics), path, optional)
+
+
+def _check_count(name: str, most: int, path: ast.Path, optional: int = 0) -> None:
+    if path.arguments and not most - optional <= (given := len(path.arguments)) <= most:
+        wanted = f"{most - optional} to " * (optional > 0) + plural(most, "generic argument")
         raise path.place.error("E0202", f"`{name}` takes {wanted}, not {given}")
 
 

@@ -3,11 +3,17 @@
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import chain
 from typing import Any
 
-from tilery.dialect.contract.declaration import Declaration, DeclaredParameter, Generic, Pattern
+from tilery.dialect.contract.declaration import (
+    AssociatedType,
+    Declaration,
+    DeclaredParameter,
+    Generic,
+    Pattern,
+)
 from tilery.dialect.contract.errors import CompileError, Diagnostic
 from tilery.dialect.contract.expressions import Expr
 from tilery.dialect.contract.signature import GenericValue, LaunchCheck
@@ -53,17 +59,21 @@ class Entry:
         check_distinct([(generic.name, generic) for generic in function.generics])
         check_distinct([(parameter_name(p, k), p) for k, p in enumerate(function.parameters)])
         generics = tuple(self._generic(generic) for generic in function.generics)
-        scope = self._scope({generic.name: _symbol(generic) for generic in generics})
+        associated: list[AssociatedType] = []
+        parameters = tuple(
+            self._declared(generics, associated, *pair) for pair in enumerate(function.parameters)
+        )
         folder = self.keys.get("dump_mlir_dir")
         self.declaration = Declaration(
             self.home.name,
             function.name.text,
             generics,
-            tuple(self._parameter(scope, *pair) for pair in enumerate(function.parameters)),
+            parameters,
             self._text(),
             str(function.name.place.span),
             self.flag("print_ir"),
             _literal(folder, str, "a string") if folder else None,
+            associated=tuple(associated),
         )
 
     def flag(self, key: str) -> bool:
@@ -165,7 +175,20 @@ class Entry:
         text = f"fn {function.name.text}{generics and f'<{generics}>'}({parameters})"
         return "unsafe " * function.unsafe + " ".join(text.split())
 
-    def _generic(self, generic: ast.Generic) -> Generic:
+    def _generic(self, node: ast.Generic) -> Generic:
+        generic = self._kind_of(node)
+        if node.default is None:
+            return generic
+        symbols = {each.name: _symbol(self._kind_of(each)) for each in self.function.generics}
+        term = terms.resolve(self._scope(symbols).read(node.default, "any"))
+        value = term.name if isinstance(term, Element) else arguments(term) or term
+        if _term_for(generic, value) != term or (generic.kind == "bool") != (type(term) is bool):
+            help = "the default of an entry's generic is a constant or an element type"
+            message = f"`{generic.name}` cannot be `{node.default.place.text}`"
+            raise node.default.place.error("E0503", message, help=help)
+        return replace(generic, default=value)
+
+    def _kind_of(self, generic: ast.Generic) -> Generic:
         if generic.type is None:
             return Generic(generic.name, "type")
         kind = self._scope({}).read(generic.type)
@@ -177,6 +200,39 @@ class Entry:
             return Generic(generic.name, "array", length)
         message = "a const generic is an integer, a `bool` or an array of `i32`"
         raise generic.type.place.error("E0501", message)
+
+    def _declared(
+        self,
+        generics: tuple[Generic, ...],
+        associated: list[AssociatedType],
+        position: int,
+        node: ast.Parameter,
+    ) -> DeclaredParameter:
+        """If its element is like `E::Sum`, that is read for each type that `E` may be."""
+        symbols = {generic.name: _symbol(generic) for generic in generics}
+        try:
+            return self._parameter(self._scope(symbols), position, node)
+        except limits.LimitError:
+            raise
+        except CompileError:
+            place, label = (node.type or node).place, f"{parameter_name(node, position)}::Element"
+            for name in (g.name for g in generics if g.kind == "type" and g.name in place.text):
+                found = {}
+                for element in ELEMENTS.values():
+                    with suppress(CompileError):
+                        scope = self._scope(symbols | {name: element})
+                        found[element.name] = self._parameter(scope, position, node)
+                forms = {replace(each, element=label) for each in found.values()}
+                if len(forms) > 1:
+                    message = f"a shape in an entry's parameter cannot depend on `{name}`"
+                    raise place.error("E0501", message, help="add a const generic") from None
+                if forms:
+                    table = tuple((value, each.element) for value, each in found.items())
+                    message = f"this type exists only where `{name}` is one of {', '.join(found)}"
+                    (refusal,) = place.error("E0503", message).diagnostics
+                    associated.append(AssociatedType(label, name, table, refusal))
+                    return forms.pop()
+            raise
 
     def _parameter(
         self, scope: Annotations, position: int, node: ast.Parameter

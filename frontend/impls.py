@@ -64,10 +64,7 @@ def candidates(
         members = [member for member in members if _is_of(scope, member, trait)]
     if not members:
         return []
-    wanted = [
-        owner,
-        *(scope.read(node, "any", depth) for node in (trait.arguments if trait else ())),
-    ]
+    wanted = [owner, *scope.trait_arguments(trait, owner, depth)]
     found = []
     for member in members:
         assert member.impl

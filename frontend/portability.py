@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from tilery.dialect.contract.declaration import Declaration
 from tilery.dialect.contract.errors import Diagnostic
 from tilery.dialect.elements import F32, Element
 from tilery.frontend import folding, markers, terms
@@ -37,9 +38,9 @@ _BOUNDS = terms.FAMILIES.keys() - {"ElementType", "Pointer"}
 Use = tuple[Place, str]
 
 
-def unportable(entry: Instance) -> list[Diagnostic]:
+def unportable(declaration: Declaration, entry: Instance) -> list[Diagnostic]:
     """One diagnostic for each use, in the entry and in the user's functions that it calls."""
-    uses = dict.fromkeys(_in_signature(entry))
+    uses = dict.fromkeys(_in_signature(declaration, entry))
     seen, pending = {entry}, [entry]
     while pending:
         instance = pending.pop()
@@ -54,9 +55,13 @@ def unportable(entry: Instance) -> list[Diagnostic]:
     return [Diagnostic("E0006", f"cuTile Rust lacks {what}", at.label()) for at, what in ordered]
 
 
-def _in_signature(entry: Instance) -> Iterator[Use]:
+def _in_signature(declaration: Declaration, entry: Instance) -> Iterator[Use]:
     assert isinstance(entry.definition.item, ast.Function)
-    for node, kind in zip(entry.definition.item.parameters, entry.parameters):
+    associated = {each.name for each in declaration.associated}
+    parameters = zip(entry.definition.item.parameters, entry.parameters, declaration.parameters)
+    for node, kind, declared in parameters:
+        if declared.element in associated:
+            yield node.place, "associated types in an entry's parameters"
         tensor = terms.referent(kind)
         is_output = terms.head(kind) == "&mut" and terms.head(tensor) == "Tensor"
         if is_output and len(terms.arguments(terms.arguments(tensor)[1])) > _MOST_OUTPUT_AXES:
@@ -67,6 +72,8 @@ def _in_generics(instance: Instance) -> Iterator[Use]:
     for generic in instance.definition.generics:
         if generic.type is None and terms.head(instance.generics.get(generic.name, 0)) == "dims":
             yield generic.place, f"shapes of any rank: write `const {generic.name}: [i32; 2]`, say"
+        if generic.default and generic in getattr(instance.definition.item, "generics", ()):
+            yield generic.default.place, "defaults for a function's generics"
         for bound in generic.bounds:
             is_own = instance.definition.home.trait(bound)
             if isinstance(bound, ast.Path) and bound.segments[-1] in _BOUNDS and not is_own:

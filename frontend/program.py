@@ -115,7 +115,7 @@ class Program:
         entry = self._entries[declaration.path]
         definition = Definition(entry.function, entry.home)
         with limits.deep_stack():
-            return unportable(infer(definition, entry.bind(signature.generics)))
+            return unportable(declaration, infer(definition, entry.bind(signature.generics)))
 
     def source_texts(self) -> dict[str, str]:
         return {path: source.text for path, source in reversed(self._sources.items())}

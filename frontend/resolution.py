@@ -13,7 +13,7 @@ from typing import TypeAlias
 from tilery.dialect.contract.errors import CompileError, Diagnostic
 from tilery.frontend import library, limits, terms
 from tilery.frontend import syntax as ast
-from tilery.frontend.annotations import SHAPE_METHODS, check_count
+from tilery.frontend.annotations import SHAPE_METHODS, check_generic_count
 from tilery.frontend.builtins import FUNCTIONS, METHODS
 from tilery.frontend.inference import calls
 from tilery.frontend.inference.facts import Instance
@@ -100,7 +100,7 @@ class _Walk:
             case ast.Function():
                 return [*node.generics, *node.parameters, node.result, node.body]
             case ast.Generic():
-                return [node.type]  # Bounds may be any of Rust's traits.
+                return [node.type, node.default]  # Bounds may be any of Rust's traits.
             case ast.Trait() | ast.Opaque():
                 return []
             case ast.Struct():
@@ -158,7 +158,7 @@ class _Walk:
             return None
         if isinstance(found := self._namespace.resolve(path.segments), Definition):
             self._findings.uses.append(found)
-            check_count(name, len(getattr(found.item, "generics", ())), path)
+            check_generic_count(found.item, path)
             return _counts([found.item])
         if self._has_owner(path) and (members := self._members(name)):
             rows = (row for spelled, row in FUNCTIONS.items() if spelled.endswith(f"::{name}"))

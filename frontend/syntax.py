@@ -305,6 +305,7 @@ class Generic(Node):
     name: str
     bounds: list[Node]
     type: Node | None
+    default: Node | None = None
 
 
 class Item(Node):

@@ -55,6 +55,8 @@ def complete_generics(
     declaration: Declaration, given: Mapping[str, Any]
 ) -> dict[str, GenericValue]:
     """Every generic, in its canonical form. Raises `LaunchError` if one is missing or wrong."""
+    defaults = {g.name: g.default for g in declaration.generics if g.default is not None}
+    given = {**defaults, **given}
     missing = [generic for generic in declaration.generics if generic.name not in given]
     if missing:
         names = ", ".join(f"`{generic.name}`" for generic in missing)

@@ -64,7 +64,7 @@ def _tensors(
     generics: dict[str, GenericValue],
     options: Namespace,
 ) -> dict[str, Tensor]:
-    """A type generic that `-G` leaves open is that of a file, or else f32."""
+    """A type generic that `-G` leaves open is that of a file, or else its default or f32."""
     try:
         device = device_name(ordinal_of(options.device))
     except ValueError as error:
@@ -73,12 +73,17 @@ def _tensors(
     files = {p.name: values.load(texts[p.name]) for p in arrays if values.is_file(texts[p.name])}
     types: dict[str, Any] = {**ELEMENTS, **generics}
     random, tensors = np.random.default_rng(options.seed), {}
-    for parameter in sorted(arrays, key=lambda p: p.name not in files):
+    associated = {each.name: each.generic for each in declaration.associated}
+    defaults = {g.name: g.default for g in declaration.generics if g.default is not None}
+    for parameter in sorted(arrays, key=lambda p: (p.element in associated, p.name not in files)):
+        if parameter.element in associated:
+            types |= declaration.associated_elements({**defaults, **types})
         name, known = parameter.name, types.get(parameter.element)
         if name in files:
             array = values.as_element(files[name], element_of(known)) if known else files[name]
         else:
-            array = values.make(name, texts[name], element_of(known or "f32"), random)
+            element = known or defaults.get(parameter.element, "f32")
+            array = values.make(name, texts[name], element_of(element), random)
         try:
             tensors[name] = asarray(array, device)
         except TypeError as error:
@@ -91,6 +96,7 @@ def _check_generics(declaration: Declaration, given: dict[str, GenericValue]) ->
     """Arguments bind types, and the generics that stand for a whole tensor's extents."""
     parameters = declaration.parameters
     bound = {*given, *(parameter.element for parameter in parameters)}
+    bound |= {generic.name for generic in declaration.generics if generic.default is not None}
     extents = (extent for parameter in parameters for extent in parameter.shape)
     bound |= {e[1] for e in extents if isinstance(e, tuple) and e[0] == "generic"}
     if missing := [each for each in declaration.generics if each.name not in bound]:

@@ -83,7 +83,7 @@ def flags_needed(generics: Iterable[Generic]) -> str:
 
 def missing_generics(kernel: Kernel, options: Namespace) -> list[Generic]:
     given = by_name(options.generics)
-    return [generic for generic in kernel.declaration.generics if generic.name not in given]
+    return [g for g in kernel.declaration.generics if g.name not in given and g.default is None]
 
 
 def job_for(kernels: Sequence[Kernel], options: Namespace) -> Job:

@@ -18,11 +18,26 @@ class Generic:
     kind: Literal["type", "int", "bool", "array"]
     length: int = 0
     """Of an array."""
+    default: GenericValue | None = None
+    """Its value if neither the caller nor an argument gives one."""
+
+
+@dataclass(frozen=True)
+class AssociatedType:
+    """An element type that follows from a type generic, as `E::Sum` does from `E`."""
+
+    name: str
+    generic: str
+    elements: tuple[tuple[str, str], ...]
+    """Each type that the generic may be, and what this then is."""
+    refusal: Diagnostic
+    """Of any other type."""
 
 
 @dataclass(frozen=True)
 class DeclaredParameter:
-    """Like `Parameter`, but `element` may name a generic and shapes are patterns."""
+    """Like `Parameter`, but shapes are patterns and `element` may name a generic or an
+    `AssociatedType`."""
 
     name: str
     kind: ParameterKind
@@ -45,6 +60,7 @@ class Declaration:
     dump_mlir_dir: str | None = None
     errors: tuple[Diagnostic, ...] = ()
     """Why its signature could not be read. Then only its name and its place are known."""
+    associated: tuple[AssociatedType, ...] = ()
 
     def raise_errors(self) -> None:
         if self.errors:
@@ -54,13 +70,25 @@ class Declaration:
     def path(self) -> str:
         return f"{self.module}::{self.name}"
 
+    def associated_elements(self, generics: Mapping[str, Any]) -> dict[str, str]:
+        """Each associated type that these generics decide."""
+        return {
+            each.name: element
+            for each in self.associated
+            for value, element in each.elements
+            if generics.get(each.generic) == value
+        }
+
     def instantiate(self, generics: Mapping[str, GenericValue]) -> Signature:
         """The signature for these generics, all of them given. It assumes nothing yet."""
+        types = {**generics, **self.associated_elements(generics)}
+        if refusals := [each.refusal for each in self.associated if each.name not in types]:
+            raise CompileError(refusals[:1])
         parameters = tuple(
             Parameter(
                 declared.name,
                 declared.kind,
-                str(generics.get(declared.element, declared.element)),
+                str(types.get(declared.element, declared.element)),
                 resolve(declared.shape, generics),
                 None if declared.tile is None else resolve(declared.tile, generics),
                 None if declared.map is None else resolve(declared.map, generics),

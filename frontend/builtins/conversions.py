@@ -4,10 +4,13 @@ import math
 from typing import Any
 
 from tilery.dialect import rules, tile
-from tilery.dialect.elements import U8, Element, by_name
+from tilery.dialect.elements import F4E2M1FNX2, I32, U8, Element, by_name
+from tilery.frontend import syntax as ast
+from tilery.frontend import terms
 from tilery.frontend.builtins.table import Call, Site, builtin, lanewise
 from tilery.frontend.emission.arithmetic import convert, signed_apply
-from tilery.frontend.emission.values import Tile, apply, reshape
+from tilery.frontend.emission.values import Tile, apply, reshape, stretch, tile_type
+from tilery.frontend.inference import dispatch
 
 
 def _conversion(source: str, target: str, mode: str = "") -> str:
@@ -23,6 +26,75 @@ def _conversion(source: str, target: str, mode: str = "") -> str:
 )
 def _convert(call: Call, source: Tile) -> Tile:
     return convert(source, call.element)
+
+
+def _prefer_an_impl(site: Site) -> None:
+    """Makes the call one of the program's own `from`, if there is one for its types."""
+    callee = site.callee
+    types = [*callee.parameters, callee.result]
+
+    def redirect() -> None:
+        source, target = types
+        if found := dispatch.conversion(site.checker, source, target, callee.place):
+            definition, home = found.take()
+            function = definition.item
+            assert isinstance(function, ast.Function)
+            scope = home.instantiate(function.generics)
+            site.unifier.unify(scope.read(function.parameters[0].type), source)
+            callee.target, callee.generics = definition, dict(scope.generics)
+
+    site.unifier.when_known(types, redirect)
+
+
+@builtin(
+    "+.into +Element::from",
+    "<T, R>(x: T) -> R",
+    "Written `f32::from(x)` or `x.into()`: by an `impl From`, or else to a scalar or tile whose"
+    " element holds every value of the source's.",
+    _prefer_an_impl,
+)
+def _from(call: Call, value: Any) -> Any:
+    source, made = call["T"], tile_type(call.result)
+    if source == call.result or (source is I32 and terms.head(call.result) == "Dim"):
+        return value
+    before, kinds = tile_type(source), {terms.head(source), terms.head(call.result)}
+    if before and made and kinds <= {"scalar", "Tile"} and before[1] in ((), made[1]):
+        if _holds_all(made[0], before[0]):
+            return stretch(convert(value, made[0]), made[1])
+        help = f"it may lose something, so write `as {made[0]}`"
+    else:
+        help = f"write an `impl From<{terms.show(source)}>` for it"
+    message = f"`{terms.show(call.result)}` cannot be made from `{terms.show(source)}`"
+    raise call.place.error("E0201", message, help=help)
+
+
+def _holds_all(wide: Element, narrow: Element) -> bool:
+    if wide is narrow or F4E2M1FNX2 in (wide, narrow):
+        return wide is narrow
+    if narrow.format is None:
+        low, high = narrow.limits
+        return all(wide.fit(value) == value for value in (low, high - 1, high))
+    outer, inner = wide.format, narrow.format
+    return (
+        outer is not None
+        and wide.bits > narrow.bits
+        and outer.mantissa_bits >= inner.mantissa_bits
+        and outer.largest >= inner.largest
+    )
+
+
+def _cloned(site: Site) -> None:
+    """As with `*x`, a copy of an input must stay read-only by its type."""
+    kind = terms.referent(site.callee.parameters[0])
+    is_input = terms.head(kind) == "Tensor" and terms.is_read_only(site.types[site.nodes[0]])
+    site.unifier.unify(site.callee.result, site.callee.parameters[0] if is_input else kind)
+
+
+@builtin(
+    "+.clone", "<T, R>(x: &T) -> R", "The same value. A tensor's elements are not copied.", _cloned
+)
+def _clone(_: Call, value: Any) -> Any:
+    return value
 
 
 @builtin("ftof", _conversion("AnyFloat", "AnyFloat", "rounding"), "Float to float.")

@@ -189,7 +189,7 @@ class Builtin:
 
     @property
     def receiver(self) -> str:
-        """As `terms.head` names the type of the first parameter."""
+        """As `terms.head` names the type of the first parameter. `T` is any type."""
         kind = self.function.parameters[0].type
         path = kind.operand if isinstance(kind, ast.Borrow) else kind
         if isinstance(path, ast.Repeat):

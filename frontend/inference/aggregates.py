@@ -26,7 +26,7 @@ def fields_of(checker: Checker, kind: Term) -> dict[str, Term]:
 
 
 def record_type(checker: Checker, node: ast.Record) -> Term:
-    kind = checker.annotations.read(node.path)
+    kind = checker.annotations.named_in_expression(node.path)
     if getattr(kind, "item", None) is None and terms.head(kind) not in ("Shape", "Array"):
         raise node.path.place.error("E0201", f"`{terms.show(kind)}` is not a struct")
     check_when_known(checker, node, kind)

@@ -11,7 +11,7 @@ from tilery.frontend import syntax as ast
 from tilery.frontend.annotations import (
     SHAPE_METHODS,
     Annotations,
-    check_count,
+    check_generic_count,
     no_member,
     unknown_name,
 )
@@ -80,6 +80,10 @@ def _const_generic(checker: Checker, node: ast.Path, value: Term) -> Term:
 
 
 def _associated(checker: Checker, node: ast.Path, owner: Term, name: str) -> Term:
+    if _is_conversion(owner, node):
+        callee = _use_builtin(checker, node, name, FUNCTIONS["Element::from"], ())
+        checker.unify(callee.result, owner)
+        return _function_type(callee)
     if found := impls.candidates_for(checker.annotations, owner, node):
         if len(found) > 1:
             raise impls.ambiguous(name, found, node.place)
@@ -106,8 +110,13 @@ def _associated(checker: Checker, node: ast.Path, owner: Term, name: str) -> Ter
     raise no_member(owner, name, node.place, constants)
 
 
+def _is_conversion(owner: Term, path: ast.Path) -> bool:
+    """Whether it is like `f32::from`, where the builtin chooses between itself and the `impl`s."""
+    return path.segments[-1] == "from" and isinstance(follow(owner), Element)
+
+
 def _constructor(checker: Checker, node: ast.Path) -> Term:
-    kind = checker.annotations.read(node)
+    kind = checker.annotations.named_in_expression(node)
     fields = fields_of(checker, kind)
     if getattr(kind, "item", None) is None or (fields and "0" not in fields):
         raise node.place.error("E0201", f"`{show(kind)}` is a type, not a value")
@@ -124,7 +133,7 @@ def _constructor(checker: Checker, node: ast.Path) -> Term:
 def _item(checker: Checker, node: ast.Path, definition: Definition, home: Annotations) -> Term:
     item = definition.item
     if isinstance(item, ast.Function):
-        check_count(item.name.text, len(item.generics), node)
+        check_generic_count(item, node)
         return _function_type(_use(checker, node, definition, item, home, node.arguments))
     if not isinstance(item, ast.Constant):
         raise node.place.error("E0201", f"`{item.name.text}` is not a value")
@@ -200,6 +209,11 @@ def _use(
     explicit = [checker.annotations.read(argument, "any") for argument in given]
     home.site = place
     scope = home.instantiate(function.generics, explicit)
+    checker.defaults += [
+        (scope.generics[generic.name], scope.read(generic.default, "any"))
+        for generic in function.generics
+        if generic.default
+    ]
     parameters = [scope.read(parameter.type) for parameter in function.parameters]
     result, generics = scope.read(function.result), dict(scope.generics)
     callee = Callee(function.name.text, target, generics, parameters, result, place, checker.unsafe)
@@ -231,7 +245,11 @@ def _overloaded(checker: Checker, node: ast.Call) -> Term | None:
     if not isinstance(path, ast.Path) or path.segments[-1] not in scope.namespace.crate.associated:
         return None
     owner = scope.owner_of(path)
-    found = [] if owner is None else impls.candidates_for(scope, owner, path)
+    found = (
+        []
+        if owner is None or _is_conversion(owner, path)
+        else impls.candidates_for(scope, owner, path)
+    )
     if len(found) < 2:
         return None
     chosen = dispatch.choose(checker, found, node.arguments, path.place)
@@ -408,7 +426,7 @@ def _find_method(checker: Checker, node: ast.MethodCall, owner: Term) -> Callee 
 
 def _row_for(rows: Sequence[Builtin], owner: Term) -> Builtin | None:
     lifted = (row for row in rows if row.lanewise and head(owner) == "Tile")
-    return next((row for row in rows if row.receiver == head(owner)), next(lifted, None))
+    return next((row for row in rows if row.receiver in (head(owner), "T")), next(lifted, None))
 
 
 @rule(ast.Macro)

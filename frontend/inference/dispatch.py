@@ -43,6 +43,16 @@ def choose(
     return left[0]
 
 
+def conversion(checker: Checker, source: Term, target: Term, place: Place) -> Candidate | None:
+    """The `from` that makes the target of the source, if the program has one."""
+    found = impls.candidates(checker.annotations, target, "from")
+    found = [each for each in found if impls.fits(_signature(each), [source, target], {})]
+    found = [each for each in found if len(_signature(each)) == 2]
+    if len(found) > 1:
+        raise impls.ambiguous("from", found, place)
+    return found[0] if found else None
+
+
 def _signature(candidate: Candidate) -> list[Term]:
     """The parameters' types, then the result's."""
     item = candidate.definition.item

@@ -89,12 +89,14 @@ def self_reference(place: Place, mutable: bool, name: Name) -> ast.Parameter:
     return replace(plain, type=ast.Borrow(place, mutable, ast.Path(place, ("Self",))))
 
 
-def generic(place: Place, name: str, bounds: list[Node] | None) -> ast.Generic:
-    return ast.Generic(place, name, bounds or [], None)
+def generic(
+    place: Place, name: str, bounds: list[Node] | None, default: Node | None
+) -> ast.Generic:
+    return ast.Generic(place, name, bounds or [], None, default)
 
 
-def const_generic(place: Place, name: str, kind: Node) -> ast.Generic:
-    return ast.Generic(place, name, [], kind)
+def const_generic(place: Place, name: str, kind: Node, default: Node | None) -> ast.Generic:
+    return ast.Generic(place, name, [], kind, default)
 
 
 def _bounded(generics: list[ast.Generic], where: Predicates) -> list[ast.Generic]:

@@ -11,6 +11,8 @@ from tilery.frontend.source import Place
 Token = tuple[str, str, int, int]
 """The terminal, the text, and its start and end."""
 
+# What follows the `<<` of `Tile<<E as Trait>::Sum, S>`, which is no shift.
+_QUALIFIED = r"[\w:]++\s++as\s++[\w:]++(?:<[^<>;]*+>)?>::"
 _TOKEN = re.compile(
     rf"""(?:\s++|//.*+)*+(?:
       (?P<STRING>{scanning.STRING})
@@ -19,11 +21,12 @@ _TOKEN = re.compile(
     | (?P<NAME>(?<=[^.]\.)[0-9]++)
     | (?P<NUMBER>[0-9][0-9_]*+(?:\.(?![.\w])|\.[0-9][0-9_]*+)?(?:[eE][+-][0-9])?\w*+)
     | (?P<comment>/\*)
-    | (?P<OPERATOR>\.\.=|<<=?|[-+*/%^&|=!<]=|[/%^])
+    | (?P<OPERATOR>\.\.=|<<(?!{_QUALIFIED})=?|[-+*/%^&|=!<]=|[/%^])
     | (?P<mark>::|->|=>|\.\.|&&|\|\||>>=?|>=|[-+*&|<>=!.,;:()\[\]{{}}])
     | (?P<attribute>\#\s*!?\s*\[)
     | (?P<character>{scanning.CHARACTER})
     | (?P<_LIFETIME>'\w+)
+    | (?P<_UNSIZED>\?\s*Sized\b)
     | (?P<other>\S)
     | \Z)""",
     re.VERBOSE,

@@ -42,6 +42,10 @@ def uses(body, items=""):
         ("let f = |a: i32| a;", "closures"),
         ("fn f(n: i32) -> i32 { if n > 0 { return 1; } return 2; } f(n);", "early `return`"),
         ("fn f<E: Float>(a: E) {} f(1.0);", "the bound `Float`"),
+        ("t.clone();", "`.clone`"),
+        ("i64::from(n);", "`from`"),
+        ("let a: i64 = n.into();", "`.into`"),
+        ("fn f<const N: i32 = 4>() {} f();", "defaults"),
         ("fn f<S>(a: Tile<f32, S>) {} f(t);", "shapes of any rank"),
     ],
 )
@@ -54,6 +58,15 @@ def test_named(body, named):
 def test_a_helper_is_searched_once():
     (use,) = uses("f(t); f(t);", "fn f(t: Tile<f32, {[8]}>) { -t; }")
     assert use.primary.span.line == 1
+
+
+def test_an_associated_type_in_an_entry():
+    text = """trait T { type A; } impl T for i8 { type A = i32; }
+        #[cutile::entry] fn k<E>(n: E::A) {}"""
+    program = Program([parse(text)])
+    (declaration,) = program.declarations
+    (use,) = program.unportable(declaration, declaration.instantiate({"E": "i8"}))
+    assert "associated types" in use.message
 
 
 def test_upstream_code_has_none():
