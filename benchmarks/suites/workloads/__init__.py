@@ -10,7 +10,7 @@ from benchmarks.cases import Case, Pace
 from benchmarks.suites.workloads import attention, experts, products, quantized, rows
 
 PACE = Pace(sample_microseconds=2000, final_rounds=7, rest_seconds=0.01)
-"""Half the usual, since the suite has some 450 contenders."""
+"""Half the usual, since the suite has over 300 contenders."""
 
 SPLIT_TILES = {
     "deep": [(64, 64, 128, 32), (128, 128, 64, 128), (64, 128, 64, 64)],

@@ -42,3 +42,30 @@ def test_a_later_run_replaces_only_its_own_cases_and_failures_show(tmp_path, mon
     assert "| rerun | 0.50 |" in page
     assert "| broken | failed |" in page
     assert "Over 2 cases the geometric mean of the speedup is **1.00**" in page
+
+
+def test_each_spelling_has_a_row_and_each_group_a_mean(tmp_path, monkeypatch):
+    def result(case, group, failures=(), **microseconds_by_spelling):
+        timed = [("torch", "cuBLAS", 20.0), ("triton", "B=64", 30.0)]
+        for spelling, us in microseconds_by_spelling.items():
+            timed += [
+                (f"tilery/{spelling}", "B=16,S=2", 99.0),
+                (f"tilery/{spelling}", "B=8,S=4", us),
+            ]
+        found = [measurements.Measurement(*each, 0.0, True, 0.0, 0) for each in timed]
+        failed = dict.fromkeys(failures, "wrong")
+        return asdict(measurements.Result("workloads", case, 1, 1, found, failed, group))
+
+    monkeypatch.setattr(report, "RESULTS", tmp_path)
+    results = [
+        result("moe", "Serving", view=10.0, pointers=40.0, example=80.0),
+        result("gemm", "Products", ["tilery/atomic B=8"], plain=2.5),
+    ]
+    report.store({"machine": MACHINE, "suites": {"workloads": results}})
+    page = report.page(report.stored())
+    assert "| All | 3 | 2.00 | 0.50 | moe pointers |" in page
+    assert "| Serving | 2 | 1.00 | 0.50 | moe pointers |" in page
+    assert "| Products | 1 | 8.00 | 8.00 | gemm plain |" in page
+    assert "| moe view | 2.00 | 8x4 | 10.0 | 20.0 | cuBLAS |" in page
+    assert "| moe example | 0.25 |" in page
+    assert "| gemm atomic | failed |" in page
