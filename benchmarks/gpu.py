@@ -9,7 +9,7 @@ from typing import Any
 
 from benchmarks import contenders, workers
 from benchmarks.cases import Case
-from benchmarks.measurements import Result, groups, is_ours, lines, summary
+from benchmarks.measurements import Result, is_ours, lines, summary
 
 
 def select(suite: str, arguments: argparse.Namespace) -> list[Case]:
@@ -55,6 +55,5 @@ def run(suites: Sequence[str], arguments: argparse.Namespace) -> Iterator[dict[s
         yield {"gpu": job.gpu, "result": asdict(result)}
     for suite in suites:
         if members := [result for result in finished if result.suite == suite]:
-            for name, part in {suite: members, **groups(members)}.items():
-                print(summary(name, part))
+            print(*summary(suite, members), sep="\n")
     print(f"took {time.monotonic() - started:.0f} s")

@@ -94,6 +94,31 @@ def groups(results: Sequence[Result]) -> dict[str, list[Result]]:
     return {name: [result for result in results if result.group == name] for name in names}
 
 
+def comparisons(whole: str, results: Sequence[Result]) -> dict[str, dict[str, float]]:
+    """The rows' speedups under each heading that has a mean: the whole, and each of its groups.
+
+    A group whose cases all try the same tiles has one for each tile alone, and a group that memory
+    bounds has one for its speed over a copy's.
+    """
+    found = {whole: speedups(results)}
+    for name, members in groups(results).items():
+        found[name] = speedups(members)
+        tried = [_speedups_by_tile(each) for each in members]
+        if all(each.keys() == tried[0].keys() for each in tried):
+            for tile in tried[0]:
+                found[f"{name}, {tile} alone"] = {m.case: t[tile] for m, t in zip(members, tried)}
+        copies = {m.case: ratio for m in members if (ratio := m.speedup(over=["copy"]))}
+        if len(copies) == len(members):
+            found[f"{name}, over a copy"] = copies
+    return {name: ratios for name, ratios in found.items() if ratios}
+
+
+def _speedups_by_tile(result: Result) -> dict[str, float]:
+    peer = result.best(*PEERS)
+    ours = (each for each in result.measurements if each.column == "tilery")
+    return {each.config: peer.microseconds / each.microseconds for each in ours if peer}
+
+
 def lines(result: Result, sweep: bool) -> list[str]:
     """The case's row in microseconds, then rows for spellings, options, the sweep and failures."""
     others = [best for column in (*PEERS, "copy") if (best := result.best(column))]
@@ -125,13 +150,14 @@ def _ours(result: Result, column: str) -> str:
     return f"{ratio} {best.microseconds:7.1f} {result.rate(best):>12} {best.config}"
 
 
-def summary(suite: str, results: Sequence[Result]) -> str:
-    ranked = sorted((ratio, row) for row, ratio in speedups(results).items())
-    if not ranked:
-        return f"{suite}: no case has both Tilery and a peer"
-    mean = statistics.geometric_mean(ratio for ratio, _ in ranked)
-    worst = ", ".join(f"{case} {ratio:.2f}" for ratio, case in ranked[:WORST_SHOWN] if ratio < 0.97)
-    return (
-        f"{suite}: geometric mean {mean:.3f}x the fastest peer over {len(ranked)} rows of "
-        f"{len(results)} cases; under 0.97: {worst or 'none'}"
-    )
+def summary(suite: str, results: Sequence[Result]) -> list[str]:
+    """A line for each mean."""
+    found = []
+    for name, ratios in comparisons(suite, results).items():
+        ranked = sorted(ratios, key=ratios.__getitem__)[:WORST_SHOWN]
+        worst = ", ".join(f"{row} {ratios[row]:.2f}" for row in ranked if ratios[row] < 0.97)
+        found.append(
+            f"{name}: geometric mean {statistics.geometric_mean(ratios.values()):.3f}x over "
+            f"{len(ratios)} rows; under 0.97: {worst or 'none'}"
+        )
+    return found or [f"{suite}: no case has both Tilery and a peer"]

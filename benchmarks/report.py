@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.chart import bar_chart
-from benchmarks.measurements import GPU_SUITES, PEERS, Result, groups, speedups
+from benchmarks.measurements import GPU_SUITES, PEERS, Result, comparisons, groups, speedups
 from benchmarks.tables import markdown, table
 
 ROOT = Path(__file__).parent.parent
@@ -104,21 +104,22 @@ def _spelling_row(result: Result, column: str) -> dict[str, float | str]:
     if peer := result.best(*PEERS):
         name = peer.config if peer.column == "torch" and peer.config else COLUMNS[peer.column]
         row |= {"peer": peer.microseconds, "fastest peer": name}
+    if copy := result.best("copy"):
+        row["copy"] = copy.microseconds
     return row
 
 
 def _grouped_figures(results: list[Result]) -> str:
     """The means of each group and of all, then a row for each spelling of each case."""
     means: dict[str, dict[str, float | str]] = {}
-    for name, members in {"All": results, **groups(results)}.items():
-        if ratios := speedups(members):
-            worst = min(ratios, key=ratios.__getitem__)
-            means[name] = {
-                "rows": str(len(ratios)),
-                "geometric mean": statistics.geometric_mean(ratios.values()),
-                "worst": ratios[worst],
-                "worst row": worst,
-            }
+    for name, ratios in comparisons("All", results).items():
+        worst = min(ratios, key=ratios.__getitem__)
+        means[name] = {
+            "rows": str(len(ratios)),
+            "geometric mean": statistics.geometric_mean(ratios.values()),
+            "worst": ratios[worst],
+            "worst row": worst,
+        }
     rows = {
         result.row_name(column): _spelling_row(result, column)
         for result in results

@@ -24,6 +24,8 @@ from benchmarks.measurements import Measurement
 
 CRASHES_PER_COLUMN = 2
 """After this many in one case, the column's other settings are not tried."""
+MOST_BYTES_AT_ONCE = 8 << 30
+"""Of the operands of cases that compile together. Checking one takes about five times as much."""
 
 
 @dataclass
@@ -151,13 +153,18 @@ def _rehearse(
     cases: Sequence[Case], jobs: list[Job], workers: list[Worker], processes: int, deadline: float
 ) -> None:
     waiting = deque(jobs)
+
+    def may_start() -> bool:
+        running = [worker.job.case.nbytes for worker in workers if worker.job]
+        return bool(waiting) and sum(running) < MOST_BYTES_AT_ONCE
+
     while True:
         if time.monotonic() > deadline:
             waiting.clear()  # what is under way may finish
         for worker in workers:
-            if waiting and not worker.job:
+            if not worker.job and may_start():
                 worker.start(timing.rehearse, waiting.popleft())
-        while waiting and len(workers) < processes:
+        while len(workers) < processes and may_start():
             workers.append(Worker(cases))
             workers[-1].start(timing.rehearse, waiting.popleft())
         busy = {worker: worker.job for worker in workers if worker.job}

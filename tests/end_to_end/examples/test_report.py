@@ -69,3 +69,25 @@ def test_each_spelling_has_a_row_and_each_group_a_mean(tmp_path, monkeypatch):
     assert "| moe view | 2.00 | 8x4 | 10.0 | 20.0 | cuBLAS |" in page
     assert "| moe example | 0.25 |" in page
     assert "| gemm atomic | failed |" in page
+
+
+def test_a_group_has_a_mean_for_each_common_tile_and_over_a_copy():
+    def result(case, group, *timed):
+        found = [measurements.Measurement(*each, 0.0, True, 0.0, 0) for each in timed]
+        return measurements.Result("shapes", case, 1, 1, found, {}, group)
+
+    peer, copy = ("torch", "", 20.0), ("copy", "", 9.0)
+    results = [
+        result("wide", "Products", peer, ("tilery", "B=1", 10.0), ("tilery", "B=2", 40.0)),
+        result("tall", "Products", peer, ("tilery", "B=1", 80.0), ("tilery", "B=2", 20.0)),
+        result("short", "Rows", peer, copy, ("tilery", "B=1", 10.0)),
+        result("long", "Rows", peer, copy, ("tilery", "B=2", 20.0)),
+    ]
+    assert measurements.comparisons("All", results) == {
+        "All": {"wide": 2.0, "tall": 1.0, "short": 2.0, "long": 1.0},
+        "Products": {"wide": 2.0, "tall": 1.0},
+        "Products, B=1 alone": {"wide": 2.0, "tall": 0.25},
+        "Products, B=2 alone": {"wide": 0.5, "tall": 1.0},
+        "Rows": {"short": 2.0, "long": 1.0},
+        "Rows, over a copy": {"short": 0.9, "long": 0.45},
+    }
