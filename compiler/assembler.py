@@ -4,7 +4,6 @@ import errno
 import os
 import re
 import signal
-import socket
 import struct
 import subprocess
 import tempfile
@@ -12,9 +11,12 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
+from io import FileIO
 from pathlib import Path
+from weakref import WeakSet
 
 from tilery.compiler.target import BARE
+from tilery.dialect.context import turn
 from tilery.dialect.contract.errors import CompileError, Diagnostic, FileError, TileryError
 
 _REPORT = re.compile(
@@ -24,6 +26,7 @@ _REPORT = re.compile(
 )
 _HUGE_PAGES = "glibc.malloc.hugetlb=1:glibc.malloc.top_pad=67108864"
 """Faulting its heap in page by page takes `ptxas` a quarter of its time on a small kernel."""
+_OPEN_FILES = "/proc/self/fd"
 _ELF_TABLES = struct.Struct("<32xQQ6x4H")
 _PROBE_BYTES = 1 << 16
 """More than a block of any common file system, so that writing it needs new room."""
@@ -68,8 +71,10 @@ def has_line_info(ptx: str) -> bool:
 
 
 class Assembler:
-    """A `ptxas` that waits for its PTX. Getting that far is a quarter of a small kernel's time.
+    """A `ptxas` that waits for its PTX. Getting that far is half of a small kernel's time.
 
+    It reads `-` before most of that start-up, but a file only after it. So it is given a link to
+    its standard input, which becomes a real file in time for the second reading that it makes.
     Closing the stack ends it, and removes its files.
     """
 
@@ -78,18 +83,19 @@ class Assembler:
         options = ["-v", *["-lineinfo"] * line_info, f"-arch={arch.removesuffix(BARE)}"]
         with self._blaming_the_machine():
             folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="tilery-"))
-            self._output = Path(folder, "kernel.cubin")
-            # Unlike a pipe, a socket can end its input while a forked process still holds it.
-            self._input, theirs = map(stack.enter_context, socket.socketpair())
-            for end in (self._input, theirs):
-                end.setblocking(True)  # whatever the program's default timeout
+            self._source, self._output = Path(folder, "kernel.ptx"), Path(folder, "kernel.cubin")
+            self._log = stack.enter_context(open(f"{folder}/log", "w+", errors="replace"))
+            theirs, self._input = map(stack.enter_context, _private_pipe())
+            source = "-"
+            with suppress(OSError):  # There may be no `/proc`, or no links in this folder.
+                os.stat(_OPEN_FILES)
+                self._source.symlink_to(f"{_OPEN_FILES}/0")
+                source = str(self._source)
             self._process = subprocess.Popen(
-                [self._program, *options, "-", "-o", str(self._output)],
-                stdin=theirs.fileno(),
-                stdout=subprocess.PIPE,
-                stderr=subprocess.STDOUT,
-                text=True,
-                errors="replace",
+                [self._program, *options, source, "-o", self._output],
+                stdin=theirs,
+                stdout=self._log,
+                stderr=self._log,
                 env={"GLIBC_TUNABLES": _HUGE_PAGES, **os.environ, "TMPDIR": folder},
             )
         stack.enter_context(self._process)
@@ -97,12 +103,12 @@ class Assembler:
         theirs.close()
 
     def finish(self, ptx: str) -> Assembly:
-        with suppress(ConnectionError):  # it has stopped, and its status says why
-            self._input.sendall(ptx.encode())
-            self._input.shutdown(socket.SHUT_WR)
-        log, status = self._process.communicate()[0], self._process.returncode
         with self._blaming_the_machine():
+            self._send(ptx.encode())
+            status = self._process.wait()
             cubin = self._read_output(status)
+        self._log.seek(0)
+        log = self._log.read().replace(f"{self._source.parent}/", "")
         if status < 0:
             raise TileryError(f"`ptxas` was stopped: {signal.strsignal(-status)}")
         if status:
@@ -114,6 +120,16 @@ class Assembler:
             for found in _REPORT.finditer(log)
         }
         return Assembly(cubin, log, usage)
+
+    def _send(self, ptx: bytes) -> None:
+        unsent = memoryview(ptx)
+        with suppress(BrokenPipeError):  # it has stopped, and its status says why
+            while unsent:
+                unsent = unsent[self._input.write(unsent) :]
+        draft = self._source.with_suffix(".draft")
+        draft.write_bytes(ptx)
+        draft.replace(self._source)
+        self._input.close()
 
     def _read_output(self, status: int) -> bytes:
         cubin = b"" if status else self._output.read_bytes()
@@ -135,6 +151,24 @@ class Assembler:
                 raise FileError(error.errno, problem, self._program) from None
             problem = f"{error.strerror}; `ptxas` needs room in the temporary folder, or set TMPDIR"
             raise FileError(error.errno, problem, tempfile.tempdir or "TMPDIR") from None
+
+
+def _private_pipe() -> tuple[FileIO, FileIO]:
+    """One that a forked child does not hold, since its input would then never end."""
+    with turn:  # which a fork waits for
+        reader, writer = os.pipe()
+        ends = FileIO(reader, "r"), FileIO(writer, "w")
+        _pipe_ends.update(ends)
+    return ends
+
+
+def _close_pipes() -> None:
+    for end in list(_pipe_ends):
+        end.close()
+
+
+_pipe_ends: WeakSet[FileIO] = WeakSet()
+os.register_at_fork(after_in_child=_close_pipes)
 
 
 def _is_whole(cubin: bytes) -> bool:
