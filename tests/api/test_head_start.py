@@ -8,6 +8,7 @@ import pytest
 
 import tilery
 from tilery.compilation import cubin_will_follow
+from tilery.compiler import assembler
 from tilery.compiler.assembler import ptxas_path
 
 ADD = Path(__file__).parents[2] / "examples/add.rs"
@@ -45,6 +46,16 @@ def test_it_makes_the_same_cubin_though_a_fork_holds_its_input(started):
     os.write(writer, b".")
     os.waitpid(child, 0)
     assert len(started) == 1 and cubin == plain.cubin
+
+
+@pytest.mark.parametrize("has_proc", [True, False])
+def test_more_ptx_and_more_errors_than_a_pipe_holds(monkeypatch, has_proc):
+    if not has_proc:
+        monkeypatch.setattr(assembler, "_OPEN_FILES", "/no/such/folder")
+    ptx = compile_add().ptx
+    assert assembler.assemble(ptx + "// padding\n" * 20_000, "sm_80").usage.keys() == {"add"}
+    with pytest.raises(tilery.CompileError, match="E0802"):
+        assembler.assemble(ptx.replace("\tret;", "mov.b32 %unknown, 0;\n" * 20_000), "sm_80")
 
 
 def test_an_error_leaves_nothing_behind(started):
