@@ -140,7 +140,9 @@ def _major(accesses: list[MemoryOp]) -> Iterator[MemoryOp]:
     largest = max(sizes, default=0)
     for access, size in zip(accesses, sizes):
         element = access.type.element
-        is_table = element.is_integer and element.bits >= 32 and size <= SMALL_TABLE_BYTES
+        is_scattered = access.view is None and not access.writes
+        is_index = element.is_integer and element.bits >= 32
+        is_table = is_index and (is_scattered or size <= SMALL_TABLE_BYTES)
         is_light = is_table or access.type.size == 1 or nearest_loop(access.op) is None
         if not (is_light and size * MINOR_ACCESS_RATIO <= largest):
             yield access

@@ -1,5 +1,8 @@
 """The facts found at launch: which earn a variant, and how they are checked ahead of time."""
 
+from itertools import product
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -250,6 +253,17 @@ def test_batch_sizes_and_table_widths_share_code(mock, walks, monkeypatch):
             loaded.paged(z, pages, table)
             assert (z.numpy() == width).all()
     assert len(compiles) == 2
+
+
+def test_seven_batch_sizes_and_seven_table_widths_take_at_most_four_variants():
+    decode = tilery.load(Path(__file__).parents[2] / "examples/serving.rs").paged_decode
+    cache, jobs = tilery.spec("bf16", [4096, 8 * 128]), set()
+    for batch, width in product((1, 2, 3, 4, 8, 16, 33), (1, 2, 3, 8, 12, 64, 100)):
+        outputs = [tilery.spec("f32", [8 * batch, 4, 4, *head]) for head in ([128], [])]
+        table, lengths = tilery.spec("i32", [batch, width]), tilery.spec("i32", [batch])
+        inputs = tilery.spec("bf16", [8 * batch, 4, 128]), cache, cache, table, lengths
+        jobs.add(repr(launched(decode, *outputs, *inputs, 0.1, G=16, BN=64)))
+    assert len(jobs) <= 4
 
 
 def test_thirty_shapes_of_attention_take_two_variants(yardstick):
