@@ -148,6 +148,10 @@ MOST_ROWS_IN_A_CLUSTER = 64
 """Each thread block sends a partial result of every row to every other."""
 MOST_SINKS = 8
 """In one loop over chunks, since each holds a chunk in registers."""
+MOST_RECOMPUTATIONS = 8
+FEW_PIECES = 2048
+"""Loops over chunks may make so many copies of each op on average, and so many ops more. A chain
+of reductions, as in a sort, multiplies the copies with each link."""
 LEAST_HINTED_PART_WORDS = 64 * 64
 """A hint splits no accumulator further than one `wgmma` of a useful width."""
 STEPS_THAT_FIT = 3
@@ -234,8 +238,8 @@ ALLOCA_POOL_BYTES = 1 << 26
 MINOR_ACCESS_RATIO = 32
 """An access so much smaller than the kernel's largest does not earn a variant by getting wider."""
 SMALL_TABLE_BYTES = 64
-"""In a loop, that holds only for a scalar, or this many bytes of indices. Scales and statistics
-have to be aligned for the loop to fetch them ahead."""
+"""In a loop, that holds only for a scalar, a gather of indices, or this many bytes of them. Scales
+and statistics have to be aligned for the loop to fetch them ahead."""
 
 # Proofs about integers. These bound the time to compile; past them, less is proved.
 

@@ -116,6 +116,15 @@ def test_raw_views_that_overlap_otherwise_are_refused_at_launch(simulator):
     np.testing.assert_array_equal(memory, integers(18000, np.float32))
 
 
+def test_a_sort_stays_whole_since_each_chunk_would_repeat_all_its_steps():
+    (kernel,) = tilery.loads("""
+    #[cutile::entry]
+    fn sorted(y: &mut Tensor<i32, { [256] }>, x: &Tensor<i32, { [-1] }>) {
+        y.store(sort(load_tile_like(x, y), 0));
+    }""")
+    assert "repeat too much" in explained(kernel.with_options(chunk=64))
+
+
 def test_what_can_be_neither_held_nor_stripped_is_a_located_error():
     with pytest.raises(tilery.CompileError, match=r"(?s)E0810.*resizing\.rs:\d+"):
         explained(kernels.flip_in_place, N=4096)

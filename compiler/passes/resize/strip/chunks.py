@@ -44,6 +44,7 @@ from tilery.compiler.passes.resize.strip.pieces import (
     piece_shape,
     whole,
 )
+from tilery.compiler.target.tuning import FEW_PIECES, MOST_RECOMPUTATIONS
 from tilery.dialect import builder, tile
 from tilery.dialect.definition import OPS, attributes_of
 from tilery.dialect.elements import BOOL
@@ -54,6 +55,7 @@ from tilery.dialect.traversal import (
     producer,
     terminator,
     view_parts,
+    walk,
 )
 from tilery.dialect.types import to_mlir, type_of
 
@@ -75,6 +77,7 @@ class ChunkBuilder(PieceBuilder):
         self.loop: ChunkLoop | None = None
         self.loops_made = 0
         self.pieces_made: list[tuple[ir.Operation, Cut]] = []
+        self._most_pieces = MOST_RECOMPUTATIONS * len(list(walk(kernel.body))) + FEW_PIECES
 
     def is_large(self, *values: ir.Value) -> bool:
         """Whether any of them is."""
@@ -248,6 +251,8 @@ class ChunkBuilder(PieceBuilder):
         op = value.owner.operation
         row = OPS.get(op.name)
         self.pieces_made.append((op, cut))
+        if len(self.pieces_made) > self._most_pieces:
+            raise CannotStrip(op, "each chunk would repeat too much of the work before it")
         if branch := Branch.of(op):
             return self._branch_piece(branch, value, cut)
         if row is tile.REDUCE:
