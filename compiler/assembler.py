@@ -84,7 +84,8 @@ class Assembler:
         with self._blaming_the_machine():
             folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="tilery-"))
             self._source, self._output = Path(folder, "kernel.ptx"), Path(folder, "kernel.cubin")
-            self._log = stack.enter_context(open(f"{folder}/log", "w+", errors="replace"))
+            self._log = Path(folder, "log")
+            log = stack.enter_context(FileIO(self._log, "w"))
             theirs, self._input = map(stack.enter_context, _private_pipe())
             source = "-"
             with suppress(OSError):  # There may be no `/proc`, or no links in this folder.
@@ -94,8 +95,8 @@ class Assembler:
             self._process = subprocess.Popen(
                 [self._program, *options, source, "-o", self._output],
                 stdin=theirs,
-                stdout=self._log,
-                stderr=self._log,
+                stdout=log,  # since a pipe could fill while the input is still being sent
+                stderr=log,
                 env={"GLIBC_TUNABLES": _HUGE_PAGES, **os.environ, "TMPDIR": folder},
             )
         stack.enter_context(self._process)
@@ -107,8 +108,7 @@ class Assembler:
             self._send(ptx.encode())
             status = self._process.wait()
             cubin = self._read_output(status)
-        self._log.seek(0)
-        log = self._log.read().replace(f"{self._source.parent}/", "")
+            log = self._log.read_text(errors="replace").replace(f"{self._log.parent}/", "")
         if status < 0:
             raise TileryError(f"`ptxas` was stopped: {signal.strsignal(-status)}")
         if status:
