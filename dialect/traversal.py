@@ -7,6 +7,8 @@ from mlir import ir
 from tilery.dialect import tile
 from tilery.dialect.definition import OPS, Effect, OpDef
 
+_ADVANCE = ir.WalkResult.ADVANCE
+
 
 def ops_in(block: ir.Block) -> list[ir.Operation]:
     """The block's own ops, terminator included, as a list that is safe to erase from."""
@@ -40,7 +42,19 @@ def walk_op(op: ir.Operation) -> Iterator[ir.Operation]:
 
 
 def find_all(block: ir.Block, *wanted: OpDef) -> list[ir.Operation]:
-    return [op for op in walk(block) if OPS.get(op.name) in wanted]
+    names, found = {f"tile.{row.name}" for row in wanted}, []
+
+    def visit(op: ir.Operation) -> ir.WalkResult:
+        if op.name in names:
+            found.append(op)
+        return _ADVANCE
+
+    # MLIR's own walk takes half the time, but starts only from an op.
+    owner = block.owner.operation
+    if len(owner.regions) > 1:
+        return [op for op in walk(block) if op.name in names]
+    owner.walk(visit)
+    return found
 
 
 def terminator(block: ir.Block) -> ir.Operation:
