@@ -89,9 +89,9 @@ def inputs(expression: Expr) -> Iterator[Input]:
         yield from inputs(operand)
 
 
-def from_json(text: str) -> Expr:
+def from_json(text: str | int) -> Expr:
     def freeze(data: Any) -> Any:
         return tuple(map(freeze, data)) if isinstance(data, list) else data
 
-    expression: Expr = freeze(json.loads(text))
+    expression: Expr = freeze(json.loads(str(text)))
     return expression

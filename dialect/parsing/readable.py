@@ -255,6 +255,8 @@ class _Parser:
                 raise cursor.unknown(token, f"attribute of `{row.name}` named", row.attributes)
             if name in found:
                 raise cursor.error(token, f"`{name}` is given twice")
+            if name == "value" and isinstance(value, bool):
+                value = int(value)  # or it would be stored as a flag
             found[name] = token, value
         return found
 
