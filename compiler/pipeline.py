@@ -51,7 +51,7 @@ def _block_passes(gpu: Target) -> list[Pass]:
     from tilery.compiler.passes.schedule.pipeline_loads import pipeline_loads
     from tilery.compiler.passes.schedule.prefetch import prefetch_next_block, prefetch_next_trip
     from tilery.compiler.passes.schedule.promote_sums import promote_sums
-    from tilery.compiler.passes.schedule.raise_accesses import raise_accesses
+    from tilery.compiler.passes.schedule.raise_accesses import raise_accesses, raise_updates
     from tilery.compiler.passes.schedule.raise_accesses.windows import raise_windows
     from tilery.compiler.passes.schedule.round_in_copies import round_in_copies
     from tilery.compiler.passes.schedule.sink_checks import sink_checks
@@ -108,6 +108,8 @@ def _block_passes(gpu: Target) -> list[Pass]:
         # After `map-blocks`, since it follows the order in which blocks run.
         step("prefetch-next-block", prefetch_next_block, GRID),
         step("specialize-warps", partial(specialize_warps, target=gpu), WARPS),
+        # As late as can be, so that few passes need a rule for `update_view`.
+        step("raise-updates", raise_updates, GRID),
         step("assign-layouts", assign_layouts, INSTRUCTIONS, WARPS),
         # After every pass that folds constants, which `bits_to_float` would hide.
         step("widen-bits", widen_bits),

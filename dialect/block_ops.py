@@ -113,6 +113,16 @@ PREFETCH = OpDef(
     has_result=False,
 )
 
+UPDATE_VIEW = OpDef(
+    "update_view",
+    ("view", "value", "*indices"),
+    rules.store_view,
+    "A relaxed `atomic_rmw` at device scope, of what `store_view` would write. It yields nothing.",
+    {"mode": choice("addf", required=True), **tile.VECTORS},
+    Effect.READ | Effect.WRITE,
+    has_result=False,
+)
+
 # Registers
 
 CONVERT_LAYOUT = OpDef(
@@ -331,9 +341,9 @@ STORE_ASYNC = OpDef(
     "store_async",
     ("ring", "view", "value", "*indices"),
     _store_async,
-    "A `store_view` that each warp sends through its own part of the ring and the copy engine."
-    " If `in_order`, the warp's earlier ones land first.",
-    {**_COPY, "in_order": FLAG},
+    "A `store_view`, or with a `mode` an `update_view`, that each warp sends through its own part"
+    " of the ring and the copy engine. If `in_order`, the warp's earlier ones land first.",
+    {**_COPY, "mode": choice("", "addf"), "in_order": FLAG},
     effect=Effect.WRITE | Effect.SCHEDULE,
     has_result=False,
 )

@@ -33,10 +33,9 @@ def encode_argument(argument: Argument, read: Reader, cuda: Driver | None) -> by
         return encode(argument.type, evaluate(argument.value, read))
     assert cuda is not None
     api, described = cuda.api, argument.value
-    element = "TFLOAT32" if described.rounds_to_tf32 else f"UINT{8 * described.element_bytes}"
     swizzle = f"{described.swizzle_bytes}B" if described.swizzle_bytes else "NONE"
     tensor_map = cuda.cuTensorMapEncodeTiled(
-        getattr(api.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_{element}"),
+        getattr(api.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_{described.data_type}"),
         len(described.extents),
         evaluate(described.address, read),
         [api.cuuint64_t(evaluate(extent, read)) for extent in described.extents],

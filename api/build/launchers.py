@@ -41,9 +41,11 @@ _CONTEXT_INPUTS: dict[Input, Range] = {
     ("shared_limit",): (0, MAX_INDEX),
     ("fault_record",): _ANY_I64,
 }
-_MAP_DATA_TYPES = {1: 0, 2: 1, 4: 2, 8: 4}
-"""`CUtensorMapDataType`'s unsigned integers, by their size."""
-_MAP_TFLOAT32 = 11
+_MAP_DATA_TYPES = {
+    **{"UINT8": 0, "UINT16": 1, "UINT32": 2, "UINT64": 4},
+    **{"FLOAT16": 6, "FLOAT32": 7, "BFLOAT16": 9, "TFLOAT32": 11},
+}
+"""`CUtensorMapDataType`."""
 _MAP_SWIZZLES = {0: 0, 32: 1, 64: 2, 128: 3}
 """`CUtensorMapSwizzle`, by its bytes."""
 
@@ -223,7 +225,7 @@ def _argument(writer: Writer, argument: Argument) -> Operand | MapArgument:
         return writer.value(("unsigned", value, bits) if bits % 8 else value)
     extents, strides = map(writer.value, value.extents), map(writer.value, (0, *value.strides))
     return MapArgument(
-        _MAP_TFLOAT32 if value.rounds_to_tf32 else _MAP_DATA_TYPES[value.element_bytes],
+        _MAP_DATA_TYPES[value.data_type],
         _MAP_SWIZZLES[value.swizzle_bytes],
         writer.value(value.address),
         tuple(zip(extents, strides, value.box)),

@@ -16,7 +16,7 @@ from tilery.compiler.layouts.algebra import Bases, Shape, axis_bits, bits_of, co
 from tilery.compiler.target import LINE_BYTES, MAX_BOX_EXTENT, MAX_MAP_RANK, VECTOR_BYTES
 from tilery.dialect import tile
 from tilery.dialect.contract.expressions import Expr
-from tilery.dialect.contract.manifest import TensorMap
+from tilery.dialect.contract.manifest import FLOAT_MAP_TYPES, TensorMap
 from tilery.dialect.traversal import constant_value, view_parts
 from tilery.dialect.types import Layout, SharedLayout
 
@@ -180,5 +180,5 @@ def tensor_map(facts: Facts, op: MemoryOp, boxes: Boxes) -> TensorMap:
         sizes, steps = (*sizes, SHIFT_EXTENT, SHIFT_EXTENT), (*steps, VECTOR_BYTES, FAR_STRIDE)
         box = (*box, 1, 1)
     address = anchor_address(anchor) if anchor else at_launch(base, VECTOR_BYTES)
-    size, rounds = boxes.element_bytes, op.rounds_to_tf32
-    return TensorMap(size, address, sizes, steps, box, boxes.swizzle, rounds)
+    float_type = FLOAT_MAP_TYPES[op.type.element.name] if op.rounds_to_tf32 or op.mode else ""
+    return TensorMap(boxes.element_bytes, address, sizes, steps, box, boxes.swizzle, float_type)

@@ -144,6 +144,12 @@ class Decisions(_Settings):
         return self.split > 1 or self.packed != UNPACKED or bool(self.narrowed)
 
     @property
+    def stores_in_bulk(self) -> bool:
+        """Whether the copy engine may take results. Gathering atomics makes a kernel persistent
+        too, and on targets that have none."""
+        return self.persistent and self.producer_warps > 0
+
+    @property
     def blocks_per_id(self) -> tuple[Fraction, ...]:
         """How many logical blocks each value of `get_tile_block_id` stands for, on each axis."""
         shares = list(map(Fraction, self.packed))

@@ -19,7 +19,7 @@ VIEW_ACCESSES = (tile.LOAD_VIEW, tile.STORE_VIEW)
 LOADS = (tile.LOAD_VIEW, tile.LOAD_PTR)
 STORES = (tile.STORE_VIEW, tile.STORE_PTR)
 ATOMICS = (tile.ATOMIC_RMW, tile.ATOMIC_CAS)
-ACCESSES = (*LOADS, *STORES, *ATOMICS)
+ACCESSES = (*LOADS, *STORES, *ATOMICS, block_ops.UPDATE_VIEW)
 FILLS = (block_ops.RING_FILL, block_ops.RING_GATHER)
 RELABELS = (tile.RESHAPE, tile.PERMUTE)
 """The ops that keep every element once, and only renumber it."""
@@ -204,7 +204,7 @@ class MemoryOp(OpView):
     @property
     def is_mere_update(self) -> bool:
         """Whether it is an atomic update that orders nothing and whose result nobody sees."""
-        is_blind = self.row is tile.ATOMIC_RMW and is_unused(self.result)
+        is_blind = bool(self.mode) and all(map(is_unused, self.op.results))
         return is_blind and self.ordering in ("weak", "relaxed")
 
     @property

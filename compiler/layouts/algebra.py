@@ -109,6 +109,13 @@ def in_registers(layout: Layout, wanted: int) -> Layout:
     return spread(size_of(layout), map(move, layout.lanes), map(move, layout.warps))
 
 
+def dealt_to_lanes(layout: Layout) -> Layout:
+    """Lanes that hold replicas take over bits of the registers, as far as those go."""
+    spare = list(layout.registers)
+    lanes = [basis or (spare.pop(0) if spare else 0) for basis in layout.lanes]
+    return spread(size_of(layout), lanes, layout.warps)
+
+
 def permutation_images(shape: Shape, order: Sequence[int]) -> Bases:
     """Where each bit of the index goes when result axis `i` is source axis `order[i]`."""
     result = tuple(shape[axis] for axis in order)

@@ -88,14 +88,14 @@ class ViewAddresses:
         )
         return conjunction(self._low.emit, *tests)
 
-    def bytes_inside(self, index: int, length: int) -> Int:
+    def bytes_inside(self, index: int, length: int) -> ir.Value:
         """How many bytes of the vector of `length` elements at this index lie inside the view."""
         axis, count = self.access.axis, self._low.number(length)
         if self.may_cut(length):
             room = self._room[axis] - coordinate(self.access.shape, axis, index)
             count = room.binary("intr.smin", length)
         size, inside = count * self.access.element.bytes, self.inside(index)
-        return size if inside is None else self._low.number(0).unless(inside, size)
+        return (size if inside is None else self._low.number(0).unless(inside, size)).value
 
     def is_interior(self) -> ir.Value | None:
         """Whether the whole tile lies inside the view; None if that is certain."""

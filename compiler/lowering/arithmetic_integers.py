@@ -99,7 +99,21 @@ def _shri(emit: Emitter, attributes: Attributes, lhs: ir.Value, rhs: ir.Value) -
 def _cmpi(emit: Emitter, attributes: Attributes, lhs: ir.Value, rhs: ir.Value) -> ir.Value:
     relation = RELATIONS[attributes["predicate"]]
     prefix = "" if relation in ("eq", "ne") else _sign(attributes, lhs)
-    return compare(emit, prefix + relation, lhs, rhs)
+    return compare(emit, prefix + relation, *(_before_widening(lhs, rhs) or (lhs, rhs)))
+
+
+def _muli(emit: Emitter, _: Attributes, lhs: ir.Value, rhs: ir.Value) -> ir.Value:
+    if narrow := _before_widening(lhs, rhs):
+        return emit.ptx(instructions.MUL_WIDE_S32, ["i64"], a=narrow[0], b=narrow[1])[0]
+    return llvm(emit, "mul", lhs, rhs)
+
+
+def _before_widening(*registers: ir.Value) -> list[ir.Value]:
+    """The `i32`s that all of them were sign-extended from, if they were. LLVM loses sight of that
+    in a gather's addresses, and then compares and multiplies in 64 bits for every row."""
+    ops = [register.owner for register in registers if isinstance(register, ir.OpResult)]
+    sources = [op.operands[0] for op in ops if op.name == "llvm.sext"]
+    return sources if [kind_of(each) for each in sources] == ["i32"] * len(registers) else []
 
 
 def _offset(emit: Emitter, attributes: Attributes, pointer: ir.Value, count: ir.Value) -> ir.Value:
@@ -118,7 +132,7 @@ def _extreme(name: str) -> Rule:
 RULES: dict[str, Rule] = {
     "addi": _plain("add"),
     "subi": _plain("sub"),
-    "muli": _plain("mul"),
+    "muli": _muli,
     "mulhii": _mulhii,
     "divi": _divi,
     "remi": _remi,

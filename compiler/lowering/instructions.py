@@ -35,6 +35,7 @@ MASK_AND_FLIP = pure("lop3.b32 <out>, <a>, <b>, <c>, 0x6A;")
 """`(a & b) ^ c`, which `ptxas` would make two instructions when `b` and `c` are constants."""
 PERMUTE_BYTES = pure("prmt.b32 <out>, <a>, <b>, <c>;")
 MUL_WIDE_U32 = pure("mul.wide.u32 <out>, <a>, <b>;")
+MUL_WIDE_S32 = pure("mul.wide.s32 <out>, <a>, <b>;")
 MUL_HI_U64 = pure("mul.hi.u64 <out>, <a>, <b>;")
 
 # Memory and synchronisation
@@ -86,8 +87,9 @@ LAUNCH_DEPENDENTS = Instruction("griddepcontrol.launch_dependents;")
 
 COPY_ASYNC = Instruction(
     "@<mask> cp.async.<cache>.shared.global [<to>+<to_offset>], [<address>+<offset>], <size>,"
-    " <valid>;"
+    " <limit>;"
 )
+"""`limit` is the count of bytes to read, or a predicate that is true to read none."""
 COPY_ARRIVE = Instruction("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [<address>];")
 COPY_WAIT_ALL = Instruction("cp.async.wait_all;")
 COPY_COMMIT = Instruction("cp.async.commit_group;")
@@ -108,6 +110,10 @@ TMA_LOAD = Instruction(
 )
 TMA_STORE = Instruction(
     "@<mask> cp.async.bulk.tensor.<rank>d.global.shared::cta.bulk_group"
+    " [<map>, <{coordinates}>], [<source>]; cp.async.bulk.commit_group;"
+)
+TMA_ADD = Instruction(
+    "@<mask> cp.reduce.async.bulk.tensor.<rank>d.global.shared::cta.add.bulk_group"
     " [<map>, <{coordinates}>], [<source>]; cp.async.bulk.commit_group;"
 )
 TMA_WAIT = Instruction("cp.async.bulk.wait_group 0;")

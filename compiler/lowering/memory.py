@@ -20,7 +20,7 @@ from tilery.compiler.lowering.state import Lowering, Registers, rule
 from tilery.compiler.target import LINE_BYTES, tuning
 from tilery.dialect import block_ops, tile
 from tilery.dialect.definition import attributes_of
-from tilery.dialect.elements import BF16
+from tilery.dialect.elements import BF16, Element
 from tilery.dialect.traversal import is_unused
 
 SCOPES = {"tile_block": "cta", "device": "gpu", "system": "sys"}
@@ -52,9 +52,9 @@ class Transfer:
         self.layout = low.layout(MemoryOp(op).tile)
         self.length = access.vector(self.layout)
         self.groups = vector_groups(self.layout, access.run, self.length)
-        attributes = attributes_of(op)
-        is_weak = attributes["ordering"] == "weak"
-        self._order = "" if is_weak else f".{attributes['ordering']}.{SCOPES[attributes['scope']]}"
+        ordering = MemoryOp(op).ordering
+        is_weak = ordering == "weak"
+        self._order = "" if is_weak else f".{ordering}.{SCOPES[attributes_of(op)['scope']]}"
         self._policy = ".cs" if is_weak and low.decided.evict_stores else ""
         # Replicas may all read plain memory, but anything else happens once.
         is_plain_read = is_weak and op.name.startswith("tile.load")
@@ -105,6 +105,16 @@ class Transfer:
             )
         return []
 
+    def add_floats(self, groups: list[list[int]], values: dict[int, ir.Value]) -> Registers:
+        for group in groups:
+            mode, data = _float_add(self.element, len(group)), [values[index] for index in group]
+            self.emit.ptx(ptx.REDUCTION, mode=mode, data=data, **self.fields(group[0]))
+        return []
+
+
+def _float_add(element: Element, length: int = 1) -> str:
+    return f"add{'.noftz' * (element.bits == 16)}{f'.v{length}' * (length > 1)}.{element.name}"
+
 
 def _through_view(low: Lowering, op: ir.Operation) -> tuple[Transfer, ViewAddresses]:
     view = ViewAddresses(low, op, low.layout(MemoryOp(op).tile))
@@ -138,13 +148,14 @@ def lower_load_view(low: Lowering, op: ir.Operation) -> Registers:
     return transfer.unpack(low.emit.branch(condition, results, special, masked))
 
 
-@rule(tile.STORE_VIEW)
+@rule(tile.STORE_VIEW, block_ops.UPDATE_VIEW)
 def lower_store_view(low: Lowering, op: ir.Operation) -> None:
     transfer, view = _through_view(low, op)
     values = low.by_index(MemoryOp(op).value)
-    whole = partial(transfer.store, transfer.groups, values)
+    write = transfer.add_floats if MemoryOp(op).mode else transfer.store
+    whole = partial(write, transfer.groups, values)
     if view.may_cut(transfer.length):
-        singly = partial(transfer.store, [[index] for index in values], values)
+        singly = partial(write, [[index] for index in values], values)
         low.emit.branch(view.cuts(transfer.length), [], singly, whole)
     else:
         whole()
@@ -181,19 +192,12 @@ def lower_atomic_rmw(low: Lowering, op: ir.Operation) -> Registers:
         emit.ptx(ptx.ALIAS_FENCE)
     if mode in ("maxf", "minf"):
         return _lower_float_extreme(low, op, transfer)
-    if mode == "addf":
-        name = f"add{'.noftz' * (element.bits == 16)}.{element.name}"
-    else:
-        name = f"{ATOMIC_MODES[mode]}{element.bits}"
+    name = _float_add(element) if mode == "addf" else f"{ATOMIC_MODES[mode]}{element.bits}"
     in_software = element is BF16 and not emit.target.has_wide_atomics
     can_forget = mode != "xchg" and attributes["ordering"] in ("weak", "relaxed", "release")
     zero, results, values = low.constant(0, element), [], low.by_index(MemoryOp(op).value)
     if transfer.length > 1:
-        for group in transfer.groups:
-            vector = name.replace(element.name, f"v{len(group)}.{element.name}")
-            data = [values[index] for index in group]
-            emit.ptx(ptx.REDUCTION, mode=vector, data=data, **transfer.fields(group[0]))
-        return []
+        return transfer.add_floats(transfer.groups, values)
     for index, value in values.items():
         fields = {"mode": name, "data": value, **transfer.fields(index)}
         if in_software:

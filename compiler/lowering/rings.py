@@ -20,6 +20,7 @@ from tilery.compiler.lowering import clusters
 from tilery.compiler.lowering import instructions as ptx
 from tilery.compiler.lowering.addresses import ViewAddresses, pointer_places
 from tilery.compiler.lowering.integers import Int, conjunction
+from tilery.compiler.lowering.registers import llvm
 from tilery.compiler.lowering.shared import Buffer, Exchange, warp_barrier, write
 from tilery.compiler.lowering.state import Lowering, Registers, rule
 from tilery.compiler.lowering.tensor_maps import Corner, map_argument
@@ -176,13 +177,13 @@ def _widest_copy(fill: MemoryOp, view: ViewAddresses) -> int:
 def _gather(low: Lowering, fill: MemoryOp, slot: _Slot) -> None:
     source, mask = pointer_places(low, fill.pointers), low.by_index(fill.mask)
 
-    def valid(index: int, length: int) -> Int:
-        return low.number(0).unless(mask[index], length * fill.type.element.bytes)
+    def is_masked(index: int, _: int) -> ir.Value:
+        return llvm(low.emit, "xor", mask[index], 1)
 
     # A ring that is dealt to one warp has no other warp to leave the copy to.
     layout = low.layout(fill.pointers)
     layout = layout._replace(warps=layout.warps[: log2(_filling_warps(low, _ring_of(fill.op)))])
-    _copy(low, fill, slot, layout, 0, decided(fill).width_bytes, source, valid)
+    _copy(low, fill, slot, layout, 0, decided(fill).width_bytes, source, is_masked)
 
 
 def _copy(
@@ -193,10 +194,10 @@ def _copy(
     start: int,
     most: int,
     source: Callable[[int], dict[str, Any]],
-    valid: Callable[[int, int], Int],
+    limit: Callable[[int, int], ir.Value],
 ) -> None:
-    """This thread's share of a tile that begins at index `start` of the slot. Bytes past the
-    `valid` ones of each vector are not read, and arrive as zeros."""
+    """This thread's share of a tile that begins at index `start` of the slot. Bytes past each
+    vector's `limit` are not read, and arrive as zeros."""
     exchange = Exchange(low, slot.buffer, layout, most=most)
     for group in exchange.groups:
         first, size = group[0], len(group) * fill.type.element.bytes
@@ -208,7 +209,7 @@ def _copy(
             to=to["address"],
             to_offset=to["offset"],
             size=size,
-            valid=valid(first, len(group)).value,
+            limit=limit(first, len(group)),
             **source(first),
         )
 
@@ -280,7 +281,7 @@ def lower_store_async(low: Lowering, op: ir.Operation) -> None:
         warp_barrier(low)
         coordinates = corner.coordinates(first, layout.warps)
         emit.ptx(
-            ptx.TMA_STORE,
+            ptx.TMA_ADD if store.mode else ptx.TMA_STORE,
             mask=conjunction(emit, emit.op("nvvm.elect.sync", "i1"), corner.exists),
             rank=len(coordinates),
             map=map_argument(low, store, boxes),

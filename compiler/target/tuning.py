@@ -225,6 +225,10 @@ SCAN_STRETCH = 16
 """Elements in a row for each thread, since every stretch costs a scan five shuffles."""
 FEW_ELEMENTS_PER_WARP = 64
 """An access this small is one or two instructions in any layout, so no conversion pays."""
+OPS_WORTH_A_SHUFFLE = 6
+"""On each index. Shorter chains mostly fold into constants and offsets."""
+DIVISION_OPS = 4
+"""The least that an integer division costs: by a constant, it is a multiply and shifts."""
 
 # Memory for `alloca`
 

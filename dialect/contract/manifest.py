@@ -13,14 +13,15 @@ STATIC_OFFSET_SUFFIX = "$offset"
 
 TENSOR_MAP_BYTES = 128
 TENSOR_MAP_ALIGNMENT = 64
+FLOAT_MAP_TYPES = {"f16": "FLOAT16", "bf16": "BFLOAT16", "f32": "FLOAT32", "tf32": "TFLOAT32"}
 
 
 @dataclass(frozen=True)
 class TensorMap:
     """The arguments of `cuTensorMapEncodeTiled`, innermost axis first.
 
-    Elements are unsigned integers of the given size, element strides are 1, nothing is
-    interleaved, L2 promotion is 128 bytes, and whatever lies outside the tensor reads as zero.
+    Element strides are 1, nothing is interleaved, L2 promotion is 128 bytes, and whatever lies
+    outside the tensor reads as zero.
     """
 
     element_bytes: int
@@ -31,8 +32,13 @@ class TensorMap:
     box: tuple[int, ...]
     swizzle_bytes: int
     """0, 32, 64 or 128."""
-    rounds_to_tf32: bool = field(default=False, metadata=OMITTED_IF_DEFAULT)
-    """The type is `TFLOAT32` instead, so a load rounds each `f32` to the nearest `tf32`."""
+    float_type: str = field(default="", metadata=OMITTED_IF_DEFAULT)
+    """One of `FLOAT_MAP_TYPES`, where the copy engine rounds or adds the elements."""
+
+    @property
+    def data_type(self) -> str:
+        """The name in `CUtensorMapDataType`."""
+        return self.float_type or f"UINT{8 * self.element_bytes}"
 
 
 @dataclass(frozen=True)
@@ -99,7 +105,7 @@ class Manifest:
         signature = self.signature
         is_new = signature.folded_output() or any(map(_needs_version_2, signature.parameters))
         maps = (each.value for each in self.arguments if isinstance(each.value, TensorMap))
-        if self.version == 1 and (is_new or any(each.rounds_to_tf32 for each in maps)):
+        if self.version == 1 and (is_new or any(each.float_type for each in maps)):
             object.__setattr__(self, "version", 2)
 
 

@@ -64,7 +64,7 @@ def encode(argument: dict[str, Any], inputs: dict[tuple, Any]) -> bytes:
     if kind != "tensor_map":
         # The driver reads only as many bytes as the parameter has.
         return (evaluate(value, inputs) % 2**64).to_bytes(8, "little")
-    element = "TFLOAT32" if value.get("rounds_to_tf32") else f"UINT{8 * value['element_bytes']}"
+    element = value.get("float_type", f"UINT{8 * value['element_bytes']}")
     swizzle = (0, 32, 64, 128).index(value["swizzle_bytes"])
     tensor_map = ok(
         cu.cuTensorMapEncodeTiled(

@@ -76,6 +76,28 @@ def attention(b):
     del b.values[first:]
 
 
+def summed_products(b):
+    """Every block adds its products to the same tiles, on each trip or after the last."""
+    heads, m, first = _Heads(b, b.pick(el.F16, el.BF16)), b.pick(64, 128), len(b.values)
+    shape, on_each_trip = (m, b.pick(32, 64, 128)), b.chance(0.5)
+
+    def add(value, row):
+        extents = b.extent(m, row.count), b.pick(shape[1], shape[1] - 8, shape[1] - 3)
+        sums = b.array(el.F32, extents, written=True, small=True, signed_zeros=False).name
+        view, how = b.fresh("w"), "atomic::AddF, ordering::Relaxed, scope::Device"
+        b.emit(f"let mut {view} = {sums}.partition_full_mut({shape_of(shape)});")
+        b.emit(f"atomic_red_view_tko(&mut {view}, {value}, {listed([row, 0])}, {how});")
+
+    total = variable(b, b.constant(el.F32, shape, 0))
+    with counted_loop(b, b.pick(0, 1, 2, 3, 5), b.pick(None, heads.row)) as step:
+        left, right = heads.load(m, step), heads.load(shape[1], step)
+        b.emit(f"{total} = mma({left}, {right}.transpose(), {total});")
+        if on_each_trip:
+            add(total, step)
+    add(total, b.pick(ZERO, heads.row))
+    del b.values[first:]
+
+
 def deep_product(b):
     """Its operands do not fit in shared memory whole."""
     element, (m, n, k) = b.pick(el.F16, el.BF16), b.pick((64, 64, 1024), (16, 32, 4096))
@@ -99,4 +121,4 @@ def long_row(b):
     output(b, x)
 
 
-KERNELS = {attention: 6, deep_product: 1, long_row: 3}
+KERNELS = {attention: 6, summed_products: 2, deep_product: 1, long_row: 3}

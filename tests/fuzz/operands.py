@@ -26,7 +26,8 @@ def _looked_up(b, position):
 def _lines(b, length, position, extent):
     """Coordinates along one axis: a run, or ones that are loaded. Some may lie past the end."""
     if b.chance(0.5):
-        return b.let(el.I32, (length,), f"{b.iota((length,))} + {position} * {length}")
+        run = b.let(el.I32, (length,), f"{b.iota((length,))} + {position} * {length}")
+        return b.let(el.I32, (length,), f"{run} / 3 + {run} % 5") if b.chance(0.3) else run
     table = _table(b, length * position.count, extent + b.pick(0, 2))
     return b.let(el.I32, (length,), f"{table}.load_tile({shape_of([length])}, [{position}])")
 

@@ -16,6 +16,7 @@ import numpy as np
 from cuda.bindings import driver as real
 
 from support.simulator import Program
+from support.simulator.tensor_maps import split_data_type
 from tilery.dialect.contract.manifest import (
     TENSOR_MAP_BYTES,
     Argument,
@@ -379,12 +380,11 @@ class MockDriver:
     def _TensorMapEncodeTiled(
         self, kind, rank, address, extents, strides, box, _, __, swizzle, *rest
     ):
-        rounds = kind.name.endswith("TFLOAT32")
-        size = 4 if rounds else int(kind.name.rpartition("UINT")[2]) // 8
+        size, float_type = split_data_type(kind.name)
         width = swizzle.name.rpartition("_")[2].replace("NONE", "0").removesuffix("B")
         extents, strides, box = (tuple(map(int, part)) for part in (extents, strides, box))
         self._tensor_maps.append(
-            TensorMap(size, 0, extents, strides[: rank - 1], box, int(width), rounds)
+            TensorMap(size, 0, extents, strides[: rank - 1], box, int(width), float_type)
         )
         words = (ctypes.c_uint64 * (TENSOR_MAP_BYTES // 8))(address, len(self._tensor_maps) - 1)
         return SimpleNamespace(getPtr=lambda: ctypes.addressof(words))

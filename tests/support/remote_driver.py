@@ -16,7 +16,7 @@ import numpy as np
 from cuda.bindings import driver as real
 
 from support.simulator import Program
-from support.simulator.tensor_maps import EncodedMap
+from support.simulator.tensor_maps import EncodedMap, split_data_type
 from tilery.dialect.contract.manifest import TENSOR_MAP_BYTES, Argument, Clusters, TensorMap
 from tilery.dialect.elements import by_name
 
@@ -263,15 +263,15 @@ class RemoteDriver:
         assert place % 64 == 0 and self._get(f"{rank}I", steps) == (1,) * rank
         assert not _int(gaps) and not _int(fill)
         assert real.CUtensorMapL2promotion(_int(l2)).name.endswith("128B")
-        element = real.CUtensorMapDataType(_int(kind)).name.rpartition("_")[2]
+        size, float_type = split_data_type(real.CUtensorMapDataType(_int(kind)).name)
         fields = (
-            int(element.removeprefix("UINT").removeprefix("TFLOAT")) // 8,
+            size,
             address,
             self._get(f"{rank}Q", extents),
             self._get(f"{rank - 1}Q", strides),
             self._get(f"{rank}I", box),
             0 if width == "NONE" else int(width.removesuffix("B")),
-            element == "TFLOAT32",
+            float_type,
         )
         EncodedMap(*fields)  # which knows the driver's limits
         self._maps.append(TensorMap(*fields))

@@ -7,7 +7,7 @@ from mlir import ir
 
 from tilery.compiler import notes
 from tilery.compiler.analysis.multiplies import buffers_used, consumer_block
-from tilery.compiler.ir.control_flow import ancestors
+from tilery.compiler.ir.control_flow import ancestors, loops_around
 from tilery.compiler.ir.settings import Decisions
 from tilery.compiler.ir.views import Allocation
 from tilery.compiler.step_down import DoesNotFit
@@ -19,7 +19,7 @@ from tilery.compiler.target import (
     tuning,
 )
 from tilery.dialect.kernel import Kernel
-from tilery.dialect.traversal import walk
+from tilery.dialect.traversal import users, walk
 from tilery.dialect.verifier import error_at
 
 
@@ -113,6 +113,11 @@ def _place(buffers: list[_Buffer]) -> _Placement:
     return _Placement(offsets, total + -total % SLOT_BARRIER_BYTES + barriers)
 
 
+def _is_used_every_trip(ring: Allocation) -> bool:
+    """The outermost loop is over blocks."""
+    return any(len(loops_around(user)) > 1 for user in users(ring.result))
+
+
 def _deepen(buffers: list[_Buffer], limit: int) -> None:
     """Spends spare memory where it hides the most latency first. A loop's rings grow together."""
     stores = [buffer for buffer in buffers if buffer.ring == "store"]
@@ -121,6 +126,8 @@ def _deepen(buffers: list[_Buffer], limit: int) -> None:
     once = [buffer for buffer in loads if buffer.slots == 1]
     counters = [buffer for buffer in buffers if not buffer.ring and buffer.most_slots]
     goals = [(in_loops, tuning.USUAL_SLOTS), (stores, 2), (once, 2)]
+    if busy := [buffer for buffer in stores if _is_used_every_trip(buffer.allocation)]:
+        goals[:0] = [(in_loops, tuning.SLOTS_WORTH_KEEPING), (busy, limit)]
     if any(buffer.allocation.live_bytes for buffer in in_loops):
         # Their trips are shorter than those that the usual depth was chosen for.
         goals.append((in_loops, limit))

@@ -144,7 +144,7 @@ class _Inserter:
         return frozenset({_Touch(self._memory.touched_by(op), access.writes, self._family(access))})
 
     def _family(self, access: MemoryOp) -> Hashable:
-        if access.row is tile.ATOMIC_RMW:
+        if access.mode:
             commutes = access.is_mere_update and access.mode != "xchg"
             return (access.mode, access.type.element) if commutes else None
         # Through one view and one layout, an element always meets the same thread.

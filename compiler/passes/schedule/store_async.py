@@ -20,7 +20,7 @@ from tilery.compiler.ir.control_flow import loops_around
 from tilery.compiler.ir.dead_code import remove_dead_code
 from tilery.compiler.ir.editing import before, layout_of
 from tilery.compiler.ir.settings import Decisions
-from tilery.compiler.ir.views import ACCESSES, FILLS, MemoryOp, source_of
+from tilery.compiler.ir.views import ACCESSES, FILLS, Allocation, MemoryOp, source_of
 from tilery.compiler.layouts import shared
 from tilery.compiler.target import tuning
 from tilery.dialect import block_ops, tile
@@ -31,15 +31,13 @@ from tilery.dialect.types import TileType
 
 def store_async(kernel: Kernel) -> None:
     """Sends the stores of a persistent kernel with a producer by TMA, where it can."""
-    decided = Decisions(kernel)
-    # Gathering atomics makes a kernel persistent too, and on targets that have no TMA.
-    if not (decided.persistent and decided.producer_warps):
+    if not Decisions(kernel).stores_in_bulk:
         return
     # A producer's fills all come before any store to the same memory.
     memory = Memory(kernel)
     accesses = find_all(consumer_block(kernel), *ACCESSES, *FILLS)
     chosen = []
-    for store in MemoryOp.all_in(kernel.body, tile.STORE_VIEW):
+    for store in MemoryOp.all_in(kernel.body, tile.STORE_VIEW, block_ops.UPDATE_VIEW):
         if store.type.bytes < tuning.SMALLEST_BULK_STORE_BYTES or store.is_ordered:
             continue
         is_converted = block_ops.CONVERT_LAYOUT.defines(store.value)
@@ -52,10 +50,13 @@ def store_async(kernel: Kernel) -> None:
             notes.refuse(store.op, "access", "no TMA store", reason or "a warp holds no whole box")
         else:
             notes.retract(store.op, "access")
-            notes.record(store.op, "access", "stored by TMA")
+            notes.record(store.op, "access", f"{'added' if store.mode else 'stored'} by TMA")
             chosen.append((store, value, boxes, route.anchor))
+    rings: dict[int, Allocation] = {}
     for store, value, boxes, anchor in chosen:
-        _rewrite(kernel, store, value, boxes, anchor)
+        if boxes.size not in rings:
+            rings[boxes.size] = _new_ring(kernel, store, boxes)
+        _rewrite(store, rings[boxes.size], value, anchor)
     if chosen:
         with before(terminator(consumer_block(kernel))):
             block_ops.FINISH_STORES()
@@ -76,22 +77,32 @@ def _obstacle(
 
 
 def _may_repeat(store: MemoryOp) -> bool:
-    """Whether one logical block may run the store twice. The outermost loop is over blocks."""
-    return len(loops_around(store.op)) > 1
+    """Whether one logical block may run the store twice, in an order that shows. The outermost loop
+    is over blocks."""
+    return not store.mode and len(loops_around(store.op)) > 1
 
 
-def _rewrite(
-    kernel: Kernel, store: MemoryOp, value: ir.Value, boxes: tma.Boxes, anchor: str
-) -> None:
+def _new_ring(kernel: Kernel, store: MemoryOp, boxes: tma.Boxes) -> Allocation:
+    """It serves every store whose boxes have this size."""
     element, warps = store.type.element, Decisions(kernel).compute_warps
-    box_size = boxes.size // element.bytes
-    slot = TileType((warps, box_size), element, shared.row_major(warps * box_size))
-    most = min(store.type.size // slot.size, tuning.MOST_STORE_SLOTS)
+    size = boxes.size // element.bytes
+    slot = TileType((warps, size), element, shared.row_major(warps * size))
     with ir.InsertionPoint(ops_in(kernel.body)[0]), store.op.location:
-        ring = block_ops.ALLOCATE(result=slot, ring="store", slots=1, most_slots=most)
+        ring = block_ops.ALLOCATE(
+            result=slot, ring="store", slots=1, most_slots=tuning.MOST_STORE_SLOTS
+        )
+    return Allocation(ring.owner)
+
+
+def _rewrite(store: MemoryOp, ring: Allocation, value: ir.Value, anchor: str) -> None:
+    # Each store starts at the first slot, so it must end at the last.
+    ring.most_slots = min(ring.most_slots, store.type.bytes // ring.slot_bytes)
     with before(store.op):
-        operands = ring, store.view, value, *store.indices
         block_ops.STORE_ASYNC(
-            *operands, vector_axis=store.vector_axis, anchor=anchor, in_order=_may_repeat(store)
+            *(ring.result, store.view, value, *store.indices),
+            vector_axis=store.vector_axis,
+            anchor=anchor,
+            mode=store.mode,
+            in_order=_may_repeat(store),
         )
     store.op.erase()

@@ -391,8 +391,7 @@ def test_launchers_follow_every_field_of_the_manifest():
         " dependent_launch statics clusters",
         manifest.Clusters: "size ctas",
         manifest.Argument: "type value",
-        manifest.TensorMap: "element_bytes address extents strides box swizzle_bytes"
-        " rounds_to_tf32",
+        manifest.TensorMap: "element_bytes address extents strides box swizzle_bytes float_type",
         manifest.Fault: "message location",
         signature.Signature: "name parameters generics checks extra_axes",
         signature.LaunchCheck: "condition message location",

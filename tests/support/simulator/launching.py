@@ -158,7 +158,7 @@ def _pack(manifest, value_of):
                 tuple(map(value_of, value.strides)),
                 value.box,
                 value.swizzle_bytes,
-                value.rounds_to_tf32,
+                value.float_type,
             )
             continue
         buffer[argument.offset : argument.offset + size] = encode(argument.type, value_of(value))

@@ -13,6 +13,12 @@ def swizzle(addresses, span):
     return addresses ^ (addresses >> 3 & span - 16) if span else addresses
 
 
+def split_data_type(name):
+    """The `element_bytes` and `float_type` that a member of `CUtensorMapDataType` stands for."""
+    name = name.rpartition("_")[2]
+    return int(name.rpartition("T")[2]) // 8, "" if name.startswith("UINT") else name
+
+
 @dataclass(frozen=True)
 class EncodedMap:
     element_bytes: int
@@ -21,7 +27,7 @@ class EncodedMap:
     strides: tuple
     box: tuple
     swizzle_bytes: int
-    rounds_to_tf32: bool = False
+    float_type: str = ""
 
     def __post_init__(self):
         rank, row = len(self.extents), self.box[0] * self.element_bytes

@@ -5,7 +5,8 @@ its operand's class has, a `convert_layout` goes in. Since layouts flow from big
 ones, that is where the data is smallest.
 
 Tiles computed from scalars and narrow loads, as addresses and masks are, join no class. They are
-computed again in each layout asked for.
+computed again in each layout asked for. Where that would repeat much work in several lanes, as for
+the rows of a gather, the lanes share it and trade the results by shuffles.
 """
 
 from collections import defaultdict
@@ -18,7 +19,7 @@ from tilery.compiler.analysis.accesses import Access
 from tilery.compiler.analysis.index_bits import bits_along, narrowing, permuted
 from tilery.compiler.analysis.multiplies import roles
 from tilery.compiler.analysis.recompute import cheap_values
-from tilery.compiler.analysis.resources import launch_registers
+from tilery.compiler.analysis.resources import exchange_bytes, launch_registers
 from tilery.compiler.ir.control_flow import receivers
 from tilery.compiler.ir.editing import (
     after,
@@ -28,6 +29,8 @@ from tilery.compiler.ir.editing import (
     in_registers,
     with_layout,
 )
+from tilery.compiler.ir.settings import Decisions
+from tilery.compiler.ir.slicing import backward_slice
 from tilery.compiler.ir.views import ACCESSES, MemoryOp, Multiply, operand, source_of
 from tilery.compiler.layouts import algebra
 from tilery.compiler.layouts.blocked import blocked, contiguous_per_warp
@@ -36,9 +39,12 @@ from tilery.compiler.target import LINE_BYTES, SECTOR_BYTES, VECTOR_BYTES, tunin
 from tilery.compiler.target.matrix import WGMMA
 from tilery.dialect import block_ops, tile
 from tilery.dialect.definition import OPS, attributes_of
+from tilery.dialect.elements import I32
 from tilery.dialect.kernel import Kernel
-from tilery.dialect.traversal import blocks_of, is_unused
+from tilery.dialect.traversal import blocks_of, is_unused, producer
 from tilery.dialect.types import Layout, type_of
+
+_DIVISIONS = (tile.DIVI, tile.REMI)
 
 
 def _serves(layout: Layout, access: Access, warps: int) -> bool:
@@ -85,8 +91,8 @@ def _limit_columns(kernel: Kernel) -> None:
 
 
 class _Assigner:
-    def __init__(self, classes: Classes, cheap: set[ir.Value]) -> None:
-        self.classes, self.cheap = classes, cheap
+    def __init__(self, classes: Classes, cheap: set[ir.Value], exchange_bytes: int) -> None:
+        self.classes, self.cheap, self.exchange_bytes = classes, cheap, exchange_bytes
         self.wanted: dict[ir.Value, dict[Layout, list[tuple[ir.Operation, int]]]]
         self.wanted = defaultdict(lambda: defaultdict(list))
 
@@ -116,17 +122,39 @@ class _Assigner:
 
     def _recompute(self, op: ir.Operation) -> None:
         for layout, uses in self.wanted.pop(op.result, {}).items():
+            own = algebra.dealt_to_lanes(layout)
+            if not self._repays_shuffles(op, layout, own):
+                own = layout
             with before(op):
                 copy = clone(op, {})
-            with_layout(copy.result, layout)
+                result = convert(with_layout(copy.result, own), layout)
             if OPS[op.name] in ACCESSES:
-                _note_width(op, self.classes.accesses[id(op)], layout)
+                _note_width(op, self.classes.accesses[id(op)], own)
             for user, position in uses:
-                user.operands[position] = copy.result
-            self._settle(copy, self._plan(copy, layout))
+                user.operands[position] = result
+            self._settle(copy, self._plan(copy, own))
         assert is_unused(op.result)
         self.cheap.remove(op.result)
         op.erase()
+
+    def _repays_shuffles(self, op: ir.Operation, wanted: Layout, dealt: Layout) -> bool:
+        """Whether lanes that want the same indices should each work out a part of them."""
+        kind = type_of(op.result)
+        saved = len(wanted.registers) - len(dealt.registers)
+        if saved < 2 or kind.element.is_float or kind.element.bits > I32.bits:
+            return False
+
+        def is_repeated(each: ir.Operation) -> bool:
+            if each.block != op.block or each.name not in OPS or each.result not in self.cheap:
+                return False
+            # A mask leaves the indices that it tests to be shared, which their pointers need too.
+            found = type_of(each.result)
+            return found.size == kind.size and found.element.bits <= kind.element.bits
+
+        ops = (producer(value) for value in backward_slice([op.result], is_repeated))
+        rows = [OPS[each.name] for each in filter(None, ops) if is_repeated(each)]
+        work = sum(tuning.DIVISION_OPS if row in _DIVISIONS else row.elementwise for row in rows)
+        return work >= tuning.OPS_WORTH_A_SHUFFLE
 
     def _plan(self, op: ir.Operation, fixed: Layout | None = None) -> dict[ir.Value, Layout]:
         """The layout that the op wants for each of its tiles. `fixed` is that of its result."""
@@ -156,8 +184,11 @@ class _Assigner:
         access = classes.accesses.get(id(op))
         if access and not (layout and _serves(layout, access, classes.warps)):
             # Keeping the other side's vectors in registers makes both trips through shared wide.
+            # A tile that goes in rounds is also halved along registers that both sides have.
             line = access.run[: algebra.log2(LINE_BYTES // access.element.bytes)]
-            held = layout.registers[: algebra.log2(access.width)] if layout else ()
+            held = layout.registers if layout else ()
+            if MemoryOp(op).type.bytes <= self.exchange_bytes:
+                held = held[: algebra.log2(access.width)]
             keep = tuple(bit for bit in held if bit not in line)
             layout = blocked(access.shape, access.axis, access.width, classes.warps, keep)
         return dict.fromkeys(tiles_of(op), layout or classes.default(type_of(tiles_of(op)[0])))
@@ -196,4 +227,4 @@ def assign_layouts(kernel: Kernel) -> None:
     # All are planned first, since the facts do not outlive an edit.
     plans = [Classes(block, warps, cheap, facts) for block, warps in roles(kernel)]
     for classes in plans:
-        _Assigner(classes, cheap).run()
+        _Assigner(classes, cheap, exchange_bytes(Decisions(kernel).producer_warps > 0)).run()

@@ -15,15 +15,18 @@ from mlir import ir
 
 from tilery.compiler import notes
 from tilery.compiler.analysis import Memory, boxes
-from tilery.compiler.analysis.accesses import describe
+from tilery.compiler.analysis.accesses import adds_vectors, describe
 from tilery.compiler.ir.addressing import less, resized, splat
+from tilery.compiler.ir.dead_code import remove_dead_code
 from tilery.compiler.ir.editing import before, replace
+from tilery.compiler.ir.settings import Decisions
 from tilery.compiler.ir.views import MemoryOp, Multiply
 from tilery.compiler.passes.schedule.raise_accesses.ramps import Ramp, Ramps, view_strides
 from tilery.compiler.passes.simplify import hoist_invariants, simplify
 from tilery.compiler.target import Target, tuning
-from tilery.dialect import tile
+from tilery.dialect import block_ops, tile
 from tilery.dialect.builder import i32
+from tilery.dialect.definition import attributes_of
 from tilery.dialect.elements import I32, I64
 from tilery.dialect.kernel import Kernel
 from tilery.dialect.traversal import is_zero
@@ -36,8 +39,23 @@ def raise_accesses(kernel: Kernel, target: Target) -> None:
     if not target.has_tma or target.is_bare or not Multiply.all_in(kernel.body):
         return
     accesses = MemoryOp.all_in(kernel.body, tile.LOAD_PTR, tile.STORE_PTR)
-    if not (candidates := list(filter(_is_candidate, accesses))):
+    if candidates := list(filter(_is_candidate, accesses)):
+        _raise_all(kernel, candidates)
+        simplify(kernel)
+        hoist_invariants(kernel)
+
+
+def raise_updates(kernel: Kernel) -> None:
+    """`raise-updates`: the same for atomic adds of floats, where `store-async` can send them."""
+    if not Decisions(kernel).stores_in_bulk:
         return
+    updates = MemoryOp.all_in(kernel.body, tile.ATOMIC_RMW)
+    if candidates := list(filter(_is_bulk_update, updates)):
+        _raise_all(kernel, candidates)
+        remove_dead_code(kernel)
+
+
+def _raise_all(kernel: Kernel, candidates: list[MemoryOp]) -> None:
     memory = Memory(kernel)
     raised = []
     for access in candidates:
@@ -49,13 +67,18 @@ def raise_accesses(kernel: Kernel, target: Target) -> None:
         else:
             notes.record(access.op, "access", "its pointers form a box, so it is treated as a view")
             replace(access.op, *results)
-    simplify(kernel)
-    hoist_invariants(kernel)
 
 
 def _is_candidate(access: MemoryOp) -> bool:
     is_large = access.type.bytes >= tuning.SMALLEST_OPERAND_BYTES and access.type.element.bits >= 8
     return is_large and not access.is_ordered and (access.writes or is_zero(access.fill))
+
+
+def _is_bulk_update(update: MemoryOp) -> bool:
+    attributes = attributes_of(update.op)
+    is_plain = attributes["scope"] != "system" and not attributes["fences_aliases"]
+    is_large = update.type.bytes >= tuning.SMALLEST_BULK_STORE_BYTES
+    return is_plain and is_large and adds_vectors(update)
 
 
 def _raise(memory: Memory, access: MemoryOp) -> list[ir.Value] | str:
@@ -79,7 +102,10 @@ def _raise(memory: Memory, access: MemoryOp) -> list[ir.Value] | str:
         tile.ASSERT(_fits(narrow, extents), message="pointer offsets overflow `i32`")
     if not access.writes:
         return [load.result]
-    tile.STORE_VIEW(view, access.value, *corner)
+    if access.mode:
+        block_ops.UPDATE_VIEW(view, access.value, *corner, mode=access.mode)
+    else:
+        tile.STORE_VIEW(view, access.value, *corner)
     return []
 
 

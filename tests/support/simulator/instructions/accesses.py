@@ -94,6 +94,10 @@ def _update(at, kind, in_global):
     if DTYPES[kind].kind in "iu":
         return _UPDATES[operation]
     require(operation == "add", "unknown instruction", f"no atomic {operation} of {kind}")
+    return atomic_float_add(kind, in_global)
+
+
+def atomic_float_add(kind, in_global):
     if kind == "f64":
         return np.add
     # In global memory, but not in shared, the f32 sum flushes subnormals.

@@ -9,12 +9,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from support.simulator.decoding import SPACES, instruction, items
+from support.simulator.decoding import DTYPES, SPACES, instruction, items
 from support.simulator.errors import require
 from support.simulator.floats import narrow
-from support.simulator.instructions.accesses import CACHE_HINTS
+from support.simulator.instructions.accesses import CACHE_HINTS, atomic_float_add
 from support.simulator.instructions.mbarriers import Copy, mbarrier_of, mbarriers_at
 from support.simulator.memory import check_alignment
+from tilery.dialect.contract.manifest import FLOAT_MAP_TYPES
 
 
 @dataclass
@@ -186,7 +187,7 @@ def copy_in_bulk(at):
         rows = np.zeros((len(inside), size), np.uint8)
         if in_global(addresses, size, thread, "reads"):
             rows[inside] = cta.globals.load(addresses, size, np.full(len(addresses), thread), site)
-        if pointer and cta.tensor_maps[int(pointer(lane))].rounds_to_tf32:
+        if pointer and cta.tensor_maps[int(pointer(lane))].float_type == "TFLOAT32":
             rows = narrow(rows.view(np.float32), "tf32").view(np.uint8)
         memory.shadow.check_async(memory.offsets(chunks, 16), 16, [thread], "writes")
         writers = np.full(len(chunks), thread)
@@ -237,5 +238,42 @@ def copy_in_bulk(at):
         else:
             for lane in np.flatnonzero(team.spread(mask)):
                 store(lane)
+
+    return step
+
+
+@instruction("cp.reduce.async.bulk", f"{SPACES} tensor 1d 2d 3d 4d 5d tile add bulk_group")
+def add_in_bulk(at):
+    """Each element is a relaxed atomic, so these never race with one another."""
+    team, cta, site = at.team, at.cta, at.site
+    box, shared = _tensor_box(at, 0), at.address(1)
+    pointer = at.address(f"[{items(at.operands[0])[0]}]")
+    cta.clocks.asynchronous[site] = cta.clocks.strong[site] = True
+    kinds = {name: kind for kind, name in FLOAT_MAP_TYPES.items() if kind != "tf32"}
+
+    def add(lane):
+        thread = team.threads[lane]
+        chunks, size, inside, addresses = box(lane, int(shared([lane])[0]))
+        kind = kinds.get(cta.tensor_maps[int(pointer(lane))].float_type)
+        require(kind, "illegal", "only adds of floats are modelled")
+        rows, pin = cta.shared.start_read(chunks, [thread], site)
+        rows = rows[inside]
+        while len(addresses):  # a view may overlap itself
+            turn = np.unique(addresses, return_index=True)[1]
+            threads = np.full(len(turn), thread)
+            old = cta.globals.load(addresses[turn], size, threads, site)
+            sums = atomic_float_add(kind, True)(*(x.view(DTYPES[kind]) for x in (old, rows[turn])))
+            cta.globals.store(addresses[turn], sums.view(np.uint8), threads, site, in_flight=True)
+            addresses, rows = np.delete(addresses, turn), np.delete(rows, turn, axis=0)
+        team.bulk_copies.add(
+            site,
+            np.array([lane]),
+            lambda _: cta.shared.finish_read(pin, thread, thread),
+            reads=True,
+        )
+
+    def step(mask):
+        for lane in np.flatnonzero(team.spread(mask)):
+            add(lane)
 
     return step
