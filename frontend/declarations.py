@@ -45,7 +45,7 @@ class Entry:
 
     def __post_init__(self) -> None:
         function = self.function
-        self.keys = dict(_pairs(function.entry or [], _KEYS))
+        self.keys = dict(_pairs(list(map(_spelled_out, function.entry or [])), _KEYS))
         if function.result and getattr(function.result, "items", True):
             message, help = "an entry returns nothing", "store the result in a `&mut Tensor`"
             raise function.result.place.error("E0501", message, help=help)
@@ -324,6 +324,13 @@ def _term_for(generic: Generic, value: Any) -> Term | None:
 def _listed(node: ast.Node | None) -> list[ast.Node]:
     """The items of a parenthesised list; one item needs no comma."""
     return node.items if isinstance(node, ast.Tuple) else [node] if node else []
+
+
+def _spelled_out(node: ast.Node) -> ast.Node:
+    """A flag alone means `flag = true`."""
+    if isinstance(node, ast.Path) and node.place.text in _FLAGS:
+        return ast.Assign(node.place, "", node, ast.Literal(node.place, True, "bool"))
+    return node
 
 
 def _pairs(nodes: list[ast.Node], keys: tuple[str, ...] | None) -> list[tuple[str, ast.Node]]:
