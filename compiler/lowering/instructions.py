@@ -144,12 +144,11 @@ TMA_MULTICAST = Instruction(
 MMA_SYNC = Instruction("mma.sync.aligned.<shape>.row.col.<types> <out>, <{lhs}>, <{rhs}>, <out>;")
 KEEP_ORDER = Instruction("pmevent.mask 0;")
 """Signals no event, but `ptxas` moves nothing across it."""
-# Not pure, so that LLVM does not hoist one for each step along K, at two registers apiece.
-DESCRIPTOR = Instruction(
-    "{ .reg .b32 low, high; add.s32 low, <start>, <offset>; mov.b32 high, <high>;"
-    " mov.b64 <out>, {low, high}; }"
-)
-WGMMA_FENCE = Instruction("wgmma.fence.sync.aligned;")
+WGMMA_BEGIN = Instruction("{ .reg .b32 low; .reg .b64 lhs, rhs; wgmma.fence.sync.aligned;")
+WGMMA_END = Instruction("}")
+DESCRIPTOR = Instruction("add.s32 low, <start>, <offset>; mov.b64 <name>, {low, <high>};")
+"""Goes straight before its `wgmma`. Made ahead of the fence, those of 16 steps would not fit in
+the uniform registers, and `ptxas` would then keep none of the kernel's scalars there."""
 WGMMA = Instruction("wgmma.mma_async.sync.aligned.<shape>.<types> <out>, <lhs>, <rhs>, <flags>;")
 WGMMA_COMMIT = Instruction("wgmma.commit_group.sync.aligned;")
 WGMMA_WAIT = Instruction("wgmma.wait_group.sync.aligned <pending>;")

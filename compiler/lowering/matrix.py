@@ -104,21 +104,25 @@ class Operand:
         assert found is not None
         return found
 
-    def descriptor(self, first: int) -> ir.Value:
-        """For the part of the operand that starts at this index, in this warpgroup."""
-        low, form, buffer = self._low, self.form, Buffer.of(self._low, self.value)
+    @cached_property
+    def _start(self) -> ir.Value:
+        """The low half of the descriptor for this warpgroup's first element."""
+        low, buffer = self._low, Buffer.of(self._low, self.value)
         groups = self.from_acc(self.acc_layout.warps[2:])
         address = buffer.address + (low.warp >> 2).linear([buffer.offset(bit) for bit in groups])
-        start = (address & 0x3FFFF) >> 4 | form.leading // 16 << 16
-        high = _SWIZZLE_MODES[form.swizzle] << 30 | form.stride // 16
-        fields = {"start": start.value, "offset": buffer.offset(first) // 16, "high": high}
-        return low.emit.ptx(ptx.DESCRIPTOR, ["i64"], **fields)[0]
+        return ((address & 0x3FFFF) >> 4 | self.form.leading // 16 << 16).value
 
-    def for_wgmma(self, acc_index: int, step: int) -> ir.Value | Registers:
-        """A descriptor or registers, for the instruction that makes this element first."""
-        if self.in_shared:
-            return self.descriptor(self.index(acc_index) | step)
-        return self.words(self.fragments(step), self.index(acc_index))
+    def for_wgmma(self, acc_index: int, step: int, statements: list[Statement]) -> str | Registers:
+        """For the instruction that makes this element first: registers, or else the name of a
+        descriptor, which is set by a statement that this adds."""
+        first, name = self.index(acc_index), "lhs" if self._side is Side.LEFT else "rhs"
+        if not self.in_shared:
+            return self.words(self.fragments(step), first)
+        offset = Buffer.of(self._low, self.value).offset(first | step) // 16
+        high = _SWIZZLE_MODES[self.form.swizzle] << 30 | self.form.stride // 16
+        fields = {"name": name, "start": self._start, "offset": offset, "high": high}
+        statements.append((ptx.DESCRIPTOR, fields))
+        return name
 
 
 @rule(block_ops.MMA_START)
@@ -177,12 +181,14 @@ def _by_warpgroup(
         width = min(8 << len(wide), live - coordinate(product, -1, origin))
         shape = f"m64n{width}k{1 << lhs.step_bits}"
         # As one statement, so that LLVM can put nothing between the fence and the multiplies.
-        statements: list[Statement] = [(ptx.WGMMA_FENCE, {})]
+        statements: list[Statement] = [(ptx.WGMMA_BEGIN, {})]
         for left, right in steps:
             adds = bool(left) or not multiply.starts_at_zero
-            fields = {"lhs": lhs.for_wgmma(origin, left), "rhs": rhs.for_wgmma(origin, right)}
+            a, b = lhs.for_wgmma(origin, left, statements), rhs.for_wgmma(origin, right, statements)
             flags = ", ".join([str(int(adds)), *immediates])
-            statements.append((ptx.WGMMA, dict(fields, shape=shape, types=types, flags=flags)))
+            fields = {"lhs": a, "rhs": b, "shape": shape, "types": types, "flags": flags}
+            statements.append((ptx.WGMMA, fields))
+        statements.append((ptx.WGMMA_END, {}))
         if origin == origins[-1]:
             statements.append((ptx.WGMMA_COMMIT, {}))
         indices = [origin | index for index in span(held)[: width // 2]]
