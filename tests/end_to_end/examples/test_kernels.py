@@ -98,3 +98,12 @@ def test_no_spills_and_no_serialized_wgmma(name, generics, round_extents):
     assert "serialized" not in assembly.log
     if generics.get("BM", 0) >= 64 and ("BK" in generics or "D" in generics):
         assert "wgmma.mma_async" in ptx
+
+
+@pytest.mark.parametrize(
+    ("name", "generics"), [("paged_decode", {"O": "f32", "G": 16}), ("varlen_prefill", {"BM": 64})]
+)
+def test_the_librarys_attention_sums_across_lanes_only_after_its_loop(name, generics):
+    kernel = tilery.load(EXAMPLES / "serving.rs")[name]
+    report = kernel.compile(arch="sm_90a", E="bf16", BN=64, D=64, **generics).explain()
+    assert "lanes add up their sums after the loop" in str(report)
