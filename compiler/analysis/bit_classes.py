@@ -17,6 +17,7 @@ from tilery.compiler.ir.control_flow import receivers
 from tilery.compiler.ir.graphs import UnionFind
 from tilery.compiler.ir.views import ACCESSES, MemoryOp
 from tilery.compiler.layouts.algebra import by_axis, log2
+from tilery.compiler.target.tuning import NEGLIGIBLE_ACCESS_RATIO
 from tilery.dialect import tile
 from tilery.dialect.definition import OPS
 from tilery.dialect.kernel import Kernel
@@ -42,6 +43,8 @@ class BitClasses(UnionFind[Bit]):
         self._distances: list[tuple[Bit, int]] = []
         self.tied: list[ir.Value | ir.Operation] = []
         """Every tile that is not loose, and every store and assert of a tile."""
+        accesses = MemoryOp.all_in(kernel.body, *ACCESSES)
+        self._most_bytes = max((access.type.bytes for access in accesses), default=0)
         for op in walk(kernel.body):
             if op.name in OPS:
                 self._visit(op)
@@ -88,7 +91,12 @@ class BitClasses(UnionFind[Bit]):
                     (self._reduced if row is tile.REDUCE else self._dependent).append(
                         (operand, bit)
                     )
-        self._distances += [((holder, bit), distance) for bit, distance in _distances(op)]
+        # One number for each row, such as a mean, is no reason to keep rows together.
+        if (
+            row not in ACCESSES
+            or MemoryOp(op).type.bytes * NEGLIGIBLE_ACCESS_RATIO > self._most_bytes
+        ):
+            self._distances += [((holder, bit), distance) for bit, distance in _distances(op)]
 
     def _visit_structure(self, op: ir.Operation) -> None:
         for operand, flow in zip(op.operands, receivers(op)):

@@ -132,6 +132,8 @@ MOST_UNROLLED_OPS = 2048
 
 PART_WORDS = 4096
 """The largest tile of a part. Several such thread blocks share a multiprocessor."""
+NEGLIGIBLE_ACCESS_RATIO = 512
+"""An access so much smaller than the largest costs little even with a sector for each element."""
 SPLIT_ROWS_ABOVE = 16384
 """In words. Smaller tiles with reductions stay whole, since their rows share the barriers."""
 CHUNK_ELEMENTS = 8192
