@@ -39,6 +39,7 @@ def _block_passes(gpu: Target) -> list[Pass]:
     from tilery.compiler.passes.resize.privatize_atomics import plan_counters, privatize_atomics
     from tilery.compiler.passes.resize.strip import strip_large_tiles
     from tilery.compiler.passes.resize.strip.multiplies import shorten_multiplies
+    from tilery.compiler.passes.schedule.check_stores import check_stores
     from tilery.compiler.passes.schedule.choose_warps import choose_residency, choose_warps
     from tilery.compiler.passes.schedule.drop_padding import drop_padding
     from tilery.compiler.passes.schedule.expand_scales import expand_scales
@@ -77,6 +78,8 @@ def _block_passes(gpu: Target) -> list[Pass]:
         step("raise-accesses", partial(raise_accesses, target=gpu)),
         # Before `strip-large-tiles`, which can shrink an operand only by shrinking the product.
         step("shorten-multiplies", partial(shorten_multiplies, target=gpu, may_hold=False)),
+        # Before `strip-large-tiles`, which splits a block only if the parts' stores stay apart.
+        step("check-stores", check_stores),
         step("strip-large-tiles", strip_large_tiles),
         step("shorten-held-multiplies", partial(shorten_multiplies, target=gpu, may_hold=True)),
         step("plan-counters", plan_counters),

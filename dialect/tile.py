@@ -312,7 +312,8 @@ MAKE_TENSOR_VIEW = OpDef(
     ("base", "*extents_then_strides"),
     rules.make_tensor_view,
     "Strided memory, in elements. A negative extent counts as 0. A view goes straight to its"
-    " accesses, never through `scf`.",
+    " accesses, never through `scf`. `one_to_one` promises that no two elements share an address.",
+    {"one_to_one": FLAG},
 )
 LOAD_VIEW = OpDef(
     "load_view",

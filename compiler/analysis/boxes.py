@@ -23,6 +23,15 @@ from tilery.dialect.types import Layout, SharedLayout
 SHIFT_EXTENT = 1 << 30
 FAR_STRIDE = VECTOR_BYTES * SHIFT_EXTENT
 """A floating map's two last axes, of 16 and so many bytes, together span all 2^64 addresses."""
+MAP_OPERATORS = {
+    "add": "add",
+    "sub": "sub",
+    "mul": "mul",
+    "and": "and",
+    "min": "intr.smin",
+    "max": "intr.smax",
+}
+"""Those of a map's expressions that a kernel can work out by itself, with LLVM's name for each."""
 
 
 @dataclass(frozen=True)
@@ -123,16 +132,23 @@ def route(memory: Memory, view: ir.Value, access: Access, must_float: bool = Fal
     """A map of the view itself if the host can work that out, and else one that floats."""
     if access.limit:
         return Route(access.limit)
-    if target_of(memory.kernel).is_bare:
+    facts, target = memory.facts, target_of(memory.kernel)
+    if target.is_bare and (must_float or not target.makes_tensor_maps):
         return Route("the host makes no tensor maps")
-    facts = memory.facts
     base, extents, strides = view_parts(view)
 
+    def is_given(value: ir.Value) -> bool:
+        expression = facts.launch_expression(value)
+        if expression is None or not target.is_bare:
+            return expression is not None
+        return _kernel_can_compute(expression)
+
     def is_known(size: ir.Value) -> bool:
-        return facts.launch_expression(size) is not None and facts.range(size)[0] > 0
+        # Bytecode says only that a size is not negative, and a bare host has no variants.
+        return is_given(size) and facts.range(size)[0] >= (0 if target.is_bare else 1)
 
     steps = [stride for extent, stride in zip(extents, strides) if constant_value(extent) != 1]
-    is_fixed = facts.launch_expression(base) is not None and all(map(is_known, extents + steps))
+    is_fixed = is_given(base) and all(map(is_known, extents + steps))
     if is_fixed and len(access.shape) <= MAX_MAP_RANK and not must_float:
         return Route()
     long_axes = [axis for axis, extent in enumerate(access.shape) if extent > 1]
@@ -144,6 +160,14 @@ def route(memory: Memory, view: ir.Value, access: Access, must_float: bool = Fal
         return Route("the view is made in the kernel, and its rows are not whole 16 bytes")
     roots = [root for root in memory[view] if root.kind in ("input", "output", "pointer")]
     return Route(anchor=min(roots).name) if roots else Route("its address is not a parameter's")
+
+
+def _kernel_can_compute(expression: Expr) -> bool:
+    if isinstance(expression, int):
+        return True
+    if expression[0] in MAP_OPERATORS:
+        return all(map(_kernel_can_compute, expression[1:]))
+    return expression[0] in ("address", "extent", "stride", "value")
 
 
 def anchor_address(anchor: str) -> Expr:
@@ -161,8 +185,8 @@ def tensor_map(facts: Facts, op: MemoryOp, boxes: Boxes) -> TensorMap:
         if not any(map(tile.ASSUME.defines, backward_slice([value]))):
             return expression
         # The host makes the map even if the promise never runs, and is false.
-        _, highest = facts.range(value)
-        return ("max", multiple, ("and", ("min", expression, highest), -multiple))
+        lowest, highest = facts.range(value)
+        return ("max", multiple * (lowest > 0), ("and", ("min", expression, highest), -multiple))
 
     def stride_bytes(axis: int) -> Expr:
         # An axis of one element may have any stride, but not in a map.

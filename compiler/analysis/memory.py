@@ -207,6 +207,8 @@ class Memory(Solver[Roots]):
 
     def overlaps_itself(self, view: ir.Value) -> bool:
         """Whether two of the view's elements may share an address."""
+        if attributes_of(view.owner)["one_to_one"]:
+            return False
         _, extents, strides = view_parts(view)
         axes = [axis for axis in zip(extents, strides) if self.facts.range(axis[0])[1] > 1]
         return not (self._is_nested(axes) or self._lies_in_an_output(view, axes))

@@ -3,7 +3,7 @@
 from mlir import ir
 
 from tilery.compiler.ir.control_flow import Branch, ForLoop, anchor, loops_around, nearest_loop
-from tilery.compiler.ir.settings import Decisions, Options, target_of
+from tilery.compiler.ir.settings import Decisions, Options
 from tilery.compiler.ir.slicing import backward_slice
 from tilery.compiler.ir.views import RELABELS, Allocation, Multiply, operand, source_of
 from tilery.dialect import block_ops, tile
@@ -24,10 +24,8 @@ def hinted_parts(kernel: Kernel) -> int:
 
     That matters only if blocks loop over the work, since the host then sizes the grid to suit.
     """
-    target = target_of(kernel)
-    hint = Options(kernel).hint(target.capability, "num_cta_in_cga") or 1
-    is_persistent = hint > 1 and find_all(kernel.body, tile.GET_NUM_TILE_BLOCKS)
-    return hint if is_persistent and not target.is_bare else 1
+    hint = Options(kernel).hinted_cluster
+    return hint if hint > 1 and find_all(kernel.body, tile.GET_NUM_TILE_BLOCKS) else 1
 
 
 def is_multiply(op: ir.Operation) -> bool:

@@ -88,6 +88,13 @@ class Options(_Settings):
         return asked
 
     @property
+    def hinted_cluster(self) -> int:
+        """`num_cta_in_cga`, as far as the target can give a block so many thread blocks."""
+        gpu = target_of(self.kernel)
+        hint = self.hint(gpu.capability, "num_cta_in_cga") or 1
+        return min(hint & -hint, gpu.largest_bare_cluster) if gpu.is_bare else hint
+
+    @property
     def deny_in_kernel_checks(self) -> bool:
         """The entry key of that name."""
         return bool(self.kernel.get("deny_in_kernel_checks"))

@@ -81,6 +81,7 @@ STORE_MATRIX = Instruction(
 BARRIER_ARRIVE = Instruction("@<mask> bar.arrive <barrier>, <threads>;")
 PREFETCH = Instruction("@<mask> prefetch.global.L2 [<address>+<offset>];")
 AWAIT_PREVIOUS_KERNEL = Instruction("griddepcontrol.wait;")
+TRAP = Instruction("trap;")
 LAUNCH_DEPENDENTS = Instruction("griddepcontrol.launch_dependents;")
 
 # Asynchronous copies
@@ -104,6 +105,15 @@ MBARRIER_WAIT = Instruction(
 MBARRIER_EXPECT = Instruction("mbarrier.arrive.expect_tx.shared::cta.b64 _, [<address>], <size>;")
 MBARRIER_ARRIVE = Instruction("@<mask> mbarrier.arrive.shared::cta.b64 _, [<address>];")
 PREFETCH_TENSOR_MAP = Instruction("@<mask> prefetch.tensormap [<map>];")
+SET_IN_TENSOR_MAP = Instruction(
+    "tensormap.replace.tile.<field>.shared::cta.b1024.b<bits> [<map>], <axis><value>;"
+)
+# Without the wait, `ptxas` lets a copy start before the fence is done.
+PUBLISH_TENSOR_MAP = Instruction(
+    "tensormap.cp_fenceproxy.global.shared::cta.tensormap::generic.release.gpu.sync.aligned"
+    " [<to>], [<map>], 128; fence.proxy.tensormap::generic.acquire.gpu [<to>], 128;"
+    " cp.async.bulk.commit_group; cp.async.bulk.wait_group.read 0;"
+)
 TMA_LOAD = Instruction(
     "@<mask> cp.async.bulk.tensor.<rank>d.shared::cluster.global.mbarrier::complete_tx::bytes"
     " [<to>], [<map>, <{coordinates}>], [<barrier>];"

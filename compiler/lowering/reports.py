@@ -7,13 +7,14 @@ from functools import partial
 
 from mlir import ir
 
-from tilery.compiler.ir.views import operand
+from tilery.compiler.ir.views import Multiply, operand
 from tilery.compiler.lowering import instructions as ptx
 from tilery.compiler.lowering.integers import Int, conjunction
 from tilery.compiler.lowering.printing import Printed, abort, print_scalars
 from tilery.compiler.lowering.registers import llvm
 from tilery.compiler.lowering.shared import read_element
 from tilery.compiler.lowering.state import Lowering, rule
+from tilery.compiler.target.matrix import WGMMA
 from tilery.dialect import tile
 from tilery.dialect.builder import span_of
 from tilery.dialect.contract.manifest import Fault
@@ -33,7 +34,11 @@ def lower_assert(low: Lowering, op: ir.Operation) -> None:
         span = span_of(op)
         place = (span.file, span.line) if span else ("", 0)
         with emit.when(fails):
-            abort(emit, attributes_of(op)["message"], *place, low.kernel.name)
+            # Any call, even one that never runs, makes `ptxas` wait after every `wgmma`.
+            if any(each.instruction is WGMMA for each in Multiply.all_in(low.kernel.body)):
+                emit.ptx(ptx.TRAP)
+            else:
+                abort(emit, attributes_of(op)["message"], *place, low.kernel.name)
         return
     fault = Fault(attributes_of(op)["message"], str(span_of(op) or low.kernel.name))
     number = low.faults.setdefault(fault, len(low.faults)) + 1

@@ -20,6 +20,7 @@ from tilery.compiler.lowering import clusters
 from tilery.compiler.lowering import instructions as ptx
 from tilery.compiler.lowering.addresses import ViewAddresses, pointer_places
 from tilery.compiler.lowering.integers import Int, conjunction
+from tilery.compiler.lowering.own_maps import OwnMap
 from tilery.compiler.lowering.registers import llvm
 from tilery.compiler.lowering.shared import Buffer, Exchange, warp_barrier, write
 from tilery.compiler.lowering.state import Lowering, Registers, rule
@@ -101,6 +102,9 @@ def lower_ring_init(low: Lowering, op: ir.Operation) -> None:
         low.emit.ptx(ptx.MBARRIER_INIT, mask=mask, address=full, offset=offset, count=count)
     fills = (MemoryOp(user) for user in low.ring_ops[ring.result] if OPS[user.name] in FILLS)
     for fill in fills if ring.ring == "tma" else ():
+        if low.emit.target.is_bare:  # The ring's other fills are copies of this one.
+            OwnMap(low, ring).make(tma.tensor_map(low.facts, fill, _load_boxes(fill)))
+            return
         tensor_map = map_argument(low, fill, _load_boxes(fill))
         low.emit.ptx(ptx.PREFETCH_TENSOR_MAP, mask=lane.compare("eq", 0), map=tensor_map)
 
@@ -137,6 +141,8 @@ def _fill_by_tma(low: Lowering, fill: MemoryOp, slot: _Slot) -> None:
     if (ring := _ring_of(fill.op)).paired:
         is_alone, for_both, ranks = clusters.multicast_roles(low, ring, slot.turn)
         ways = [(ptx.TMA_LOAD, is_alone), (ptx.TMA_MULTICAST, for_both)]
+    is_bare = low.emit.target.is_bare
+    tensor_map = OwnMap(low, ring).address() if is_bare else map_argument(low, fill, boxes)
     for part, indices in enumerate(fill.indices_by_part):
         corner = Corner(low, fill, boxes, indices)
         for first in firsts:
@@ -149,7 +155,7 @@ def _fill_by_tma(low: Lowering, fill: MemoryOp, slot: _Slot) -> None:
                     mask=mask,
                     rank=len(coordinates),
                     to=(slot.buffer.address + offset).value,
-                    map=map_argument(low, fill, boxes),
+                    map=tensor_map,
                     coordinates=coordinates,
                     barrier=slot.full.value,
                     ranks=ranks,

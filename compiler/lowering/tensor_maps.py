@@ -20,6 +20,7 @@ from tilery.compiler.ir.views import MemoryOp
 from tilery.compiler.layouts.algebra import coordinate, log2
 from tilery.compiler.lowering.addresses import index_in_range
 from tilery.compiler.lowering.integers import Int, conjunction
+from tilery.compiler.lowering.own_maps import computed
 from tilery.compiler.lowering.state import Lowering
 from tilery.compiler.target import VECTOR_BYTES
 from tilery.dialect.elements import POINTER
@@ -52,6 +53,9 @@ class Corner:
         elif op.writes:
             self.exists = conjunction(low.emit, *self._valid)
         else:
+            if low.emit.target.is_bare:
+                filled = (low.scalar(size).compare("sgt", 0) for size in view_parts(op.view)[1])
+                self._valid = [conjunction(low.emit, *each) for each in zip(self._valid, filled)]
             self._origins = [
                 origin if valid is None else low.number(-size).unless(valid, origin)
                 for origin, valid, size in zip(self._origins, self._valid, boxes.tile)
@@ -89,7 +93,9 @@ class Corner:
 
     def _distance_to_view(self, op: MemoryOp) -> Int:
         low = self._low
-        anchor = Int(low.emit, low.argument(tma.anchor_address(op.anchor), POINTER))
+        start = tma.anchor_address(op.anchor)
+        is_bare = low.emit.target.is_bare
+        anchor = computed(low, start) if is_bare else Int(low.emit, low.argument(start, POINTER))
         return low.scalar(view_parts(op.view)[0]) - anchor
 
     def _shift_by(self, distance: Int) -> None:

@@ -12,6 +12,7 @@ from tilery.compiler.lowering import (  # noqa: F401  (importing them registers 
     counters,
     matrix,
     memory,
+    own_maps,
     reductions,
     reports,
     rings,
@@ -81,6 +82,8 @@ def _lower_kernel(kernel: Kernel, container: ir.Block, target: Target) -> Manife
     if not producers:
         roles.await_previous_kernel(low)
     low.lower_block(kernel.body)
+    if target.is_bare:
+        own_maps.free_all(low)
     low.emit.create("llvm.return", [], [])
     threads = 32 * (low.warps + producers)
     _declare(function, low, threads)
@@ -132,6 +135,8 @@ def _declare(function: ir.Operation, low: Lowering, threads: int) -> None:
         attributes["arg_attrs"] = f"[{', '.join(passing)}]"
     if (size := low.decided.fixed_cluster) > 1:
         attributes["nvvm.cluster_dim"] = f"array<i32: {size}, 1, 1>"
+        if low.emit.target.is_bare:  # The driver then takes the host's grid to count clusters.
+            attributes["nvvm.blocksareclusters"] = "unit"
     if resident := low.decided.residency:
         attributes["nvvm.minctasm"] = f"{resident} : i32"
     for name, text in attributes.items():

@@ -91,7 +91,9 @@ def lower_cta_id(low: Lowering, _: ir.Operation) -> Registers:
 @rule(tile.GET_TILE_BLOCK_ID, tile.GET_NUM_TILE_BLOCKS)
 def lower_grid_query(low: Lowering, op: ir.Operation) -> Registers:
     """Only on a bare target do these outlive `map-blocks`."""
-    register = "ctaid" if tile.GET_TILE_BLOCK_ID.defines(op.result) else "nctaid"
+    register = "clusterid" if low.decided.fixed_cluster > 1 else "ctaid"
+    if tile.GET_NUM_TILE_BLOCKS.defines(op.result):
+        register = f"n{register}"
     return [low.emit.op(f"nvvm.read.ptx.sreg.{register}.{'xyz'[attributes_of(op)['axis']]}", "i32")]
 
 

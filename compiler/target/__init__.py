@@ -80,9 +80,19 @@ class Target:
         return self.capability >= 90
 
     @property
+    def makes_tensor_maps(self) -> bool:
+        """Whether a kernel can write one. That has been tried only on Hopper."""
+        return self.has_wgmma
+
+    @property
     def largest_cluster(self) -> int:
         """Of those that we launch. How many fit on the GPU at once is known only for Hopper."""
         return LARGEST_CLUSTER if self.has_wgmma and not self.is_bare else 1
+
+    @property
+    def largest_bare_cluster(self) -> int:
+        """Of those that a kernel can ask for by itself, in place of each block of the grid."""
+        return LARGEST_PORTABLE_CLUSTER if self.capability >= 90 else 1
 
     @property
     def rounds_to_tf32(self) -> bool:
@@ -145,6 +155,7 @@ TARGETS = {
         ("sm_121", 88, 1536),
     )
 }
+_BLOCKS_AS_CLUSTERS_PTX = 90
 BARE = "+bare"
 """Ends the name of a target whose host reads no manifest."""
 
@@ -154,7 +165,8 @@ def target(arch: str) -> Target:
     if arch.removesuffix(BARE) in TARGETS and arch.endswith(BARE):
         gpu = TARGETS[arch.removesuffix(BARE)]
         shared_bytes = gpu.shared_bytes if gpu.arch.endswith("a") else PORTABLE_STATIC_BYTES
-        return replace(gpu, shared_bytes=shared_bytes, is_bare=True)
+        ptx_version = max(gpu.ptx_version, _BLOCKS_AS_CLUSTERS_PTX * (gpu.largest_bare_cluster > 1))
+        return replace(gpu, ptx_version=ptx_version, shared_bytes=shared_bytes, is_bare=True)
     if arch not in TARGETS:
         known = ", ".join(TARGETS)
         raise CompileError(Diagnostic("E0800", f"unknown target `{arch}`", help=f"use {known}"))

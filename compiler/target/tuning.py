@@ -234,6 +234,8 @@ DIVISION_OPS = 4
 
 # Memory for `alloca`
 
+MOST_PROCESSORS = 256
+"""More multiprocessors than any GPU has."""
 MOST_ALLOCA_SLOTS = 8192
 """More than the thread blocks that any GPU runs at once."""
 ALLOCA_POOL_BYTES = 1 << 26

@@ -5,6 +5,7 @@ import sys
 import tempfile
 import traceback
 from contextlib import contextmanager, redirect_stdout
+from dataclasses import replace
 from typing import NamedTuple
 
 import ml_dtypes
@@ -12,8 +13,10 @@ import numpy as np
 
 import tilery
 from support import Backend, Gpu, Interpreter, SimulationError, Simulator
+from support.simulator import Program
 from tilery import dialect
 from tilery.compiler import interpreter, lower
+from tilery.compiler.target import BARE
 from tilery.compiler.verifier import verifying
 from tilery.dialect.kernel import kernels_in
 from tilery.runtime.binding import Bound
@@ -60,6 +63,23 @@ class Verifier(Oracle):
         super().launch(kernel, args, keywords, arch)
 
 
+class BareHost(Simulator):
+    """Launches the kernel's own grid, as a host that reads no manifest does."""
+
+    def launch(self, kernel, args, keywords, arch):
+        compiled = kernel.compile(*args, arch=arch, **keywords)
+        # The last check is that a manifest can launch the grid.
+        signature = replace(compiled.signature, checks=compiled.signature.checks[:-1])
+        bound, program = (
+            Bound(signature, kernel.dispatcher.parse(args, keywords)),
+            Program(compiled.ptx),
+        )
+        options = self.options | {"grid": bound.grid, "independent_ctas": False}
+        sys.stdout.write(
+            program.launch(compiled.launch_manifest, bound.inputs, bound.regions, **options).printed
+        )
+
+
 def _run(backend, kernel, case):
     """The arrays afterwards, what was printed, and whether one of the kernel's checks failed."""
     arguments, arrays = [], {}
@@ -104,7 +124,9 @@ def compare(case, devices):
     backends = {
         "verifier": Verifier(),
         "interpreter": Interpreter(),
-        "simulator": Simulator(seed=case.seed, independent_ctas=True, **schedule),
+        "simulator": (BareHost if case.arch.endswith(BARE) else Simulator)(
+            seed=case.seed, independent_ctas=True, **schedule
+        ),
         "gpu": Gpu(),
         "ptxas": Assembler(),
     }
@@ -121,6 +143,8 @@ def _judge(backend, kernel, case, expected, should_print, should_fail):
             return Outcome("agrees")
         return Outcome("refused", code, str(error)) if code in _TOO_LARGE else _crash(error)
     except Exception as error:
+        if should_fail and case.arch.endswith(BARE) and "trapped" in str(error):
+            return Outcome("agrees")
         return _crash(error)
     if failed != should_fail:
         return Outcome("fails", f"a check {'failed' if failed else 'passed'} wrongly")

@@ -26,7 +26,9 @@ def test_random_kernels_agree_on_the_gpu(first):
     check(range(first, first + BATCH), ["gpu"])
 
 
-@pytest.mark.parametrize(("n", "arch"), list(enumerate(["sm_80", "sm_89", "sm_90a", "sm_120"])))
+@pytest.mark.parametrize(
+    ("n", "arch"), list(enumerate(["sm_80", "sm_89", "sm_90a", "sm_120", "sm_90a+bare"]))
+)
 def test_random_kernels_assemble_and_agree_for_each_target(n, arch):
     check(range(SEEDS.stop + 6 * n, SEEDS.stop + 6 * n + 6), ["simulator", "ptxas"], arch)
 

@@ -30,6 +30,7 @@ class _Buffer:
     allocation: Allocation
     first: int
     last: int
+    is_bare: bool
 
     def __post_init__(self) -> None:
         each = self.allocation
@@ -40,6 +41,12 @@ class _Buffer:
     def size(self) -> int:
         return self.slot_bytes * max(1, self.slots)
 
+    @property
+    def barrier_bytes(self) -> int:
+        """A ring that makes its own tensor map notes after its mbarriers where that lies."""
+        entries = self.slots + (self.is_bare and self.ring == "tma")
+        return SLOT_BARRIER_BYTES * entries if self.has_barriers else 0
+
 
 class _Placement(NamedTuple):
     offsets: list[int]
@@ -49,7 +56,7 @@ class _Placement(NamedTuple):
 
 def allocate_shared(kernel: Kernel, target: Target) -> None:
     """Gives each buffer its offset and each ring its depth, or raises `DoesNotFit`."""
-    buffers, decided = _intervals(kernel), Decisions(kernel)
+    buffers, decided = _intervals(kernel, target.is_bare), Decisions(kernel)
     if not buffers:
         return
     needed = _place(buffers).total
@@ -65,20 +72,20 @@ def allocate_shared(kernel: Kernel, target: Target) -> None:
         allocation = buffer.allocation
         allocation.offset, allocation.slots = offset, buffer.slots
         if buffer.has_barriers:
-            end -= SLOT_BARRIER_BYTES * buffer.slots
+            end -= buffer.barrier_bytes
             allocation.barriers = end
         if buffer.ring:
             notes.record(allocation.op, "stages", f"{buffer.slots} of {buffer.slot_bytes} bytes")
 
 
-def _intervals(kernel: Kernel) -> list[_Buffer]:
+def _intervals(kernel: Kernel, is_bare: bool) -> list[_Buffer]:
     ops = list(walk(kernel.body))
     ends = {op.parent: position for position, op in enumerate(ops) if op.name == "scf.yield"}
     buffers: dict[ir.Value, _Buffer] = {}
     unshared, consumer = 0, consumer_block(kernel)
     for position, op in enumerate(ops):
         if allocation := Allocation.of(op):
-            buffer = buffers[op.result] = _Buffer(allocation, position, position)
+            buffer = buffers[op.result] = _Buffer(allocation, position, position, is_bare)
             is_small = buffer.slot_bytes <= tuning.SMALL_BUFFER_BYTES
             stays_apart = is_small and unshared < tuning.MOST_UNSHARED_BYTES
             unshared += buffer.slot_bytes * stays_apart
@@ -109,7 +116,7 @@ def _place(buffers: list[_Buffer]) -> _Placement:
         live.append((offset, offset + buffer.size, buffer.last))
         offsets.append(offset)
         total = max(total, offset + buffer.size)
-    barriers = sum(SLOT_BARRIER_BYTES * buffer.slots for buffer in buffers if buffer.has_barriers)
+    barriers = sum(buffer.barrier_bytes for buffer in buffers)
     return _Placement(offsets, total + -total % SLOT_BARRIER_BYTES + barriers)
 
 

@@ -63,12 +63,12 @@ def _divisibility(kernel: Kernel, _: Target, most: int) -> str | None:
 
 def _cluster(kernel: Kernel, target: Target, size: int) -> str | None:
     """`strip-large-tiles` has already split each block, if it could."""
-    if target.is_bare and size > 1:
-        return "a bare host launches one thread block for each block"
+    if size > Options(kernel).hinted_cluster:
+        return f"a bare host cannot launch such clusters on {target.arch}"
     if size <= Decisions(kernel).split:
         return None
     if hinted_parts(kernel) == 1:
-        return "the grid does not depend on it, so each launch picks its own clusters"
+        return "the grid does not depend on it, so blocks are split only for their size"
     return "a block's work does not split into so many parts"
 
 

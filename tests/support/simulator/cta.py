@@ -18,6 +18,8 @@ class Cta:
         self.cluster, self.rank, self.threads = cluster, rank, manifest.threads
         self.program, self.module, self.options = cluster.program, cluster.module, cluster.options
         self.rng, self.clocks, self.tensor_maps = cluster.rng, cluster.clocks, cluster.tensor_maps
+        self.drafts, self.published = {}, {}
+        """Tensor maps of its own, by address: as fields in shared memory, and before the fence."""
         self.globals, self.local = cluster.globals, cluster.local
         self.parameters, self.traffic = cluster.parameters, cluster.traffic
         self.entry, options = self.module.scope.find(manifest.symbol), cluster.options

@@ -1,7 +1,7 @@
 """Launches PTX as a host would: from the manifest alone."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -99,9 +99,11 @@ class Program:
         if manifest.clusters and options.clusters:
             count, size = count_clustered_ctas(manifest, value_of)
         self._check(manifest, count)
-        size *= math.prod(
-            self.module.scope.find(manifest.symbol).settings.get("reqnctapercluster", [1])
-        )
+        settings = self.module.scope.find(manifest.symbol).settings
+        size *= math.prod(settings.get("reqnctapercluster", [1]))
+        if "blocksareclusters" in settings:
+            columns, *others = options.grid or (count, 1, 1)
+            count, options = count * size, replace(options, grid=(columns * size, *others))
         require(count % size == 0, "launch", f"{count} CTAs are not whole clusters of {size}")
         parameters, tensor_maps = _pack(manifest, value_of)
         variables = [(address, variable.size) for variable, address in self.addresses.items()]

@@ -20,7 +20,7 @@ class Team:
         self.steps = [None] * len(cta.module.statements)
         self.registers, self.constants = {}, {}
         self.cta_id = np.zeros(width, np.uint32)
-        self.cta_ids = np.zeros((3, width), np.uint32)
+        self.cta_ids, self.cluster_ids = np.zeros((2, 3, width), np.uint32)
         self.carry = np.zeros(width, bool)
         self.return_sites = {}
         self.multiplies = Multiplies(self) if cta.uses("wgmma") else None
@@ -28,6 +28,7 @@ class Team:
     def start(self, site, cta_id):
         self.cta_id[:] = cta_id
         self.cta_ids.T[:] = np.unravel_index(cta_id, self.cta.cluster.grid, order="F")
+        self.cluster_ids.T[:] = self.cta_ids.T // (self.cta.cluster.size, 1, 1)
         self.alive = np.ones(self.width, bool)
         self.groups = {site: True}
         self.parked = {}
@@ -137,6 +138,11 @@ class Team:
     def special(self, name):
         if name.startswith("%ctaid."):
             return self.cta_ids["xyz".index(name[-1])]
+        if name.startswith("%clusterid."):
+            return self.cluster_ids["xyz".index(name[-1])]
+        if name.startswith("%nclusterid."):
+            in_ctas = self.special(name.replace("cluster", "cta"))
+            return in_ctas // (self.cta.cluster.size if name.endswith("x") else 1)
         below = (1 << self.lane) - 1
         values = {
             **{f"%tid.{axis}": 0 for axis in "yz"},
@@ -145,6 +151,7 @@ class Team:
             "%tid.x": self.threads % self.cta.threads,
             "%cluster_ctarank": self.cta.rank,
             "%cluster_nctaid.x": self.cta.cluster.size,
+            "%smid": 0,
             "%ntid.x": self.cta.threads,
             "%laneid": self.lane,
             "%warpid": self.threads % self.cta.threads // 32,

@@ -11,6 +11,7 @@ from support.simulator.instructions import (  # noqa: F401
     integers,
     matrices,
     mbarriers,
+    tensor_maps,
     warps,
     wgmma,
 )
