@@ -1,4 +1,4 @@
-//! Helpers for the other files, which keep to the language of cuTile Rust.
+//! Helpers for the other files, which do without the standard library.
 #[cutile::module]
 mod common {
     use cutile::core::*;
