@@ -54,14 +54,29 @@ ATOMIC_ADD_BF16 = Instruction(
     " setp.ne.b16 again, <out>, seen; @again bra RETRY; DONE: }"
 )
 # A relaxed update that would change nothing needs no swap, and so never contends.
-ATOMIC_EXTREME = Instruction(
-    "{ .reg .pred again; .reg .b<bits> best, seen; @!<mask> bra DONE;"
+_READ_EXTREME = (
+    "{ .reg .pred again, holds; .reg .b<bits> best, seen; @!<mask> bra DONE;"
     " ld.relaxed.<scope>.global.b<bits> <out>, [<address>+<offset>];"
     " RETRY: mov.b<bits> seen, <out>; <mode> best, seen, <data>;"
     " setp.ne.b<bits> again, best, seen; <skip>"
-    " atom<order>.global.cas.b<bits> <out>, [<address>+<offset>], seen, best;"
-    " setp.ne.b<bits> again, <out>, seen; @again bra RETRY; DONE: }"
 )
+_SWAP_EXTREME = (
+    " atom<order>.global.cas.b<bits> <out>, [<address>+<offset>], seen, best;"
+    " setp.ne.b<bits> again, <out>, seen; @again bra RETRY;"
+)
+ATOMIC_EXTREME = Instruction(_READ_EXTREME + _SWAP_EXTREME + " DONE: }")
+ATOMIC_EXTREME_BY_INTEGERS = Instruction(
+    _READ_EXTREME + " setp.num.f<bits> holds, seen, <data>; @holds bra NUMBERS;"
+    + _SWAP_EXTREME + " bra DONE;"
+    " NUMBERS: mov.b<bits> best, <data>; setp.ge.s<bits> holds, best, 0;"
+    " @holds atom<order>.global.<same> <out>, [<address>+<offset>], best;"
+    " @!holds atom<order>.global.<opposite> <out>, [<address>+<offset>], best;"
+    " mov.b<bits> seen, <out>; @holds <same> best, best, seen; @!holds <opposite> best, best, seen;"
+    " setp.eq.b<bits> again, best, seen; setp.nan.f<bits> holds, seen, seen;"
+    " and.pred again, again, holds; @again bra RETRY; DONE: }"
+)  # fmt: skip
+"""Floats with no sign bit are ordered as signed integers, and the others in reverse as unsigned
+ones. That needs no retry unless a NaN has arrived since the read, and has stayed."""
 ALIAS_FENCE = Instruction("fence.proxy.alias;")
 # Once the record is taken, failing threads only read it, which is far cheaper across the bus.
 REPORT_FAULT = Instruction(

@@ -83,6 +83,26 @@ def test_in_an_atomic_extreme_a_number_beats_nan(backend):
     assert lows.tobytes() == np.float32([1, -0.0, -3, -0.0]).tobytes()
 
 
+@pytest.mark.parametrize("dtype", ["f2", "f4", "f8"])
+@pytest.mark.parametrize("extreme", ["max", "min"])
+def test_an_atomic_extreme_of_every_pair_of_special_floats(backend, dtype, extreme):
+    sizes = np.array([0, np.finfo(dtype).smallest_subnormal, 1.5, np.inf, np.nan], dtype)
+    special = np.concatenate([sizes, -sizes])
+    first, values = special.repeat(10), np.tile(special, 10)
+    cells, old, plain = first.copy(), np.zeros_like(first), np.zeros_like(first)
+    source = f"""#[cutile::entry]
+        fn update<E>(z: &mut Tensor<E, {{[-1]}}>, old: &mut Tensor<E, {{[-1]}}>,
+                     plain: &mut Tensor<E, {{[-1]}}>, x: &Tensor<E, {{[-1]}}>) {{
+            let at = arange(0, shape![128]);
+            plain.scatter(at, {extreme}(z.gather(at), x.gather(at)));
+            old.scatter(at, z.atomic_{extreme}(at, x.gather(at)));
+        }}"""
+    backend.run(tilery.loads(source).update, cells, old, plain, values, grid=(1,))
+    np.testing.assert_array_equal(cells, getattr(np, f"f{extreme}")(first, values))
+    assert (np.signbit(cells) == np.signbit(plain))[cells == 0].all()
+    assert old.tobytes() == first.tobytes()
+
+
 def test_a_slice_pads_and_drops_at_its_own_edge(backend):
     z, wanted = np.full((6, 10), -1, np.int32), np.full((6, 10), -1, np.int32)
     backend.run(KERNELS.slices, z, TABLE, ints(1, 3), grid=(1,))
