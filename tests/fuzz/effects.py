@@ -133,7 +133,7 @@ def atomic(b, array, places, value, mode, mask, expected=None):
 
 def _commutative_mode(b, element):
     if element.is_float:
-        return "AddF"
+        return ("AddF", "MaxF", "AddF", "MinF")[len(b.lines) % 4]
     return b.pick("Add", "Add", "Add", "And", "Or", "Xor", "Max", "Min", "Umax", "Umin")
 
 
