@@ -271,7 +271,9 @@ class Emitter:
             for instruction, fields in statements
         )
         constraints = [
-            *(f"={_CONSTRAINTS[output]}" for output in outputs),
+            *(f"={_CONSTRAINTS[output]}" for output in results),
+            # With no `&`, an input that is the same value would share the register that changes.
+            *(f"=&{_CONSTRAINTS[output]}" for output in outputs[len(results) :]),
             *(_CONSTRAINTS[type_name(value.type)] for value in inputs),
             *(str(len(results) + i) for i in range(len(tied))),
             *([] if is_pure else ["~{memory}"]),

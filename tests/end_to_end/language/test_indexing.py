@@ -1,5 +1,6 @@
 """Indexing, slices, gathers and scatters, all in safe code."""
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -101,6 +102,17 @@ def test_an_atomic_extreme_of_every_pair_of_special_floats(backend, dtype, extre
     np.testing.assert_array_equal(cells, getattr(np, f"f{extreme}")(first, values))
     assert (np.signbit(cells) == np.signbit(plain))[cells == 0].all()
     assert old.tobytes() == first.tobytes()
+
+
+@pytest.mark.parametrize("arch", ["sm_80", "sm_90a"])
+@pytest.mark.parametrize("dtype", ["f2", ml_dtypes.bfloat16, "f4", "f8"])
+def test_an_atomic_update_by_a_constant_zero(backend, dtype, arch):
+    source = """#[cutile::entry] fn update<E>(z: &mut Tensor<E, {[-1]}>) {
+        z.atomic_add(0, E::ZERO); z.atomic_max(1, E::ZERO); z.atomic_min(2, E::ZERO);
+    }"""
+    z = np.array([3, -3, 3], dtype)
+    backend.run(tilery.loads(source).update, z, grid=(1,), arch=arch)
+    assert z.tolist() == [3, 0, 0]
 
 
 def test_a_slice_pads_and_drops_at_its_own_edge(backend):
