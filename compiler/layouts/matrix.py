@@ -67,6 +67,17 @@ def fragment_lanes(rows: Bases, columns: Bases, group: int) -> Bases:
     return padded(columns[log2(group) :], 2) + padded(rows, 3)
 
 
+def across_banks(depth: Bases) -> Bases:
+    """An order of K in which the lanes that read a fragment of 64-bit elements hit all banks.
+
+    Any order serves, if both operands take it. Along a swizzled row the two lane bits must reach
+    bits 0 and 3 of K, and across rows bits 1 and 2.
+    """
+    if len(depth) < 4:
+        return depth
+    return (depth[0] ^ depth[1], depth[2] ^ depth[3], depth[1], depth[2], *depth[4:])
+
+
 def in_word(operand: TileType) -> int:
     """How many adjacent elements along K a thread holds of a fragment."""
     return max(1, 4 // operand.element.bytes)

@@ -42,8 +42,12 @@ class Operand:
         names = {F8E4M3FN: "e4m3", F8E5M2: "e5m2", I8: "u8" if multiply.is_unsigned(side) else "s8"}
         self.ptx_type = names.get(element, element.name)
         self.rows = low.emit.target.f64_rows if element is F64 else 16
-        """Of one `mma.sync`."""
+        """Of one `mma.sync`. On `f64`, it goes half as far along K."""
         self.step_bits = log2(STEP_BYTES // element.bytes)
+        if element is F64 and multiply.instruction is MMA_SYNC:
+            self.step_bits = min(len(self.depth), log2(self.rows // 2))
+            if all(isinstance(type_of(each).layout, SharedLayout) for each in multiply.factors):
+                self.depth = matrix.across_banks(self.depth)
         self.steps = span(self.depth[self.step_bits :])
 
     def from_acc(self, bases: Bases) -> Bases:
@@ -90,7 +94,7 @@ class Operand:
     def _fragment_bits(self) -> Bases:
         lower_rows = self.from_acc(self.lower_rows) if self._side is Side.LEFT else ()
         if self.type.element is F64:
-            return lower_rows
+            return (*lower_rows, *self.depth[2 : self.step_bits])
         return (
             *self.depth[: log2(matrix.in_word(self.type))],
             *lower_rows,
@@ -229,6 +233,11 @@ def _by_thread(low: Lowering, multiply: Multiply, lhs: Operand, rhs: Operand, ac
     # At least a vector along K, and at most 16 steps.
     unrolled = min(len(lhs.depth), max(2, log2(max(1, tuning.UNROLLED_FMAS // len(acc)))), 4)
     places = [(lhs.index(index), rhs.index(index)) for index in acc]
+    # Down one column and up the next, so that each multiply-add has a factor of the one before,
+    # which it then need not read from a bank of registers.
+    columns = sorted({column for _, column in places})
+    turns = [(column, row * (-1) ** columns.index(column)) for row, column in places]
+    order = sorted(range(len(places)), key=turns.__getitem__)
 
     def fetch(side: Operand, position: ir.Value) -> Items:
         window = Window(Int(emit, position), side.depth[unrolled:])
@@ -241,11 +250,11 @@ def _by_thread(low: Lowering, multiply: Multiply, lhs: Operand, rhs: Operand, ac
 
     def step(position: ir.Value, totals: Registers) -> Registers:
         a, b = fetch(lhs, position), fetch(rhs, position)
+        totals = list(totals)
         for left, right in zip(span(lhs.depth[:unrolled]), span(rhs.depth[:unrolled])):
-            totals = [
-                multiply_add(a[row | left], b[column | right], total)
-                for (row, column), total in zip(places, totals)
-            ]
+            for i in order:
+                row, column = places[i]
+                totals[i] = multiply_add(a[row | left], b[column | right], totals[i])
         return totals
 
     start, stop, one = (low.number(n).value for n in (0, 1 << len(lhs.depth) - unrolled, 1))

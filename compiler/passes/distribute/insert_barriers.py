@@ -20,7 +20,7 @@ from tilery.compiler.layouts.algebra import has_replicas
 from tilery.dialect import block_ops, tile
 from tilery.dialect.definition import OPS, Effect, set_attribute
 from tilery.dialect.kernel import Kernel
-from tilery.dialect.traversal import blocks_of, find_all, ops_in, walk_op
+from tilery.dialect.traversal import blocks_of, find_all, ops_in, walk, walk_op
 from tilery.dialect.types import Layout
 
 _SHARED_WRITES = (block_ops.STORE_SHARED, *FILLS)
@@ -58,10 +58,16 @@ def _fence_rings(kernel: Kernel) -> None:
         multiply = Multiply.of(op)
         readers = by_wgmma if multiply and multiply.instruction.is_asynchronous else by_threads
         readers.update(buffer.result for buffer in buffers_used(op))
-    for op in find_all(kernel.body, block_ops.RING_ACQUIRE, block_ops.RING_RELEASE):
-        ring = Allocation(operand(op, "ring").owner)
-        kind, readers = ("gather", by_wgmma) if op.results else ("tma", by_threads)
-        set_attribute(op, "fence", ring.ring == kind and ring.result in readers)
+    is_fenced = False
+    for op in walk(kernel.body):
+        # One fence serves a run of releases.
+        is_fenced &= block_ops.RING_RELEASE.matches(op)
+        if OPS.get(op.name) in (block_ops.RING_ACQUIRE, block_ops.RING_RELEASE):
+            ring = Allocation(operand(op, "ring").owner)
+            kind, readers = ("gather", by_wgmma) if op.results else ("tma", by_threads)
+            needs_fence = ring.ring == kind and ring.result in readers and not is_fenced
+            set_attribute(op, "fence", needs_fence)
+            is_fenced |= needs_fence and not op.results
 
 
 class _Inserter:

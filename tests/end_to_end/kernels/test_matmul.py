@@ -231,3 +231,13 @@ def test_options_that_starve_wgmma_of_registers_still_assemble(options):
     )
     assert "too few registers for wgmma" in compiled.explain()
     assert compiled.cubin
+
+
+@pytest.mark.parametrize("depth", [16, 32])
+def test_fragments_of_f64_are_read_with_no_bank_conflicts(simulator, depth):
+    a, b = (np.arange(64.0 * 64).reshape(64, 64) % n for n in (7, 5))
+    c = np.zeros((64, 64))
+    report = simulator.run(kernels.product, c, a, b, E="f64", **tiles(64, 64, depth))
+    np.testing.assert_array_equal(c, a @ b)
+    reads = [each for each in report.traffic if each.opcode.startswith("ld.shared")]
+    assert {each.bank_conflicts for each in reads} == {0}
