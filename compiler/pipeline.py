@@ -47,6 +47,7 @@ def _block_passes(gpu: Target) -> list[Pass]:
     from tilery.compiler.passes.schedule.keep_grid import keep_grid
     from tilery.compiler.passes.schedule.legalize import reduce_extracts, widen_multiplies
     from tilery.compiler.passes.schedule.map_blocks import map_blocks
+    from tilery.compiler.passes.schedule.map_blocks.streams import copy_in_bulk
     from tilery.compiler.passes.schedule.orient_multiplies import orient_multiplies
     from tilery.compiler.passes.schedule.overlap import overlap_multiplies
     from tilery.compiler.passes.schedule.pipeline_loads import pipeline_loads
@@ -131,6 +132,7 @@ def _block_passes(gpu: Target) -> list[Pass]:
         step("combine-across-warps", combine_across_warps, LAYOUTS),
         # Before `convert-through-shared`, since it makes a store's conversion needless.
         step("store-async", store_async, WARPS, LAYOUTS),
+        step("copy-in-bulk", copy_in_bulk, GRID, LAYOUTS),
         step("convert-through-shared", convert_through_shared, WARPS, LAYOUTS),
         # After `assign-layouts`, which decides how many instructions a trip is.
         step("unroll-loops", unroll_loops, LAYOUTS),

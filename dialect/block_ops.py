@@ -81,6 +81,17 @@ def _store_async(types: Types, attributes: Attributes, _: Result) -> None:
     rules.store_view(types[1:], attributes, None)
 
 
+def _fetch_in_bulk(types: Types, attributes: Attributes, _: Result) -> None:
+    buffer, view, *indices = types
+    rules.store_view([view, _buffer(buffer), *indices], attributes, None)
+    rules.require(buffer.size == max(buffer.shape, default=1), f"{buffer} is not one run")
+
+
+def _load_in_bulk(types: Types, attributes: Attributes, _: Result) -> TileType:
+    _fetch_in_bulk(types, attributes, None)
+    return types[0].with_layout(None)
+
+
 def _multiply(types: Types, attributes: Attributes, result: Result) -> Result:
     if attributes["instruction"] == "fma" and types[0].element is types[1].element is I32:
         types = [types[0].with_element(I8), types[1].with_element(I8), types[2]]
@@ -349,6 +360,35 @@ STORE_ASYNC = OpDef(
 )
 FINISH_STORES = _step("finish_stores", (), _nothing, "Waits for this warp's `store_async`s.")
 
+# Runs of memory
+
+FETCH_IN_BULK = _step(
+    "fetch_in_bulk",
+    ("ring", "view", "*indices"),
+    _fetch_in_bulk,
+    "Waits for all, then starts to copy a tile that is one run of memory, at any alignment, into a"
+    " buffer with 32 bytes to spare. The `first` sets the buffer up.",
+    first=FLAG,
+    **tile.VECTORS,
+)
+LOAD_IN_BULK = OpDef(
+    "load_in_bulk",
+    ("ring", "view", "*indices"),
+    _load_in_bulk,
+    "The `load_view` that the buffer's last `fetch_in_bulk` started.",
+    {"padding": tile.LOAD_VIEW.attributes["padding"], **tile.VECTORS},
+    Effect.SCHEDULE,
+)
+STORE_IN_BULK = OpDef(
+    "store_in_bulk",
+    ("ring", "view", "value", "*indices"),
+    _store_async,
+    "A `store_view` of one run of memory, through such a buffer. `finish_stores` waits for it.",
+    tile.VECTORS,
+    Effect.WRITE | Effect.SCHEDULE,
+    has_result=False,
+)
+
 # Roles
 
 IS_PRODUCER = OpDef(
@@ -422,12 +462,14 @@ OPEN_MAILBOX = _step(
 ENTER_CLUSTER = _step(
     "enter_cluster", (), _nothing, "Tells the others that this thread block's mailboxes are open."
 )
+AWAIT_CLUSTER = _step("await_cluster", (), _nothing, "Waits for each one's `enter_cluster`.")
 CLUSTER_REDUCE = OpDef(
     "cluster_reduce",
     ("buffer", "source"),
     _cluster_reduce,
     "Combines the tiles of all the cluster's thread blocks element by element, in the order of"
-    " their ranks, through a mailbox. The `first` such op waits for each one's `enter_cluster`.",
+    " their ranks, through a mailbox. The `first` such op does an `await_cluster`. In a loop, the"
+    " mailbox needs two `slots`, and each trip a barrier.",
     {**COMBINE.attributes, "first": FLAG},
     Effect.SCHEDULE,
 )

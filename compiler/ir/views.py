@@ -21,6 +21,7 @@ STORES = (tile.STORE_VIEW, tile.STORE_PTR)
 ATOMICS = (tile.ATOMIC_RMW, tile.ATOMIC_CAS)
 ACCESSES = (*LOADS, *STORES, *ATOMICS, block_ops.UPDATE_VIEW)
 FILLS = (block_ops.RING_FILL, block_ops.RING_GATHER)
+BULK_COPIES = (block_ops.FETCH_IN_BULK, block_ops.LOAD_IN_BULK, block_ops.STORE_IN_BULK)
 RELABELS = (tile.RESHAPE, tile.PERMUTE)
 """The ops that keep every element once, and only renumber it."""
 
@@ -148,7 +149,7 @@ class Multiply(OpView):
 class MemoryOp(OpView):
     """An op on global memory. It has a `view` and `indices`, or `pointers` and a `mask`."""
 
-    ROWS = (*ACCESSES, *FILLS, block_ops.STORE_ASYNC, block_ops.PREFETCH)
+    ROWS = (*ACCESSES, *FILLS, *BULK_COPIES, block_ops.STORE_ASYNC, block_ops.PREFETCH)
     view, pointers, mask = _Operand(), _Operand(), _Operand()
     value, fill, expected, ring = _Operand(), _Operand(), _Operand(), _Operand()
     vector_axis, vector_width = _Attribute(0), _Attribute(1)

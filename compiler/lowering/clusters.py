@@ -8,6 +8,7 @@ from functools import partial, reduce
 from mlir import ir
 
 from tilery.compiler.ir.views import Allocation, operand, source_of
+from tilery.compiler.layouts.algebra import bits_of, span
 from tilery.compiler.lowering import instructions as ptx
 from tilery.compiler.lowering import words
 from tilery.compiler.lowering.emitter import register_type
@@ -67,19 +68,9 @@ def meet_cluster(low: Lowering, _: ir.Operation) -> None:
 # Multicast
 
 
-def _state(low: Lowering, owner: ir.Value | None, name: str) -> ir.Value:
-    if (owner, name) not in low.cursors:
-        low.cursors[owner, name] = [low.emit.variable()]
-    return low.cursors[owner, name][0]
-
-
 def _set(low: Lowering, owner: ir.Value | None, name: str, op: ir.Operation) -> None:
     flag = low.emit.op("llvm.zext", "i32", low.scalar(operand(op, "condition")).value)
-    low.emit.create("llvm.store", [], [flag, _state(low, owner, name)])
-
-
-def _get(low: Lowering, owner: ir.Value | None, name: str) -> Int:
-    return Int(low.emit, low.emit.create("llvm.load", ["i32"], [_state(low, owner, name)]).result)
+    low.set_state((owner, name), Int(low.emit, flag))
 
 
 @rule(block_ops.PAIR_UP)
@@ -100,14 +91,14 @@ def releases_per_warp(low: Lowering) -> Int:
 def release_in_pair(low: Lowering, empty: Int) -> None:
     """A warp's first lane arrives at its own `empty` barrier, and its second at the partner's."""
     lane = low.thread & WARP_THREADS - 1
-    rank = _rank(low) ^ lane & _get(low, None, _PARTNER)
+    rank = _rank(low) ^ lane & low.state((None, _PARTNER))
     mask = lane.compare("ult", releases_per_warp(low))
     low.emit.ptx(ptx.MBARRIER_ARRIVE_IN_CLUSTER, mask=mask, address=_in_rank(low, empty, rank))
 
 
 def multicast_roles(low: Lowering, ring: Allocation, turn: Int) -> tuple[ir.Value, ...]:
     """For a fill that is the `turn`th: whether to load alone, whether for both, and their ranks."""
-    rank, is_shared = _rank(low), _get(low, ring.result, _MULTICAST)
+    rank, is_shared = _rank(low), low.state((ring.result, _MULTICAST))
     for_both = (is_shared & (turn ^ rank)).compare("ne", 0)
     ranks = low.number(3).binary("shl", rank & ~1)
     return is_shared.compare("eq", 0), for_both, low.emit.op("llvm.trunc", "i16", ranks.value)
@@ -119,20 +110,20 @@ def multicast_roles(low: Lowering, ring: Allocation, turn: Int) -> tuple[ir.Valu
 class _Mailbox:
     """A row of words for each thread block, and then the mbarrier that counts their bytes."""
 
-    def __init__(self, low: Lowering, op: ir.Operation) -> None:
+    def __init__(self, low: Lowering, op: ir.Operation, slot: Int) -> None:
         buffer = operand(op, "buffer")
         kind = type_of(buffer)
         self.ranks, self.word, self.bytes = kind.shape[0] // 2, kind.element, kind.bytes // 2
-        self.start = low.scalar(buffer)
+        self.start = low.scalar(buffer) + slot * kind.bytes
         self.barrier = self.start + self.bytes
 
 
 @rule(block_ops.OPEN_MAILBOX)
 def lower_open_mailbox(low: Lowering, op: ir.Operation) -> None:
-    mailbox, emit = _Mailbox(low, op), low.emit
-    with emit.when(low.thread.compare("eq", 0)):
-        emit.ptx(ptx.MBARRIER_INIT, mask=None, address=mailbox.barrier.value, offset=0, count=1)
-        emit.ptx(ptx.MBARRIER_EXPECT, mask=None, address=mailbox.barrier.value, size=mailbox.bytes)
+    with low.emit.when(low.thread.compare("eq", 0)):
+        for slot in range(Allocation(operand(op, "buffer").owner).slots or 1):
+            barrier = _Mailbox(low, op, low.number(slot)).barrier
+            low.emit.ptx(ptx.MBARRIER_INIT, mask=None, address=barrier.value, offset=0, count=1)
 
 
 @rule(block_ops.ENTER_CLUSTER)
@@ -141,28 +132,48 @@ def lower_enter_cluster(low: Lowering, _: ir.Operation) -> None:
     low.emit.ptx(ptx.CLUSTER_ARRIVE_RELAXED)
 
 
+@rule(block_ops.AWAIT_CLUSTER)
+def lower_await_cluster(low: Lowering, _: ir.Operation) -> None:
+    low.emit.ptx(ptx.CLUSTER_WAIT)
+
+
 @rule(block_ops.CLUSTER_REDUCE)
 def lower_cluster_reduce(low: Lowering, op: ir.Operation) -> Registers:
     """Each thread block sends to all, so none is needed once it has heard from all. A barrier of
-    the cluster would also wait for global memory, and empty L1."""
-    mailbox, emit, source = _Mailbox(low, op), low.emit, source_of(op)
-    layout, element, word = low.layout(source), type_of(source).element, mailbox.word
+    the cluster would also wait for global memory, and empty L1.
+
+    In a loop, one thread block may be a trip ahead of another, so trips alternate between slots.
+    """
+    emit, source, trip = low.emit, source_of(op), low.state((op, "trips"))
+    low.set_state((op, "trips"), trip + 1)
+    mailbox, layout, element = (
+        _Mailbox(low, op, trip & 1),
+        low.layout(source),
+        type_of(source).element,
+    )
+    word, threads = mailbox.word, layout.lanes + layout.warps
     row_bytes, form = mailbox.bytes // mailbox.ranks, words.access_form(word, 1)
-    start = mailbox.start + low.thread.linear(layout.lanes + layout.warps) * word.bytes
+    start = mailbox.start + low.thread.linear(threads) * word.bytes
     if attributes_of(op)["first"]:
-        emit.ptx(ptx.CLUSTER_WAIT)
-    for rank in map(low.number, range(mailbox.ranks)):
+        lower_await_cluster(low, op)
+    with emit.when(low.thread.compare("eq", 0)):
+        emit.ptx(ptx.MBARRIER_EXPECT, address=mailbox.barrier.value, size=mailbox.bytes)
+    # Replicas share out the ranks to send to.
+    ranks = list(bits_of(mailbox.ranks - 1))
+    dealt = [ranks.pop() if ranks and not basis else 0 for basis in threads]
+    idle = sum(1 << i for i, basis in enumerate(threads) if not basis and not dealt[i])
+    for rank in (low.thread.linear(dealt) | rest for rest in span(tuple(ranks))):
         for index, value in low.by_index(source).items():
             emit.ptx(
                 ptx.SEND_IN_CLUSTER,
-                mask=low.is_owner(layout),
+                mask=(low.thread & idle).compare("eq", 0),
                 form=form,
                 address=_in_rank(low, start + _rank(low) * row_bytes, rank),
                 offset=index * word.bytes,
                 data=words.to_words(emit, element, [value]),
                 barrier=_in_rank(low, mailbox.barrier, rank),
             )
-    emit.ptx(ptx.MBARRIER_WAIT, address=mailbox.barrier.value, phase=low.number(0).value)
+    emit.ptx(ptx.MBARRIER_WAIT, address=mailbox.barrier.value, phase=(trip >> 1 & 1).value)
 
     def received(offset: int) -> ir.Value:
         place = {"form": form, "address": start.value, "offset": offset}

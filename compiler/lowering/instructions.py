@@ -85,6 +85,7 @@ REPORT_FAULT = Instruction(
     " @first atom.relaxed.gpu.global.cas.b64 seen, [<record>], 0, <fault>; }"
 )
 LOAD_SHARED = Instruction("ld.shared<form> <out>, [<address>+<offset>];")
+LOAD_SHARED_IF = Instruction("@<mask> ld.shared<form> <out>, [<address>+<offset>];")
 STORE_SHARED = Instruction("@<mask> st.shared<form> [<address>+<offset>], <data>;")
 REDUCTION_SHARED = Instruction("@<mask> red.shared.<mode> [<address>], <data>;")
 LOAD_MATRIX = Instruction(
@@ -140,6 +141,14 @@ TMA_STORE = Instruction(
 TMA_ADD = Instruction(
     "@<mask> cp.reduce.async.bulk.tensor.<rank>d.global.shared::cta.add.bulk_group"
     " [<map>, <{coordinates}>], [<source>]; cp.async.bulk.commit_group;"
+)
+BULK_LOAD = Instruction(
+    "@<mask> cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes"
+    " [<place>], [<address>], <size>, [<barrier>];"
+)
+BULK_STORE = Instruction(
+    "@<mask> cp.async.bulk.global.shared::cta.bulk_group [<address>], [<place>], <size>;"
+    " cp.async.bulk.commit_group;"
 )
 TMA_WAIT = Instruction("cp.async.bulk.wait_group 0;")
 TMA_WAIT_READ = Instruction("cp.async.bulk.wait_group.read <pending>;")

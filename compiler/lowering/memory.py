@@ -47,6 +47,7 @@ class Transfer:
         access: Access,
         place: Callable[[int], dict[str, Any]],
         enabled: Callable[[int], ir.Value | None],
+        in_shared: bool = False,
     ) -> None:
         self.emit, self.element = low.emit, access.element
         self.layout = low.layout(MemoryOp(op).tile)
@@ -55,7 +56,9 @@ class Transfer:
         ordering = MemoryOp(op).ordering
         is_weak = ordering == "weak"
         self._order = "" if is_weak else f".{ordering}.{SCOPES[attributes_of(op)['scope']]}"
-        self._policy = ".cs" if is_weak and low.decided.evict_stores else ""
+        self._policy = ".cs" if is_weak and low.decided.evict_stores and not in_shared else ""
+        self._load = ptx.LOAD_SHARED_IF if in_shared else ptx.LOAD_GLOBAL
+        self._store = ptx.STORE_SHARED if in_shared else ptx.STORE_GLOBAL
         # Replicas may all read plain memory, but anything else happens once.
         is_plain_read = is_weak and op.name.startswith("tile.load")
         self._owner = None if is_plain_read else low.is_owner(self.layout)
@@ -70,9 +73,9 @@ class Transfer:
         fields = {"form": words.access_form(self.element, len(group)), **self.fields(group[0])}
         if fields["mask"] is None:
             types = words.word_types(self.element, len(group))
-            return self.emit.ptx(ptx.LOAD_GLOBAL, types, **fields)
+            return self.emit.ptx(self._load, types, **fields)
         initial = words.to_words(self.emit, self.element, [fill[index] for index in group])
-        return self.emit.ptx(ptx.LOAD_GLOBAL, tied=initial, **fields)
+        return self.emit.ptx(self._load, tied=initial, **fields)
 
     def load_all(self, fill: dict[int, ir.Value]) -> Registers:
         return [word for group in self.groups for word in self.load(group, fill)]
@@ -98,11 +101,12 @@ class Transfer:
 
     def store(self, groups: list[list[int]], values: dict[int, ir.Value]) -> Registers:
         for group in groups:
-            data = words.to_words(self.emit, self.element, [values[index] for index in group])
+            data = [values[index] for index in group]
+            # Widening a lone half to a word would cost an instruction.
+            if (len(data), self.element.bits) != (1, 16):
+                data = words.to_words(self.emit, self.element, data)
             form = words.access_form(self.element, len(group))
-            self.emit.ptx(
-                ptx.STORE_GLOBAL, form=self._policy + form, data=data, **self.fields(group[0])
-            )
+            self.emit.ptx(self._store, form=self._policy + form, data=data, **self.fields(group[0]))
         return []
 
     def add_floats(self, groups: list[list[int]], values: dict[int, ir.Value]) -> Registers:
@@ -129,7 +133,13 @@ def _through_pointers(low: Lowering, op: ir.Operation) -> Transfer:
 
 @rule(tile.LOAD_VIEW)
 def lower_load_view(low: Lowering, op: ir.Operation) -> Registers:
-    transfer, view = _through_view(low, op)
+    return load_tile(low, op, *_through_view(low, op))
+
+
+def load_tile(
+    low: Lowering, op: ir.Operation, transfer: Transfer, view: ViewAddresses
+) -> Registers:
+    """The registers of a load through a view, with its padding."""
     padding = low.constant(PADDINGS[attributes_of(op)["padding"]], transfer.element)
     fill = dict.fromkeys(low.indices(op.result), padding)
     masked = partial(transfer.load_all, fill)

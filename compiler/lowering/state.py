@@ -172,6 +172,18 @@ class Lowering:
         first = self.emit.constant(0, "i32")
         return Int(self.emit, words.shuffle(self.emit, (self.thread >> 5).value, "idx", first))
 
+    def state(self, key: Hashable) -> Int:
+        """An `i32` of each thread's own, which starts at 0 and keeps its value across trips."""
+        return Int(self.emit, self.emit.create("llvm.load", ["i32"], [self._variable(key)]).result)
+
+    def set_state(self, key: Hashable, number: Int) -> None:
+        self.emit.create("llvm.store", [], [number.value, self._variable(key)])
+
+    def _variable(self, key: Hashable) -> ir.Value:
+        if key not in self.cursors:
+            self.cursors[key] = [self.emit.variable()]
+        return self.cursors[key][0]
+
     def thread_bit(self, position: int) -> ir.Value:
         return (self.thread & 1 << position).compare("ne", 0)
 

@@ -7,6 +7,7 @@ from mlir import ir
 from tilery.compiler.analysis import Memory
 from tilery.compiler.ir.settings import Decisions
 from tilery.compiler.lowering import (  # noqa: F401  (importing them registers their rules)
+    bulk,
     clusters,
     control,
     counters,

@@ -144,8 +144,8 @@ LEAST_STRETCH_WORDS = 8192
 """Of a row that is spread over a cluster. Shorter stretches would mostly wait for one another."""
 LONGEST_STRETCH_WORDS = TILE_WORDS
 """The most that one thread block of the cluster holds."""
-LEAST_STRETCH_LOAD_BYTES = 4
-"""Narrower loads take a register for each element, and then a layer norm does better in chunks."""
+STREAMED_ELEMENTS = 32
+"""Of a stretch, for each thread of a cluster that loops over rows. Three such tiles then fit."""
 MOST_ROWS_IN_A_CLUSTER = 64
 """Each thread block sends a partial result of every row to every other."""
 MOST_SINKS = 8
@@ -172,7 +172,7 @@ LEAST_PART_COLUMNS = 64
 """A narrower `wgmma` waits on shared memory, since each part reads the left operand again."""
 FRAGMENT_REGISTERS = 24
 """One step of both operands of `mma.sync`, for a warp's product of 64x32."""
-UNROLLED_FMAS = 512
+UNROLLED_FMAS = 1024
 """In one trip along K: enough to hide the loads, and few enough for the instruction cache."""
 MOST_SLICES_IN_REGISTERS = 8
 """`extract` chooses among so many slices with a tree of selects; past that, a sum is cheaper."""

@@ -118,6 +118,10 @@ def long_row(b):
         if b.chance(0.3):
             output(b, reduced)
         x = b.let(x.element, shape, f"{x} - {_across(b, reduced, shape[1])}", signed_zeros=False)
+    if b.chance(0.5):
+        # A cluster holds what all rows load alike, and loops over them.
+        offsets = b.convert(load(b, element, shape, [ZERO, ZERO], small=True), x.element)
+        x = b.let(x.element, shape, f"{x} - {offsets}", signed_zeros=False)
     output(b, x)
 
 

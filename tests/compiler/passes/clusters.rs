@@ -47,6 +47,20 @@ mod clusters {
         lasts.store(last.reshape(const_shape![BM, 1]));
     }
 
+    /// Takes each row's largest element from it, and scales it by `gain` if asked.
+    #[cutile::entry()]
+    fn level<E: ElementType, const BN: i32, const SCALED: bool>(
+        y: &mut Tensor<E, { [1, BN] }>, x: &Tensor<E, { [-1, -1] }>, gain: &Tensor<E, { [-1] }>,
+    ) {
+        let row = load_tile_like(x, y);
+        let top: Tile<E, { [1] }> = reduce_max(row, 1);
+        let mut row = row - top.reshape(const_shape![1, 1]).broadcast(row.shape());
+        if SCALED {
+            row = row * gain.load_tile(const_shape![BN], [0]).reshape(row.shape());
+        }
+        y.store(row);
+    }
+
     /// Each block takes every so many rows of tiles, and its host expects it to have two CTAs.
     #[cutile::entry(optimization_hints = (sm_90 = (num_cta_in_cga = 2,),))]
     unsafe fn persistent(c: &Tensor<f32, { [-1, -1] }>, a: &Tensor<f16, { [-1, -1] }>, b: &Tensor<f16, { [-1, -1] }>) {

@@ -87,6 +87,29 @@ def test_a_row_is_spread_over_a_cluster(backend, size, tile):
     assert list(lasts[:, 0]) == [row[row != 0][-1] for row in old]
 
 
+@pytest.mark.parametrize(
+    ("dtype", "width", "pitch", "scaled"),
+    [
+        (np.float16, 6001, 6001, False),  # Every alignment, and a stretch that is cut short.
+        (np.float16, 4099, 4099, True),  # The second stretch is shorter than a vector.
+        (np.float16, 5, 5, True),
+        (np.int8, 8191, 8191, False),
+        (np.float32, 8192, 8192, True),
+        (np.float32, 4998, 5008, True),  # Aligned rows that end within a vector.
+    ],
+)
+def test_a_cluster_loops_over_rows(backend, dtype, width, pitch, scaled):
+    rows = 600 if backend.name == "gpu" else 9
+    x, y = (whole_numbers(rows, pitch, dtype=dtype)[:, :width] for _ in range(2))
+    x += (np.arange(rows) % 5).astype(dtype)[:, None]
+    gain, sizes = whole_numbers(width, dtype=dtype), {"BN": 8192, "SCALED": scaled}
+    kernel = kernels.level.with_options(cluster=2, resident_ctas=1)
+    assert "copied in bulk" in kernel.compile(y, x, gain, arch="sm_90a", **sizes).explain()
+    backend.run(kernel, y, x, gain, **sizes)
+    top = np.maximum(x.max(axis=1, keepdims=True), 0 if width < 8192 else -9)
+    np.testing.assert_array_equal(y, (x - top) * (gain if scaled else 1))
+
+
 def test_a_host_that_sized_its_grid_for_clusters_gets_its_blocks_split(backend):
     a, b, c = whole_numbers(300, 64), whole_numbers(64, 64), np.zeros((300, 64), np.float32)
     explained = kernels.persistent.compile(c, a, b, grid=2, arch="sm_90a").explain()

@@ -15,7 +15,6 @@ from functools import partial
 from mlir import ir
 
 from tilery.compiler.analysis import Facts
-from tilery.compiler.analysis.accesses import describe
 from tilery.compiler.analysis.bit_classes import Bit, BitClasses
 from tilery.compiler.analysis.index_bits import bits_along, domain
 from tilery.compiler.analysis.memory import communication, writes
@@ -23,7 +22,7 @@ from tilery.compiler.analysis.resources import working_words
 from tilery.compiler.ir.addressing import less
 from tilery.compiler.ir.editing import before
 from tilery.compiler.ir.settings import Options
-from tilery.compiler.ir.views import ATOMICS, LOADS, MemoryOp, Multiply, source_of
+from tilery.compiler.ir.views import ATOMICS, Multiply, source_of
 from tilery.compiler.layouts import shared
 from tilery.compiler.layouts.algebra import log2
 from tilery.compiler.passes.resize.strip.order import Hazards
@@ -60,10 +59,6 @@ def choose_row_split(
     is_stored = any(words(write, fixed) >= row_words for write in hazards.writes)
     if not asked and not (row_words > tuning.TILE_WORDS and is_stored):
         return None
-    loads = [op for op in find_all(kernel.body, *LOADS) if words(op, fixed) >= row_words]
-    widths = [describe(MemoryOp(op), hazards.facts).width_bytes for op in loads]
-    if not asked and len(loads) > 1 and min(widths) < tuning.LEAST_STRETCH_LOAD_BYTES:
-        return "there are several long loads, and one is too narrow"
     size = min(asked or row_words // tuning.LEAST_STRETCH_WORDS, LARGEST_PORTABLE_CLUSTER)
     bits = _reduced_classes(classes, longest)[-log2(size) :]
     if len(bits) < log2(size):

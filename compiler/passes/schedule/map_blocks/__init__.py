@@ -26,6 +26,7 @@ from tilery.compiler.passes.schedule.map_blocks.order import (
     choose_order,
     divide,
 )
+from tilery.compiler.passes.schedule.map_blocks.streams import plan_stream
 from tilery.dialect import block_ops, tile
 from tilery.dialect.builder import i32
 from tilery.dialect.contract.conditions import product
@@ -53,9 +54,13 @@ def map_blocks(kernel: Kernel) -> None:
         return order.decode(block, counts) | {PART: part}
 
     with kernel.op.location:
-        work = _work_of_one_block(kernel)
+        work, stream = _work_of_one_block(kernel), plan_stream(kernel, facts)
         with ir.InsertionPoint(work[0] if work else terminator(kernel.body)):
-            place = _find_place(kernel, facts, work, order, blocks, width, ids_at)
+            if stream:
+                decided.ctas, decided.persistent = (ctas := stream.ctas(blocks)), True
+                place = rounds.deal(work, blocks, ctas, out_and_back=False)
+            else:
+                place = _find_place(kernel, facts, work, order, blocks, width, ids_at)
         with ir.InsertionPoint.after(place.owner):
             ids = ids_at(place)
             answers = [
@@ -64,6 +69,8 @@ def map_blocks(kernel: Kernel) -> None:
             ]
     for op, answer in zip(queries, answers):
         replace(op, answer)
+    if stream:
+        stream.set_up(place.owner.parent)
     text = f"blocks run in the order {order}" + "; persistent" * decided.persistent
     notes.record(kernel.op, "grid", text)
 

@@ -118,6 +118,18 @@ def ctas_in_clusters(blocks: Expr, resident: int, size: Expr) -> Expr:
     return ("min", ("mul", blocks, size), room)
 
 
+def ctas_that_stay(blocks: Expr, resident: int, size: int) -> Expr:
+    """How many to launch of `blocks` that come in clusters. Where it is not known how many run at
+    once, all are launched, since those that had to wait would do their whole share afterwards."""
+    is_known = ("le", tuning.LEAST_PROCESSORS_FOR_LARGE_CLUSTERS if size > 2 else 2, _PROCESSORS)
+    return (
+        "select",
+        is_known,
+        ("min", blocks, ("mul", _usable_processors(size), resident)),
+        blocks,
+    )
+
+
 def _usable_processors(size: Expr) -> Expr:
     """A cluster lies within one group of multiprocessors, and its size may not divide the group."""
     if size == 1:

@@ -26,6 +26,9 @@ def send(at):
             rows = values[lanes].reshape(-1, 1).view(np.uint8)
             owner.shared.store(places, rows, team.threads[lanes], at.site, in_flight=True)
             land = partial(owner.shared.shadow.finish_write, places, rows.shape[1], site=at.site)
+            # Its count of bytes releases what the thread has done, as an arrival would.
+            released = at.cta.clocks.release(team.threads[lanes])
+            np.maximum(mbarrier.clock, released, out=mbarrier.clock)
             mbarrier.attach(Copy(at.site, land, bytes=rows.size))
 
     return step
