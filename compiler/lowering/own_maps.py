@@ -57,8 +57,10 @@ class OwnMap:
         self._number = [each.op for each in _rings(low)].index(ring.op)
         self._note = low.shared_address((ring.barriers or 0) + ring.slots * SLOT_BARRIER_BYTES)
         # With a place for every thread block that could be resident, none waits for another.
-        room, own = low.emit.target.shared_bytes, low.decided.shared_bytes
-        self._resident = (room + SYSTEM_SHARED_BYTES) // (own + SYSTEM_SHARED_BYTES)
+        target, decided = low.emit.target, low.decided
+        threads = WARP_THREADS * (decided.compute_warps + decided.producer_warps)
+        room, own = (n + SYSTEM_SHARED_BYTES for n in (target.shared_bytes, decided.shared_bytes))
+        self._resident = min(room // own, target.resident_threads // threads)
         self._places = tuning.MOST_PROCESSORS * self._resident
 
     def make(self, described: TensorMap) -> None:
