@@ -39,10 +39,11 @@ def compiler_fingerprint() -> str:
     layers = os.path.dirname(dialect.__path__[0])
     paths = [os.path.join(here, name) for name in ("compilation.py", "ir_files.py", "user_ops.py")]
     for layer in ("dialect", "frontend", "compiler"):
-        for parent, _, names in os.walk(os.path.join(layers, layer)):
+        for parent, folders, names in os.walk(os.path.join(layers, layer)):
+            folders[:] = set(folders) - {"__pycache__"}
             paths += [os.path.join(parent, n) for n in names if n.endswith((".py", ".lark", ".rs"))]
     for path in sorted(paths):
-        with suppress(OSError), open(path, "rb") as file:
+        with suppress(OSError), open(path, "rb", 0) as file:
             digest.update(file.read())
     tools = {os.environ.get(name, "") for name in ("CUDA_HOME", "CUDA_PATH", "CONDA_PREFIX")}
     for place in sys.path:

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import lru_cache
 from itertools import compress
 from pathlib import Path
@@ -16,6 +16,7 @@ from weakref import WeakValueDictionary
 from tilery import cache
 from tilery.dialect.contract.declaration import Declaration
 from tilery.dialect.contract.errors import ArgumentError, CompileError, Diagnostic, TileryError
+from tilery.dialect.contract.frozen import frozen
 from tilery.dialect.contract.manifest import Manifest
 from tilery.dialect.contract.signature import Signature
 from tilery.dialect.custom_ops import DEFINED, Definition
@@ -43,7 +44,7 @@ _IR_START = re.compile(
 )
 
 
-@dataclass(frozen=True)
+@frozen
 class Source:
     path: str
     text: str
@@ -117,7 +118,7 @@ def default_arch(sources: tuple[Source, ...]) -> str:
     return (sources[0].is_ir and getattr(program_of(sources), "arch", None)) or local_arch()
 
 
-@dataclass(frozen=True)
+@frozen
 class Instance:
     """An entry with its generics, its assumptions and the user's options."""
 
@@ -127,13 +128,13 @@ class Instance:
     options: dict[str, Any] = field(default_factory=dict)
 
 
-@dataclass(frozen=True)
+@frozen
 class Code:
     ptx: str
     manifests: tuple[Manifest, ...]
 
 
-@dataclass(frozen=True)
+@frozen
 class Job:
     """All that decides the code of one PTX module. With no instances, IR is taken whole."""
 

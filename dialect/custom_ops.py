@@ -6,10 +6,11 @@ in any process, and only the interpreter needs the definition to have been made.
 
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from string import ascii_lowercase
 from typing import TYPE_CHECKING, Any
 
+from tilery.dialect.contract.frozen import frozen
 from tilery.dialect.elements import ELEMENTS, Element
 
 if TYPE_CHECKING:
@@ -22,7 +23,7 @@ _IN_LIBDEVICE = ("f32", "f64", "i32", "u32", "i64", "u64")
 _IN_REGISTERS = (*_IN_LIBDEVICE, "f16", "bf16", "i16", "u16", "bool")
 
 
-@dataclass(frozen=True)
+@frozen
 class Definition:
     """What decides an op's code. Its fields are the attributes of `tile.custom`."""
 
@@ -67,7 +68,7 @@ class Definition:
         return [name.strip() for name in re.split(",|->", self.types)]
 
 
-@dataclass(frozen=True)
+@frozen
 class CustomOp:
     """Call it with values to build the op, as with a row of the op table."""
 

@@ -4,10 +4,12 @@ import math
 from dataclasses import dataclass
 from typing import Literal
 
+from tilery.dialect.contract.frozen import frozen
+
 Kind = Literal["bool", "signed", "unsigned", "float", "handle"]
 
 
-@dataclass(frozen=True)
+@frozen
 class FloatFormat:
     mantissa_bits: int
     min_exponent: int

@@ -4,11 +4,11 @@ A stride here is the one that the kernel gets: where no element depends on it, a
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from functools import lru_cache, reduce
 from typing import Any, TypeAlias
 
 from tilery.dialect.contract.expressions import Expr, Input, evaluate, inputs
+from tilery.dialect.contract.frozen import frozen
 from tilery.dialect.contract.manifest import Manifest
 from tilery.dialect.contract.records import to_data
 from tilery.dialect.contract.signature import LaunchCheck, Parameter, Signature
@@ -33,7 +33,7 @@ _INPUT_IN_WORDS = {
 }
 
 
-@dataclass(frozen=True)
+@frozen
 class Condition:
     """If `holds` is 0, the launch is refused with the message."""
 

@@ -1,18 +1,18 @@
 """An entry as declared in source, before its generics are known. Plain data, so it caches."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
 from tilery.dialect.contract.errors import CompileError, Diagnostic
 from tilery.dialect.contract.expressions import Expr, Input, evaluate
+from tilery.dialect.contract.frozen import frozen
 from tilery.dialect.contract.signature import GenericValue, Parameter, ParameterKind, Signature
 
 Pattern: TypeAlias = tuple[Expr, ...]
 """A shape whose entries are numbers, or expressions over `("generic", name[, index])`."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Generic:
     name: str
     kind: Literal["type", "int", "bool", "array"]
@@ -22,7 +22,7 @@ class Generic:
     """Its value if neither the caller nor an argument gives one."""
 
 
-@dataclass(frozen=True)
+@frozen
 class AssociatedType:
     """An element type that follows from a type generic, as `E::Sum` does from `E`."""
 
@@ -34,7 +34,7 @@ class AssociatedType:
     """Of any other type."""
 
 
-@dataclass(frozen=True)
+@frozen
 class DeclaredParameter:
     """Like `Parameter`, but shapes are patterns and `element` may name a generic or an
     `AssociatedType`."""
@@ -47,7 +47,7 @@ class DeclaredParameter:
     map: Pattern | None = None
 
 
-@dataclass(frozen=True)
+@frozen
 class Declaration:
     module: str
     name: str

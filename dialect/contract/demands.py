@@ -1,12 +1,12 @@
 """Which facts about its arguments could make a kernel faster. Other facts need no new variant."""
 
-from dataclasses import dataclass
+from tilery.dialect.contract.frozen import frozen
 
 PADDING_STEP = 16
 """Padding is dropped in such steps: one of 16-bit operands along K, and one of `i8` along N."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Demand:
     """For one parameter. Each divisor is the greatest that is worth knowing."""
 
@@ -21,7 +21,7 @@ class Demand:
     is_written: bool = False
 
 
-@dataclass(frozen=True)
+@frozen
 class Product:
     """A kernel that is one plain product, whose blocks a launch may join or narrow."""
 
@@ -31,7 +31,7 @@ class Product:
     """Of the grid."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Padding:
     """An axis of a tensor that one tile spans, so that a short one leaves padding to multiply."""
 
@@ -40,7 +40,7 @@ class Padding:
     tile: int
 
 
-@dataclass(frozen=True)
+@frozen
 class Demands:
     """For one instantiation of a kernel, on one target."""
 

@@ -1,11 +1,13 @@
 """The errors that users see. A diagnostic is data; `rendering` turns it into text."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
+from tilery.dialect.contract.frozen import frozen
 
-@dataclass(frozen=True)
+
+@frozen
 class Span:
     """A stretch of source. Lines and columns count from 1; the end is one past the last column."""
 
@@ -19,7 +21,7 @@ class Span:
         return f"{self.file}:{self.line}:{self.column}"
 
 
-@dataclass(frozen=True)
+@frozen
 class Label:
     span: Span
     text: str = ""
@@ -27,7 +29,7 @@ class Label:
     """The line that the span starts on, once someone who holds the source has filled it in."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Diagnostic:
     code: str
     message: str

@@ -1,8 +1,9 @@
 """Plain data that tells any host how to launch a compiled kernel."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from tilery.dialect.contract.expressions import Expr
+from tilery.dialect.contract.frozen import frozen
 from tilery.dialect.contract.records import OMITTED_IF_DEFAULT
 from tilery.dialect.contract.signature import Parameter, Signature
 
@@ -16,7 +17,7 @@ TENSOR_MAP_ALIGNMENT = 64
 FLOAT_MAP_TYPES = {"f16": "FLOAT16", "bf16": "BFLOAT16", "f32": "FLOAT32", "tf32": "TFLOAT32"}
 
 
-@dataclass(frozen=True)
+@frozen
 class TensorMap:
     """The arguments of `cuTensorMapEncodeTiled`, innermost axis first.
 
@@ -41,7 +42,7 @@ class TensorMap:
         return self.float_type or f"UINT{8 * self.element_bytes}"
 
 
-@dataclass(frozen=True)
+@frozen
 class Argument:
     """One PTX parameter, `offset` bytes into the parameter buffer."""
 
@@ -51,7 +52,7 @@ class Argument:
     value: Expr | TensorMap
 
 
-@dataclass(frozen=True)
+@frozen
 class Fault:
     """A check that stayed in the kernel.
 
@@ -67,7 +68,7 @@ CLUSTER_SIZE = ("cluster_size",)
 """The input by which `Clusters.ctas` reads the value of `Clusters.size`."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Clusters:
     """A faster way to launch a kernel. A host that ignores it still launches rightly."""
 
@@ -77,7 +78,7 @@ class Clusters:
     """Replaces `Manifest.ctas`, and equals it for a size of 1."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Manifest:
     symbol: str
     arch: str

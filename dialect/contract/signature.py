@@ -1,10 +1,11 @@
 """One instantiation of a kernel, as its caller sees it: parameters, assumptions and checks."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
 from itertools import combinations
 from typing import Literal, TypeAlias
 
 from tilery.dialect.contract.expressions import Expr, Input
+from tilery.dialect.contract.frozen import frozen
 from tilery.dialect.contract.records import OMITTED_IF_DEFAULT
 from tilery.dialect.elements import ELEMENTS, I32, POINTER, Element
 
@@ -14,7 +15,7 @@ GenericValue: TypeAlias = bool | int | str | tuple[int, ...]
 ParameterKind: TypeAlias = Literal["tensor", "pointer", "scalar"]
 
 
-@dataclass(frozen=True)
+@frozen
 class Parameter:
     name: str
     kind: ParameterKind
@@ -80,7 +81,7 @@ class Parameter:
         ]
 
 
-@dataclass(frozen=True)
+@frozen
 class LaunchCheck:
     """A condition that the host tests before launching a grid that is not empty."""
 
@@ -90,7 +91,7 @@ class LaunchCheck:
     """As `file:line:column`."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Signature:
     """The grid is `ceil(extent / tile)` of the outputs, or `(blocks, 1, 1)` of mapped ones.
 
