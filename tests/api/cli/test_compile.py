@@ -184,4 +184,4 @@ def test_code_with_calls_is_the_same_each_time():
 def test_an_error_in_llvms_back_end_is_a_diagnostic(cli):
     text = cli(f"{ADD} --emit llvm").out
     with pytest.raises(tilery.CompileError, match=r"E0804.*constraint 'Z'"):
-        tilery.compile_ir(text.replace('"=r,', '"=Z,'))
+        tilery.compile_ir(text.replace('"=&r,', '"=Z,'))
