@@ -7,6 +7,7 @@ from mlir import ir
 
 from tilery.compiler.analysis.index_bits import index_bits, operand_images
 from tilery.compiler.analysis.multiplies import before_relabels, is_multiply
+from tilery.compiler.ir.control_flow import ops_before
 from tilery.compiler.ir.editing import in_registers
 from tilery.compiler.ir.parts import Part
 from tilery.compiler.ir.settings import Options
@@ -145,12 +146,12 @@ def is_local(op: ir.Operation) -> bool:
 def only_for(root: ir.Operation, values: Iterable[ir.Value]) -> set[ir.Value]:
     """The tiles of its block that are computed only so that `root` can have these operands."""
     found: set[ir.Value] = set()
-    wanted, ops = set(values), ops_in(root.block)
+    wanted = set(values)
 
     def serves_root(user: ir.Operation) -> bool:
         return user == root or (is_local(user) and user.result in found)
 
-    for op in reversed(ops[: ops.index(root)]):
+    for op in reversed(ops_before(root)):
         if len(op.results) != 1 or op.result not in wanted or not in_registers(op.result):
             continue
         if all(map(serves_root, users(op.result))):

@@ -6,8 +6,9 @@ from typing import Self
 
 from mlir import ir
 
+from tilery.compiler.ir.editing import replace
 from tilery.dialect.builder import body_of
-from tilery.dialect.traversal import blocks_of, terminator, walk
+from tilery.dialect.traversal import blocks_of, ops_in, terminator, walk
 
 LOOPS = ("scf.for", "scf.while")
 _CONTROL_OPERANDS = {"scf.for": 3, "scf.if": 1, "scf.while": 0}
@@ -146,6 +147,11 @@ def ancestors(op: ir.Operation) -> Iterator[ir.Operation]:
         yield op
 
 
+def blocks_around(op: ir.Operation) -> list[ir.Block]:
+    """The op's own first, and the kernel's body last."""
+    return [outer.block for outer in (op, *ancestors(op))]
+
+
 def loops_around(op: ir.Operation) -> list[ir.Operation]:
     """Innermost first."""
     return [outer for outer in ancestors(op) if outer.name in LOOPS]
@@ -159,6 +165,18 @@ def nearest_loop(op: ir.Operation) -> ir.Operation | None:
 def anchor(op: ir.Operation, block: ir.Block) -> ir.Operation:
     """The op of the block that is, or holds, this op."""
     return next(outer for outer in (op, *ancestors(op)) if outer.block == block)
+
+
+def ops_before(op: ir.Operation) -> list[ir.Operation]:
+    """Those of its own block, in order."""
+    ops = ops_in(op.block)
+    return ops[: ops.index(op)]
+
+
+def ops_after(op: ir.Operation, until: ir.Operation | None = None) -> list[ir.Operation]:
+    """Those of its own block, in order, to the end or to just before `until`."""
+    ops = ops_before(until) if until else ops_in(op.block)
+    return ops[ops.index(op) + 1 :]
 
 
 def owner_of(value: ir.Value) -> ir.Operation:
@@ -246,7 +264,5 @@ def carry_more(
     end.erase()
     types = [value.type for value in (*loop.initial, *initial)]
     new = with_operands(loop.op, [*loop.op.operands, *initial], types)
-    for result, replacement in zip(loop.results, new.results):
-        result.replace_all_uses_with(replacement)
-    loop.op.erase()
+    replace(loop.op, *new.results)
     return ForLoop(new), added

@@ -40,6 +40,12 @@ def move_all(ops: Iterable[ir.Operation], place: ir.Operation) -> None:
         op.move_before(place)
 
 
+def move_here(*ops: ir.Operation) -> None:
+    """Moves the ops, in order, to the end of the block that is being built."""
+    for op in ops:
+        ir.InsertionPoint.current.block.append(op)
+
+
 def mapped(values: Iterable[ir.Value], mapping: Mapping) -> list[ir.Value]:
     """What stands for each of the values."""
     return [mapping.get(value, value) for value in values]
@@ -104,3 +110,10 @@ def reshaped(value: ir.Value, shape: tuple[int, ...], layout: Layout) -> ir.Valu
     if type_of(value).shape == shape:
         return value
     return with_layout(tile.RESHAPE(value, result=TileType(shape, type_of(value).element)), layout)
+
+
+def in_new_buffer(value: ir.Value, layout: SharedLayout) -> ir.Value:
+    """A buffer in shared memory, in which the tile has been stored."""
+    buffer = block_ops.ALLOCATE(result=type_of(value).with_layout(layout))
+    block_ops.STORE_SHARED(buffer, value)
+    return buffer

@@ -87,20 +87,14 @@ class Rebuilder:
         ]
 
     def _emit_structure(self, op: ir.Operation) -> None:
-        blocks = blocks_of(op)
+        types, operands = self.new_types(op.results), self.passed_operands(op)
+        new = ir.Operation.create(op.name, types, operands, regions=len(op.regions))
         # Only the last region can be empty: the `else` of an `scf.if`.
-        signatures = [self.new_types(block.arguments) for block in blocks]
-        signatures += [[]] * (len(op.regions) - len(blocks))
-        new = builder.create_structured(
-            op.name, self.new_types(op.results), self.passed_operands(op), signatures
-        )
-        for index, new_block in enumerate(blocks_of(new)):
+        for region, block in zip(new.regions, blocks_of(op)):
+            new_block = region.blocks.append(*self.new_types(block.arguments))
+            self.values.update(zip(block.arguments, new_block.arguments))
             with ir.InsertionPoint(new_block):
-                if index == len(blocks):
-                    builder.yield_(())
-                    continue
-                self.values.update(zip(blocks[index].arguments, new_block.arguments))
-                self.emit_region(blocks[index])
+                self.emit_region(block)
         self.values.update(zip(op.results, new.results))
 
     def emit_region(self, block: ir.Block) -> None:

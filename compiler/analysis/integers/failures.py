@@ -28,7 +28,7 @@ from tilery.compiler.analysis.integers.affine import (
 from tilery.compiler.analysis.integers.facts import Facts
 from tilery.compiler.analysis.integers.launch import known_at_launch
 from tilery.compiler.analysis.integers.prover import Knowledge, disjuncts, tightened
-from tilery.compiler.ir.control_flow import ForLoop, WhileLoop, ancestors, owner_of
+from tilery.compiler.ir.control_flow import ForLoop, WhileLoop, blocks_around, owner_of
 from tilery.compiler.ir.views import operand
 from tilery.compiler.target import tuning
 from tilery.dialect import tile
@@ -74,11 +74,6 @@ def index_and_count(facts: Facts, condition: ir.Value) -> tuple[ir.Value, ir.Val
     return (index, count) if matches and facts.range(count)[0] >= 0 else None
 
 
-def _enclosing_blocks(op: ir.Operation) -> list[ir.Block]:
-    """Innermost first, without the kernel's body."""
-    return [inner.block for inner in (op, *ancestors(op))][:-1]
-
-
 def _variables(failures: list[Conjunction]) -> list[Atom]:
     found = {variable for constraint in chain(*failures) for variable in constraint.variables}
     return sorted(found, key=lambda variable: -variable.rank)
@@ -96,7 +91,7 @@ class _Elimination:
         failures = _pruned(failures, self._facts.knowledge(self._check))
         if any(variable.kind == "opaque" for variable in _variables(failures)):
             raise _Inexact
-        for block in _enclosing_blocks(self._check):
+        for block in blocks_around(self._check)[:-1]:
             op = block.owner.operation
             if WhileLoop.of(op):
                 raise _Inexact
@@ -169,7 +164,7 @@ class _Elimination:
         half = 1 << 31
         if index.within((-half, 2 * half - 1)):
             return index
-        guards = map(self._facts.entry_condition, _enclosing_blocks(self._check))
+        guards = map(self._facts.entry_condition, blocks_around(self._check))
         if not all(map(known_at_launch, guards)):
             return None
         origin = {}

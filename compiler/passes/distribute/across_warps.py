@@ -11,6 +11,7 @@ from itertools import groupby
 from mlir import ir
 
 from tilery.compiler.ir.editing import before, convert, layout_of, replace, reshaped, with_layout
+from tilery.compiler.ir.parts import Part, take
 from tilery.compiler.ir.views import source_of
 from tilery.compiler.layouts import algebra
 from tilery.dialect import block_ops, builder, tile
@@ -109,10 +110,9 @@ def _total_of(stretches: ir.Value, how: Attributes) -> ir.Value:
     layout, shape = layout_of(stretches), type_of(stretches).shape
     dropped = sum(algebra.axis_bits(shape, 2))
     scanned = convert(tile.SCAN(stretches, axis=2, **how), algebra.in_registers(layout, dropped))
-    small = algebra.without(layout_of(scanned), dropped)
-    kind = TileType((*shape[:2], 1, shape[3]), type_of(stretches).element, small)
-    first = tile.EXTRACT(scanned, *[builder.i32(0)] * 4, result=kind)
-    return convert(reshaped(first, (*shape[:2], shape[3]), small), algebra.without(layout, dropped))
+    first = take(scanned, Part(dropped))
+    totals = reshaped(first, (*shape[:2], shape[3]), layout_of(first))
+    return convert(totals, algebra.without(layout, dropped))
 
 
 def _is_at(like: ir.Value, position: int) -> ir.Value:

@@ -8,7 +8,15 @@ from mlir import ir
 
 from tilery.compiler import notes
 from tilery.compiler.analysis.resources import exchange_bytes
-from tilery.compiler.ir.editing import after, before, layout_of, replace, reshaped, with_layout
+from tilery.compiler.ir.editing import (
+    after,
+    before,
+    in_new_buffer,
+    layout_of,
+    replace,
+    reshaped,
+)
+from tilery.compiler.ir.parts import Part, join, take
 from tilery.compiler.ir.settings import Decisions
 from tilery.compiler.ir.views import (
     ATOMICS,
@@ -20,10 +28,10 @@ from tilery.compiler.ir.views import (
 )
 from tilery.compiler.layouts import algebra, shared
 from tilery.compiler.layouts.relations import movement
-from tilery.dialect import block_ops, builder, tile
+from tilery.dialect import block_ops, tile
 from tilery.dialect.kernel import Kernel
 from tilery.dialect.traversal import find_all, is_unused
-from tilery.dialect.types import Layout, TileType, type_of
+from tilery.dialect.types import Layout, type_of
 
 
 def convert_through_shared(kernel: Kernel) -> None:
@@ -45,17 +53,13 @@ def convert_through_shared(kernel: Kernel) -> None:
         printed = operand(op, "value")
         if (kind := type_of(printed)).shape:
             with before(op):
-                buffer = block_ops.ALLOCATE(result=kind.with_layout(shared.row_major(kind.size)))
-                block_ops.STORE_SHARED(buffer, printed)
-            set_operand(op, "value", buffer)
+                set_operand(op, "value", in_new_buffer(printed, shared.row_major(kind.size)))
 
 
 def _round_trip(value: ir.Value, target: Layout) -> ir.Value:
     kind = type_of(value)
     swizzle = shared.for_conversion(layout_of(value), target, kind.element.bytes)
-    buffer = block_ops.ALLOCATE(result=kind.with_layout(swizzle))
-    block_ops.STORE_SHARED(buffer, value)
-    return block_ops.LOAD_SHARED(buffer, result=kind.with_layout(target))
+    return block_ops.LOAD_SHARED(in_new_buffer(value, swizzle), result=kind.with_layout(target))
 
 
 def _in_rounds(value: ir.Value, target: Layout, most: int) -> ir.Value:
@@ -65,12 +69,9 @@ def _in_rounds(value: ir.Value, target: Layout, most: int) -> ir.Value:
     if kind.bytes <= most or not common:
         return _round_trip(value, target)
     bit = common[-1]
-    whole = reshaped(value, (kind.size // bit // 2, 2, bit), source)
-    half = TileType((kind.size // bit // 2, 1, bit), kind.element, algebra.without(source, bit))
-    zero = builder.i32(0)
-    halves = (tile.EXTRACT(whole, zero, builder.i32(i), zero, result=half) for i in (0, 1))
-    moved = [_in_rounds(part, algebra.without(target, bit), most) for part in halves]
-    return reshaped(with_layout(tile.CAT(*moved, axis=1), target), kind.shape, target)
+    halves = (take(value, half) for half in Part.each((bit,)))
+    moved = [_in_rounds(half, algebra.without(target, bit), most) for half in halves]
+    return join(moved, bit, kind.with_layout(target))
 
 
 def _share_with_replicas(op: ir.Operation, warps: int) -> None:

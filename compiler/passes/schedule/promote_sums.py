@@ -13,6 +13,7 @@ from itertools import takewhile
 from mlir import ir
 
 from tilery.compiler import notes
+from tilery.compiler.ir.control_flow import ops_after
 from tilery.compiler.ir.dead_code import remove_dead_code
 from tilery.compiler.ir.editing import before, replace
 from tilery.compiler.ir.parts import Part, take
@@ -23,7 +24,7 @@ from tilery.compiler.target import Target
 from tilery.compiler.target.matrix import PROMOTION_DEPTH
 from tilery.dialect import block_ops, builder, tile
 from tilery.dialect.kernel import Kernel
-from tilery.dialect.traversal import only_user, ops_in
+from tilery.dialect.traversal import only_user
 from tilery.dialect.types import type_of
 
 
@@ -57,15 +58,10 @@ def _promote(multiply: Multiply) -> None:
             product = block_ops.MMA_WAIT(multiply.like(lhs, rhs, zero), result=kind)
             total = product if total is None else tile.ADDF(total, product, result=kind)
     # The slots that were free after the old wait need not outlast the adds.
-    ops = ops_in(wait.block)
-    for release in takewhile(_is_release, ops[ops.index(wait) + 1 :]):
+    for release in takewhile(block_ops.RING_RELEASE.matches, ops_after(wait)):
         release.move_after(product.owner)
     replace(wait, total)
     multiply.op.erase()
-
-
-def _is_release(op: ir.Operation) -> bool:
-    return block_ops.RING_RELEASE.matches(op)
 
 
 def _runs(multiply: Multiply, side: Side) -> list[ir.Value]:

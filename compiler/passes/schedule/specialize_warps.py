@@ -21,7 +21,7 @@ from tilery.compiler import notes
 from tilery.compiler.analysis import resources
 from tilery.compiler.analysis.multiplies import buffers_used, consumer_block, producer_rings
 from tilery.compiler.ir.dead_code import remove_dead_code
-from tilery.compiler.ir.editing import before, clone_all, in_registers, move_all
+from tilery.compiler.ir.editing import before, clone_all, in_registers, move_all, move_here
 from tilery.compiler.ir.settings import Decisions
 from tilery.compiler.ir.slicing import ProgramSlice
 from tilery.compiler.ir.views import FILLS, Allocation, MemoryOp, Multiply
@@ -131,11 +131,7 @@ def _copy_slice(
     for fill in fills if elect_each else ():
         if MemoryOp.of(fill) and Allocation(MemoryOp(fill).ring.owner).ring == "tma":
             with before(fill):
-                branch = builder.create_structured("scf.if", [], [block_ops.ELECT()], [[], []])
-            for arm in (0, 1):
-                with ir.InsertionPoint(builder.body_of(branch, arm)):
-                    builder.yield_(())
-            fill.move_before(terminator(builder.body_of(branch)))
+                builder.if_else(block_ops.ELECT(), [], partial(move_here, fill))
     move_all(work_in(block), scaffold)
     scaffold.erase()
 

@@ -4,7 +4,7 @@ import math
 
 from tilery.compiler import notes
 from tilery.compiler.ir.addressing import along, iota, splat, together
-from tilery.compiler.ir.editing import before, replace
+from tilery.compiler.ir.editing import before, in_new_buffer, replace
 from tilery.compiler.ir.views import operand, source_of
 from tilery.compiler.layouts import shared
 from tilery.dialect import block_ops, tile
@@ -20,8 +20,7 @@ def stage_takes(kernel: Kernel) -> None:
         source, indices, axis = source_of(op), operand(op, "positions"), attributes_of(op)["axis"]
         kind = type_of(source)
         with before(op):
-            buffer = block_ops.ALLOCATE(result=kind.with_layout(shared.row_major(kind.size)))
-            block_ops.STORE_SHARED(buffer, source)
+            buffer = in_new_buffer(source, shared.row_major(kind.size))
             places = splat(0, indices)
             for k, extent in enumerate(kind.shape):
                 if k == axis:

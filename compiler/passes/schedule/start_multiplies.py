@@ -30,7 +30,7 @@ from tilery.compiler.analysis.operands import (
 )
 from tilery.compiler.ir.addressing import to_float
 from tilery.compiler.ir.dead_code import remove_dead_code
-from tilery.compiler.ir.editing import after, before, replace
+from tilery.compiler.ir.editing import after, before, in_new_buffer, replace
 from tilery.compiler.ir.parts import viewed
 from tilery.compiler.ir.views import Multiply, operand
 from tilery.compiler.layouts import shared
@@ -148,11 +148,9 @@ class _Stager:
         source = producer(value)
         if (value, layout) not in self._staged or source is None:
             with after(source) if source else before(op):
-                buffer = block_ops.ALLOCATE(result=type_of(value).with_layout(layout))
-                block_ops.STORE_SHARED(buffer, value)
-            self._staged[value, layout] = buffer
+                self._staged[value, layout] = in_new_buffer(value, layout)
         buffer = self._staged[value, layout]
         if instruction is WGMMA:
-            store = next(user for user in users(buffer) if user.name == "tile.store_shared")
+            store = next(filter(block_ops.STORE_SHARED.matches, users(buffer)))
             set_attribute(store, "for_wgmma", True)
         return buffer

@@ -15,6 +15,7 @@ from tilery.compiler import notes
 from tilery.compiler.analysis import Facts, Memory
 from tilery.compiler.analysis.index_bits import MMAS, consumed, operand_images
 from tilery.compiler.analysis.resources import operand_room
+from tilery.compiler.ir.control_flow import ops_after
 from tilery.compiler.ir.editing import before, replace
 from tilery.compiler.ir.rebuild import like
 from tilery.compiler.ir.slicing import backward_slice
@@ -27,7 +28,7 @@ from tilery.dialect import builder, tile
 from tilery.dialect.builder import i32
 from tilery.dialect.definition import OPS
 from tilery.dialect.kernel import Kernel
-from tilery.dialect.traversal import find_all, ops_in, producer
+from tilery.dialect.traversal import find_all, producer
 from tilery.dialect.types import type_of
 
 _RECOMPUTED = (*RELABELS, tile.BROADCAST, tile.CONSTANT, tile.IOTA)
@@ -115,8 +116,7 @@ class _StepBuilder(PieceBuilder):
         row = OPS.get(source.name)
         if row not in LOADS:
             return row is not None and (row.elementwise or row in _RECOMPUTED)
-        ops = ops_in(self._op.block)
-        if source not in ops:
+        if source.block != self._op.block:
             return self._memory.may_move(source)
-        between = ops[ops.index(source) : ops.index(self._op)]
+        between = ops_after(source, until=self._op)
         return self._memory.may_move(source, self._memory.changed_by(between))

@@ -3,14 +3,16 @@
 from mlir import ir
 
 from tilery.compiler.analysis import Facts, Memory
-from tilery.compiler.ir.control_flow import LOOPS
+from tilery.compiler.analysis.memory import writes
+from tilery.compiler.ir.control_flow import loops_around
 from tilery.compiler.ir.views import ACCESSES, VIEW_ACCESSES, MemoryOp
 from tilery.compiler.passes.resize.strip.overlap import apart_at_launch, are_like_vectors
 from tilery.dialect.contract.signature import LaunchCheck
-from tilery.dialect.definition import OPS, Effect
+from tilery.dialect.definition import OPS
 from tilery.dialect.kernel import Kernel
 from tilery.dialect.traversal import (
     blocks_of,
+    find_all,
     terminator,
     walk,
 )
@@ -23,11 +25,8 @@ class Hazards:
         self._may_check = may_check
         self.checks: dict[LaunchCheck, None] = {}
         self.kernel, self.facts, self._memory = kernel, facts, Memory(kernel, facts)
-        ops = list(walk(kernel.body))
-        self.position = {op: place for place, op in enumerate(ops)}
-        self.writes = [
-            op for op in ops if OPS.get(op.name) in ACCESSES and Effect.WRITE in OPS[op.name].effect
-        ]
+        self.position = {op: place for place, op in enumerate(walk(kernel.body))}
+        self.writes = list(filter(writes, find_all(kernel.body, *ACCESSES)))
 
     def conflict(self, a: ir.Operation, b: ir.Operation) -> bool:
         """Whether the order of two ops can show in memory."""
@@ -67,8 +66,4 @@ class Hazards:
 
     def loops_between(self, load: ir.Operation, use: ir.Operation) -> list[ir.Operation]:
         """The loops that repeat `use` but not `load`."""
-        loops, around = [], use.parent
-        while around != self.kernel.op and self.position[around] > self.position[load]:
-            loops += [around] if around.name in LOOPS else []
-            around = around.parent
-        return loops
+        return [loop for loop in loops_around(use) if self.position[loop] > self.position[load]]

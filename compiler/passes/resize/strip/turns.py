@@ -12,7 +12,7 @@ from mlir import ir
 from tilery.compiler.analysis.bit_classes import Bit, BitClasses
 from tilery.compiler.analysis.memory import synchronizes
 from tilery.compiler.analysis.resources import working_words
-from tilery.compiler.ir.control_flow import ancestors, anchor, nearest_loop, owner_of
+from tilery.compiler.ir.control_flow import anchor, blocks_around, nearest_loop, owner_of
 from tilery.compiler.ir.views import MemoryOp
 from tilery.compiler.passes.resize.strip.order import Hazards
 from tilery.compiler.passes.resize.strip.parts import PartBuilder, choose_split
@@ -38,13 +38,9 @@ def take_turns(kernel: Kernel, classes: BitClasses, hazards: Hazards) -> int:
     return 1 << len(fixed)
 
 
-def _blocks_around(op: ir.Operation) -> list[ir.Block]:
-    return [outer.block for outer in (op, *ancestors(op))]
-
-
 def _innermost_around(ops: list[ir.Operation]) -> ir.Block:
-    candidates = _blocks_around(ops[0])
-    return next(block for block in candidates if all(block in _blocks_around(op) for op in ops))
+    candidates = blocks_around(ops[0])
+    return next(block for block in candidates if all(block in blocks_around(op) for op in ops))
 
 
 def _place_of(holder: ir.Value | ir.Operation) -> ir.Operation:
@@ -62,7 +58,7 @@ def _local_to(trip: ir.Block, classes: BitClasses, hazards: Hazards) -> set[Bit]
         others = (other for other in accesses if other != write or is_repeated)
         if any(hazards.conflict(write, other) for other in others):
             return set()
-    outside = (each for each in classes.tied if trip not in _blocks_around(_place_of(each)))
+    outside = (each for each in classes.tied if trip not in blocks_around(_place_of(each)))
     shared = {bit for holder in outside for bit in classes.of(holder)}
     spanned = set.intersection(*(set(classes.of(write)) for write in writes))
     return spanned - shared - classes.dependent

@@ -17,8 +17,8 @@ from tilery.compiler.analysis import Facts
 from tilery.compiler.analysis.memory import writes
 from tilery.compiler.analysis.multiplies import accumulating_multiplies, matrix_loops
 from tilery.compiler.ir.addressing import less, together
-from tilery.compiler.ir.control_flow import Branch, ForLoop, anchor
-from tilery.compiler.ir.editing import after, before, move_all
+from tilery.compiler.ir.control_flow import ForLoop, anchor, ops_after, ops_before
+from tilery.compiler.ir.editing import after, before, move_here
 from tilery.compiler.ir.settings import Decisions
 from tilery.compiler.ir.views import Allocation, Multiply
 from tilery.compiler.passes.schedule.map_blocks.workload import count_trips
@@ -26,7 +26,7 @@ from tilery.compiler.target import VECTOR_BYTES, WARP_THREADS
 from tilery.dialect import block_ops, builder, tile
 from tilery.dialect.builder import i32
 from tilery.dialect.kernel import Kernel
-from tilery.dialect.traversal import constant_value, ops_in, terminator, users, walk_op, work_in
+from tilery.dialect.traversal import constant_value, users, walk_op
 from tilery.dialect.types import type_of
 
 _LARGEST_STEP = 1 << 24
@@ -49,7 +49,7 @@ class SharedSum:
     def share(self, part: ir.Value, parts: ir.Value) -> None:
         """Leaves this thread block the trips of one `part`, and the rest of the work if it is 0."""
         loop = self.loop
-        rest = [op for op in work_in(loop.op.block) if loop.op.is_before_in_block(op)]
+        *rest, end = ops_after(loop.op)
         with before(loop.op):
             is_first = less(part, i32(1))
             is_shared, bounds = less(i32(1), parts), [loop.start, loop.stop]
@@ -74,10 +74,8 @@ class SharedSum:
         for total, places in zip(totals, uses):
             for user, position in places:
                 user.operands[position] = total
-        with before(terminator(loop.op.block)):
-            builder.if_else(is_first, [], lambda: ())
-        end = terminator(Branch(ops_in(loop.op.block)[-2]).then_block)
-        move_all(rest, end)
+        with before(end):
+            builder.if_else(is_first, [], partial(move_here, *rest))
 
 
 def find_shared_sum(kernel: Kernel, facts: Facts) -> SharedSum | str | None:
@@ -91,8 +89,7 @@ def find_shared_sum(kernel: Kernel, facts: Facts) -> SharedSum | str | None:
         return None
     if loop.op.block != kernel.body:
         return "the loop lies within a branch or another loop"
-    ops = ops_in(kernel.body)
-    if any(writes(inner) for op in ops[: ops.index(loop.op) + 1] for inner in walk_op(op)):
+    if any(writes(inner) for op in (*ops_before(loop.op), loop.op) for inner in walk_op(op)):
         return "memory is written before the loop ends"
     if any(type_of(result).element.bits < 32 for result in loop.results):
         return "partial sums would be rounded to 16 bits"

@@ -13,7 +13,7 @@ from mlir import ir
 from tilery.compiler.analysis.multiplies import accumulating_multiplies, slot_of
 from tilery.compiler.analysis.operands import holders
 from tilery.compiler.ir.addressing import less
-from tilery.compiler.ir.control_flow import Branch, ForLoop
+from tilery.compiler.ir.control_flow import Branch, ForLoop, ops_before
 from tilery.compiler.ir.editing import after, before, in_registers, replace
 from tilery.compiler.ir.views import Allocation, Multiply, operand
 from tilery.compiler.passes.schedule.overlap.in_flight import releases_of, starts_in, wait_of
@@ -59,8 +59,7 @@ def _is_left_alone(loop: ForLoop, start: Multiply) -> bool:
     drain = _first_drain(loop)
     if drain is None:
         return False
-    ops = ops_in(loop.body)
-    early = {result for op in ops[: ops.index(drain)] for result in op.results}
+    early = {result for op in ops_before(drain) for result in op.results}
     tiles = filter(in_registers, holders(start.lhs))
     return start.op != starts_in(loop.body)[-1].op or early.union(loop.carried).isdisjoint(tiles)
 

@@ -14,7 +14,7 @@ from mlir import ir
 from tilery.compiler.analysis import resources
 from tilery.compiler.analysis.multiplies import buffers_used, is_multiply, release_of
 from tilery.compiler.analysis.recompute import cheap_values
-from tilery.compiler.ir.control_flow import LOOPS
+from tilery.compiler.ir.control_flow import LOOPS, ops_after, ops_before
 from tilery.compiler.ir.editing import move_all, replace
 from tilery.compiler.ir.slicing import backward_slice
 from tilery.compiler.ir.views import Multiply, operand
@@ -22,7 +22,15 @@ from tilery.compiler.target import tuning
 from tilery.dialect import block_ops, tile
 from tilery.dialect.definition import OPS, set_attribute
 from tilery.dialect.kernel import Kernel
-from tilery.dialect.traversal import effects, only_user, ops_in, producer, users, walk_op
+from tilery.dialect.traversal import (
+    effects,
+    only_user,
+    operands_within,
+    ops_in,
+    producer,
+    users,
+    walk_op,
+)
 from tilery.dialect.types import type_of
 
 _MAY_START_EARLY = (block_ops.RING_ACQUIRE, block_ops.LOAD_SHARED)
@@ -86,9 +94,8 @@ class Scheduler:
 
     def _read_under(self, block: ir.Block, start: Multiply) -> None:
         """Starts the multiply before waiting for rings that it does not need, such as scales'."""
-        ops = ops_in(block)
         wanted = backward_slice(start.op.operands, lambda op: op.block == block)
-        acquires = [op for op in ops[: ops.index(start.op)] if op.name == "tile.ring_acquire"]
+        acquires = list(filter(block_ops.RING_ACQUIRE.matches, ops_before(start.op)))
         own = [op for op in acquires if op.result in wanted]
         if own and own[-1] != acquires[-1] and (needed := self._needed_after(own[-1], start)):
             self._try(block, needed, _following(own[-1], needed))
@@ -98,7 +105,7 @@ class Scheduler:
         for start in reversed(starts_in(block)):
             (wait,) = users(start.result)
             if Multiply.of(wait) is None:
-                later = ops_in(block)[ops_in(block).index(wait) + 1 :]
+                later = ops_after(wait)
                 stop = next(op for op in later if op == later[-1] or _needs(op, wait))
                 self._try(block, [wait], stop)
         for start, done in _completions(block):
@@ -116,16 +123,14 @@ class Scheduler:
         earlier = Multiply.defining(operand(wait, "acc"))
         if earlier is None or earlier.op.block != block or earlier.instruction != start.instruction:
             return
-        ops = ops_in(block)
-        between = ops[ops.index(earlier.op) + 1 : ops.index(start.op)]
+        between = ops_after(earlier.op, until=start.op)
         if type_of(earlier.result) == type_of(start.result) and not any(map(_is_obstacle, between)):
             replace(wait, earlier.result)
 
     @staticmethod
     def _needed_after(place: ir.Operation, start: Multiply) -> list[ir.Operation] | None:
         """The ops that must move for the multiply to start after `place`; None if some cannot."""
-        ops = ops_in(place.block)
-        between = ops[ops.index(place) + 1 : ops.index(start.op)]
+        between = ops_after(place, until=start.op)
         wanted = backward_slice(start.op.operands, between.__contains__)
         needed = [op for op in between if not wanted.isdisjoint(op.results)]
         if any(
@@ -173,13 +178,11 @@ def _completions(block: ir.Block) -> list[tuple[Multiply, ir.Operation]]:
 
 def _following(place: ir.Operation, moving: list[ir.Operation]) -> ir.Operation:
     """The first op after `place` that stays."""
-    ops = ops_in(place.block)
-    return next(op for op in ops[ops.index(place) + 1 :] if op not in moving)
+    return next(op for op in ops_after(place) if op not in moving)
 
 
 def _needs(op: ir.Operation, wait: ir.Operation) -> bool:
-    uses = any(wait.result in list(inner.operands) for inner in walk_op(op))
-    return uses or _is_obstacle(op)
+    return wait.result in operands_within(op) or _is_obstacle(op)
 
 
 def _is_obstacle(op: ir.Operation) -> bool:

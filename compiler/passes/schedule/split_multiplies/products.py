@@ -20,6 +20,7 @@ from tilery.compiler.analysis.index_bits import index_bits, operand_images
 from tilery.compiler.analysis.multiplies import hold_until
 from tilery.compiler.analysis.operands import is_local, only_for
 from tilery.compiler.analysis.resources import register_budget, tile_registers
+from tilery.compiler.ir.control_flow import ops_after
 from tilery.compiler.ir.editing import before, in_registers, layout_of
 from tilery.compiler.ir.parts import Part, join
 from tilery.compiler.ir.slicing import backward_slice
@@ -30,9 +31,9 @@ from tilery.compiler.passes.schedule.split_multiplies.pieces import Pieces
 from tilery.compiler.target import tuning
 from tilery.compiler.target.matrix import WGMMA
 from tilery.dialect import block_ops, tile
-from tilery.dialect.definition import OPS, Effect
+from tilery.dialect.definition import OPS
 from tilery.dialect.kernel import Kernel
-from tilery.dialect.traversal import effects, only_user, ops_in
+from tilery.dialect.traversal import effects, only_user
 from tilery.dialect.types import type_of
 
 _HARMLESS = (*LOADS, block_ops.LOAD_SHARED, block_ops.RING_ACQUIRE, block_ops.RING_RELEASE)
@@ -56,9 +57,8 @@ def split_product(kernel: Kernel, multiply: Multiply) -> bool:
     bits = _choose_bits(kernel, multiply)
     if not bits:
         return False
-    ops = ops_in(wait.block)
-    passed = ops[ops.index(wait) + 1 : ops.index(total.op)]
-    if any(effects(op) != Effect.NONE and OPS.get(op.name) not in _HARMLESS for op in passed):
+    passed = ops_after(wait, until=total.op)
+    if any(effects(op) and OPS.get(op.name) not in _HARMLESS for op in passed):
         why = "other work lies between the product and its sum"
         notes.refuse(multiply.op, "multiply", "held whole beside the accumulator", why)
         return False
