@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 
 from tilery.compiler.analysis.integers.facts import Facts
-from tilery.compiler.ir.control_flow import ancestors
+from tilery.compiler.ir.control_flow import blocks_around
 from tilery.compiler.ir.settings import target_of
 from tilery.compiler.ir.views import ATOMICS, MemoryOp
-from tilery.compiler.layouts.algebra import Bases, axis_bits, vector_length
+from tilery.compiler.layouts.algebra import Bases, axis_bits, long_axes, vector_length
 from tilery.compiler.layouts.blocked import blocked
 from tilery.compiler.target import VECTOR_BYTES
 from tilery.dialect.elements import F64, Element
@@ -66,8 +66,7 @@ def adds_vectors(op: MemoryOp) -> bool:
     """Whether the op is an atomic update of which one instruction can do several elements."""
     if not op.is_mere_update or op.mode != "addf" or op.type.element is F64:
         return False
-    *_, outermost = op.op, *ancestors(op.op)
-    return target_of(Kernel(outermost.parent)).has_wide_atomics
+    return target_of(Kernel(blocks_around(op.op)[-1].owner)).has_wide_atomics
 
 
 def decided(op: MemoryOp) -> Access:
@@ -78,7 +77,7 @@ def decided(op: MemoryOp) -> Access:
 def _of_view(op: MemoryOp, facts: Facts) -> tuple[int, bool, _Limits]:
     shape, axis = op.type.shape, op.unit_axis
     if axis is None:
-        last = max(reversed(range(len(shape))), key=lambda k: shape[k] > 1)
+        last = max(long_axes(shape), default=len(shape) - 1)
         return last, False, {"no stride is known to be 1": 1}
     base, extents, strides = view_parts(op.view)
     alignment = facts.divisor(base) // op.type.element.bytes

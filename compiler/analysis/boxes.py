@@ -12,7 +12,16 @@ from tilery.compiler.ir.settings import target_of
 from tilery.compiler.ir.slicing import backward_slice
 from tilery.compiler.ir.views import MemoryOp
 from tilery.compiler.layouts import shared
-from tilery.compiler.layouts.algebra import Bases, Shape, axis_bits, bits_of, coordinate, log2, span
+from tilery.compiler.layouts.algebra import (
+    Bases,
+    Shape,
+    axis_bits,
+    bits_of,
+    coordinate,
+    log2,
+    long_axes,
+    span,
+)
 from tilery.compiler.target import LINE_BYTES, MAX_BOX_EXTENT, MAX_MAP_RANK, VECTOR_BYTES
 from tilery.dialect import tile
 from tilery.dialect.contract.expressions import Expr
@@ -151,10 +160,10 @@ def route(memory: Memory, view: ir.Value, access: Access, must_float: bool = Fal
     is_fixed = is_given(base) and all(map(is_known, extents + steps))
     if is_fixed and len(access.shape) <= MAX_MAP_RANK and not must_float:
         return Route()
-    long_axes = [axis for axis, extent in enumerate(access.shape) if extent > 1]
-    if not all(is_known(strides[axis]) for axis in long_axes):
+    long = long_axes(access.shape)
+    if not all(is_known(strides[axis]) for axis in long):
         return Route("a stride is not known at launch to be positive")
-    if len(long_axes) > MAX_MAP_RANK - 2:
+    if len(long) > MAX_MAP_RANK - 2:
         return Route("the view is made in the kernel, and the tile has over three long axes")
     if facts.divisor(extents[access.axis]) < access.width:
         return Route("the view is made in the kernel, and its rows are not whole 16 bytes")

@@ -13,7 +13,7 @@ from tilery.compiler.ir.parts import Part
 from tilery.compiler.ir.settings import Options
 from tilery.compiler.ir.slicing import backward_slice
 from tilery.compiler.ir.views import (
-    RELABELS,
+    FREE_OPS,
     Allocation,
     MemoryOp,
     Multiply,
@@ -22,7 +22,15 @@ from tilery.compiler.ir.views import (
     source_of,
 )
 from tilery.compiler.layouts import matrix, shared
-from tilery.compiler.layouts.algebra import Bases, apply, axis_bits, by_axis, log2, offset_of
+from tilery.compiler.layouts.algebra import (
+    Bases,
+    apply,
+    axis_bits,
+    by_axis,
+    log2,
+    offset_of,
+    preimage,
+)
 from tilery.compiler.layouts.matrix import Side
 from tilery.compiler.target import GROUP_WARPS, Target, registers_at_launch, tuning
 from tilery.compiler.target.matrix import INSTRUCTIONS, WGMMA, MatrixInstruction
@@ -32,8 +40,6 @@ from tilery.dialect.kernel import Kernel
 from tilery.dialect.traversal import constant_value, ops_in, producer, users
 from tilery.dialect.types import SharedLayout, TileType, type_of
 
-FREE_OPS = (*RELABELS, tile.BROADCAST, tile.CONSTANT)
-"""They cost no instructions, however often they are repeated."""
 _WITHIN_A_THREAD = (*FREE_OPS, tile.CAT, tile.PACK, tile.UNPACK)
 
 
@@ -184,12 +190,8 @@ def main_source(value: ir.Value, block: ir.Block) -> ir.Value | None:
     products = (op for op in ops_in(block) if is_multiply(op) or op.name == "tile.mma_wait")
     if any(op.result in sources for op in products):
         return None  # What it reads from a ring only scales or shifts a product.
-    reads = [op.result for op in ops_in(block) if _is_read_of(op, sources)]
-    return max(reads, key=lambda read: type_of(read).bytes, default=None)
-
-
-def _is_read_of(op: ir.Operation, values: set[ir.Value]) -> bool:
-    return len(op.results) == 1 and op.result in values and is_ring_read(op.result)
+    made = (result for op in ops_in(block) for result in op.results if result in sources)
+    return max(filter(is_ring_read, made), key=lambda read: type_of(read).bytes, default=None)
 
 
 def is_computed(multiply: Multiply, side: Side) -> bool:
@@ -197,6 +199,17 @@ def is_computed(multiply: Multiply, side: Side) -> bool:
     value = multiply.factor(side)
     is_plain = is_ring_read(before_relabels(value)[0])
     return not is_plain and main_source(value, multiply.op.block) is not None
+
+
+def passes_through_registers(
+    multiply: Multiply, side: Side, instruction: MatrixInstruction
+) -> bool:
+    """Whether each trip has to take the operand out of a ring and into registers."""
+    value = multiply.factor(side)
+    if main_source(value, multiply.op.block) is None:
+        return False
+    is_plain = is_ring_read(before_relabels(value)[0])
+    return not is_plain or not is_readable(natural_view(value).type, side, instruction)
 
 
 def left_source(multiply: Multiply) -> matrix.Source | None:
@@ -224,7 +237,6 @@ def _bits_in(source: ir.Value, value: ir.Value) -> Bases:
             continue
         for earlier, images in zip(op.operands, operand_images(op)):
             if earlier not in found:
-                origins = {image: 1 << k for k, image in enumerate(images) if image}
-                found[earlier] = tuple(origins.get(bit, 0) for bit in found[reached])
+                found[earlier] = tuple(preimage(images, bit) for bit in found[reached])
                 pending.append(earlier)
     return found[source]

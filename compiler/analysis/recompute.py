@@ -2,15 +2,16 @@
 
 from mlir import ir
 
-from tilery.compiler.ir.views import LOADS, RELABELS, MemoryOp
+from tilery.compiler.ir.editing import in_registers
+from tilery.compiler.ir.views import FREE_OPS, LOADS, MemoryOp
 from tilery.compiler.target import tuning
 from tilery.dialect import block_ops, tile
 from tilery.dialect.definition import OPS
 from tilery.dialect.kernel import Kernel
 from tilery.dialect.traversal import walk
-from tilery.dialect.types import SharedLayout, type_of
+from tilery.dialect.types import type_of
 
-_FREE = (tile.CONSTANT, tile.IOTA, *RELABELS, tile.BROADCAST, tile.CAT)
+_FREE = (*FREE_OPS, tile.IOTA, tile.CAT)
 
 
 def cheap_values(kernel: Kernel) -> set[ir.Value]:
@@ -28,11 +29,6 @@ def cheap_values(kernel: Kernel) -> set[ir.Value]:
         else:
             is_reread = row is block_ops.LOAD_SHARED and kind.size <= narrow
             is_repeatable = row.elementwise or row in _FREE or is_reread
-        if is_repeatable and kind.shape and all(_is_at_hand(v, cheap) for v in op.operands):
+        if is_repeatable and kind.shape and cheap.issuperset(filter(in_registers, op.operands)):
             cheap.add(op.result)
     return cheap
-
-
-def _is_at_hand(value: ir.Value, cheap: set[ir.Value]) -> bool:
-    kind = type_of(value)
-    return not kind.shape or value in cheap or isinstance(kind.layout, SharedLayout)

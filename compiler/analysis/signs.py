@@ -4,15 +4,14 @@ from mlir import ir
 
 from tilery.compiler.analysis.solver import Plan, Solver, given
 from tilery.compiler.ir.control_flow import sources
-from tilery.compiler.ir.views import RELABELS, operand, source_of
+from tilery.compiler.ir.views import SPREADS, origin_through, source_of
 from tilery.dialect import tile
-from tilery.dialect.definition import OPS, attributes_of
-from tilery.dialect.traversal import constant_value, producer
+from tilery.dialect.definition import attributes_of
+from tilery.dialect.traversal import constant_value, row_of
 from tilery.dialect.types import type_of
 
 _EXPONENTIALS = (tile.EXP, tile.EXP2)
-_MOVES = (*RELABELS, tile.BROADCAST)
-_KEEP_SIGNS = (*_MOVES, tile.FTOF, tile.ADDF, tile.MULF, tile.MAXF, tile.MINF, tile.SELECT)
+_KEEP_SIGNS = (*SPREADS, tile.FTOF, tile.ADDF, tile.MULF, tile.MAXF, tile.MINF, tile.SELECT)
 
 
 class NeverNegative(Solver[bool]):
@@ -24,24 +23,20 @@ class NeverNegative(Solver[bool]):
     def plan(self, value: ir.Value) -> Plan[bool]:
         if (number := constant_value(value)) is not None:
             return given(not number < 0)
-        op = producer(value)
-        row = None if op is None else OPS.get(op.name)
-        if op is not None and row in _KEEP_SIGNS:
-            return [each for each in op.operands if type_of(each).element.is_float], None
-        if row is None and (merged := sources(value)):
+        if (row := row_of(value)) in _KEEP_SIGNS:
+            return [each for each in value.owner.operands if type_of(each).element.is_float], None
+        if merged := sources(value):
             return merged, None
         return given(row in (*_EXPONENTIALS, tile.ABSF))
 
 
 def is_fraction(value: ir.Value) -> bool:
     """Whether every element lies from 0 to 1, as the decay `exp(m - max(m, x))` does."""
-    while (op := producer(value)) is not None and OPS.get(op.name) in _MOVES:
-        value = source_of(op)
+    value = origin_through(value, *SPREADS)
     if (number := constant_value(value)) is not None:
         return 0 <= number <= 1
-    if op is None or OPS.get(op.name) not in _EXPONENTIALS or not tile.SUBF.defines(source_of(op)):
+    if row_of(value) not in _EXPONENTIALS or not tile.SUBF.defines(source_of(value.owner)):
         return False
-    difference = source_of(op).owner
-    smaller, larger = operand(difference, "lhs"), operand(difference, "rhs")
+    smaller, larger = source_of(value.owner).owner.operands
     is_maximum = tile.MAXF.defines(larger) and not attributes_of(larger.owner)["ftz"]
     return is_maximum and smaller in list(larger.owner.operands)

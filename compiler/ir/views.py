@@ -5,6 +5,7 @@ from typing import ClassVar, Generic, Self, TypeVar
 
 from mlir import ir
 
+from tilery.compiler.layouts.algebra import long_axes
 from tilery.compiler.layouts.matrix import Side
 from tilery.compiler.target.matrix import INSTRUCTIONS, MatrixInstruction
 from tilery.dialect import block_ops, tile
@@ -24,6 +25,10 @@ FILLS = (block_ops.RING_FILL, block_ops.RING_GATHER)
 BULK_COPIES = (block_ops.FETCH_IN_BULK, block_ops.LOAD_IN_BULK, block_ops.STORE_IN_BULK)
 RELABELS = (tile.RESHAPE, tile.PERMUTE)
 """The ops that keep every element once, and only renumber it."""
+SPREADS = (*RELABELS, tile.BROADCAST)
+"""Those that may also repeat it."""
+FREE_OPS = (*SPREADS, tile.CONSTANT)
+"""They cost no instructions, however often they are repeated."""
 
 
 @cache
@@ -52,6 +57,19 @@ def indices_of(op: ir.Operation) -> list[ir.Value]:
 def source_of(op: ir.Operation) -> ir.Value:
     """The operand of a shape op, a conversion, a reduction or a scan."""
     return operand(op, "source")
+
+
+def origin_through(value: ir.Value, *rows: OpDef) -> ir.Value:
+    """What the value is made from by a chain of such ops, each of one operand."""
+    while row_of(value) in rows:
+        (value,) = value.owner.operands
+    return value
+
+
+def with_constant(value: ir.Value, row: OpDef) -> tuple[ir.Value, int] | None:
+    """The operands, if the value is this op of something and an integer constant."""
+    number = constant_value(operand(value.owner, "rhs")) if row.defines(value) else None
+    return None if number is None else (operand(value.owner, "lhs"), int(number))
 
 
 class OpView:
@@ -185,7 +203,7 @@ class MemoryOp(OpView):
         """The shape and element of what it moves; for a fill, of one part."""
         if self.parts > 1:
             whole = type_of(self.ring)
-            axis = next(k for k, extent in enumerate(whole.shape) if extent > 1)
+            axis = min(long_axes(whole.shape))
             part = (*whole.shape[:axis], whole.shape[axis] // self.parts, *whole.shape[axis + 1 :])
             return whole.with_shape(part)
         if self.row is block_ops.PREFETCH:
@@ -231,9 +249,7 @@ class Allocation(OpView):
     def behind(cls, value: ir.Value) -> Self | None:
         """That of a buffer, a view of one, a ring's slot or a formatted tile."""
         handles = (block_ops.VIEW_SHARED, block_ops.RING_ACQUIRE, tile.FORMAT)
-        while row_of(value) in handles:
-            (value,) = value.owner.operands
-        return cls.defining(value)
+        return cls.defining(origin_through(value, *handles))
 
     @property
     def slot_bytes(self) -> int:

@@ -36,6 +36,17 @@ def by_axis(shape: Shape, per_bit: tuple[T, ...]) -> list[tuple[T, ...]]:
     return [per_bit[low:high] for high, low in pairwise(ends)]
 
 
+def long_axes(shape: Shape) -> dict[int, int]:
+    """The extent of each axis that has more than one element."""
+    return {axis: extent for axis, extent in enumerate(shape) if extent > 1}
+
+
+def matching_axes(old: Shape, new: Shape) -> dict[int, int] | None:
+    """Where each long axis goes in a reshape, if that only adds and drops axes of one element."""
+    before, after = long_axes(old), long_axes(new)
+    return dict(zip(before, after)) if [*before.values()] == [*after.values()] else None
+
+
 def coordinate(shape: Shape, axis: int, index: int) -> int:
     """Where the element with this row-major index lies along the axis."""
     return index // math.prod(shape[axis:][1:]) % shape[axis]
@@ -49,6 +60,11 @@ def apply(bases: Sequence[int], bits: int) -> int:
             result ^= basis
         bits >>= 1
     return result
+
+
+def preimage(images: Bases, mask: int) -> int:
+    """The bits whose images, each one bit or none, lie in the mask."""
+    return sum(1 << k for k, image in enumerate(images) if image & mask)
 
 
 @cache

@@ -6,7 +6,7 @@ from mlir import ir
 
 from tilery.compiler.analysis.index_bits import consumed, entangled_bits, operand_images
 from tilery.compiler.ir.views import source_of
-from tilery.compiler.layouts.algebra import apply, axis_bits, span
+from tilery.compiler.layouts.algebra import apply, axis_bits, preimage, span
 from tilery.compiler.layouts.relations import movement
 from tilery.compiler.lowering import words
 from tilery.compiler.lowering.emitter import register_type
@@ -117,15 +117,12 @@ def lower_convert_layout(low: Lowering, op: ir.Operation) -> Registers:
     conditions = [low.thread_bit(position) for position in plan.selectors]
     extras = span(tuple(threads[position] for position in plan.selectors))
 
-    def holder(index: int) -> int:
-        """The lane that has this index in the source."""
-        return sum(1 << i for i, basis in enumerate(source.lanes) if basis & index)
-
     results = []
     for index in low.indices(op.result):
         candidates = [registers[index & sum(source.registers) | extra] for extra in extras]
         if plan.shuffles:
-            lane = (low.thread.linear([holder(basis) for basis in threads]) | holder(index)).value
+            holders = [preimage(source.lanes, basis) for basis in threads]
+            lane = (low.thread.linear(holders) | preimage(source.lanes, index)).value
             candidates = [words.shuffle(low.emit, value, "idx", lane) for value in candidates]
         results.append(_choose(low, conditions, candidates))
     return results

@@ -21,7 +21,7 @@ from tilery.compiler.analysis.integers.intervals import (
 from tilery.compiler.analysis.integers.premises import Premises
 from tilery.compiler.analysis.solver import Plan, Solver, given, same_as
 from tilery.compiler.ir.control_flow import ForLoop, sources
-from tilery.compiler.ir.views import source_of
+from tilery.compiler.ir.views import SPREADS, source_of
 from tilery.dialect import block_ops, tile
 from tilery.dialect.contract.expressions import OPERATORS
 from tilery.dialect.definition import Attributes, OpDef, attributes_of
@@ -35,13 +35,7 @@ DIVISIONS: dict[str, Callable[[int, int], int]] = {
     "negative_inf": operator.floordiv,
 }
 
-_KEEP_ELEMENTS = {
-    tile.RESHAPE,
-    tile.BROADCAST,
-    tile.PERMUTE,
-    tile.EXTRACT,
-    block_ops.CONVERT_LAYOUT,
-}
+_KEEP_ELEMENTS = {*SPREADS, tile.EXTRACT, block_ops.CONVERT_LAYOUT}
 
 
 def ordering_of(predicate: str) -> tuple[bool, bool]:

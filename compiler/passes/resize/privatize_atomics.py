@@ -28,7 +28,12 @@ from tilery.compiler.ir.control_flow import loops_around
 from tilery.compiler.ir.dead_code import remove_dead_code
 from tilery.compiler.ir.editing import before
 from tilery.compiler.ir.settings import Decisions, Options, target_of
-from tilery.compiler.ir.views import ACCESSES, MemoryOp, Multiply, operand, source_of
+from tilery.compiler.ir.views import (
+    ACCESSES,
+    MemoryOp,
+    Multiply,
+    origin_through,
+)
 from tilery.compiler.layouts.shared import row_major
 from tilery.compiler.target import SECTOR_BYTES, tuning
 from tilery.dialect import block_ops, builder, tile
@@ -128,7 +133,8 @@ class _Finder:
             return "the order of the updates matters"
         if not tile.OFFSET.defines(pointers) or attributes_of(pointers.owner)["scale"] != size:
             return "the addresses are not a parameter plus an index"
-        base, index = _scalar_behind(operand(pointers.owner, "lhs")), operand(pointers.owner, "rhs")
+        bases, index = pointers.owner.operands
+        base = origin_through(bases, tile.BROADCAST, tile.RESHAPE, tile.ASSUME)
         if base not in self.kernel.inputs() or not type_of(index).shape:
             return "the addresses are not a parameter plus an index"
         if max(self.facts.likely_contiguity(pointers, size)) > 1:
@@ -185,12 +191,6 @@ class _Finder:
                 apart = ("or", ("le", span[1], start), ("le", ("add", start, length), span[0]))
                 condition = ("and", condition, apart)
         return condition
-
-
-def _scalar_behind(value: ir.Value) -> ir.Value:
-    while any(row.defines(value) for row in (tile.BROADCAST, tile.RESHAPE, tile.ASSUME)):
-        value = source_of(value.owner)
-    return value
 
 
 def _pays(kernel: Kernel, update: _Update) -> Expr:

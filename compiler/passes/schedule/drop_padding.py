@@ -21,7 +21,7 @@ from tilery.compiler.analysis.index_bits import axis_image
 from tilery.compiler.analysis.multiplies import producer_rings, slot_of
 from tilery.compiler.ir.control_flow import receivers
 from tilery.compiler.ir.settings import Options
-from tilery.compiler.ir.views import FILLS, Allocation, MemoryOp, Multiply
+from tilery.compiler.ir.views import FILLS, SPREADS, Allocation, MemoryOp, Multiply
 from tilery.compiler.layouts.algebra import Bases, apply, axis_bits, offset_of
 from tilery.compiler.layouts.matrix import Side
 from tilery.compiler.target import SWIZZLE_PERIOD, tuning
@@ -33,7 +33,8 @@ from tilery.dialect.traversal import users, view_parts
 from tilery.dialect.types import SharedLayout, type_of
 
 _KEEPING_PLACES = (
-    *(tile.RESHAPE, tile.PERMUTE, tile.BROADCAST, tile.REDUCE),
+    *SPREADS,
+    tile.REDUCE,
     *(block_ops.CONVERT_LAYOUT, block_ops.MMA_WAIT, block_ops.CLUSTER_SUM),
 )
 

@@ -19,20 +19,19 @@ from tilery.compiler.analysis.multiplies import (
 from tilery.compiler.analysis.operands import (
     best_instruction,
     is_computed,
-    is_readable,
-    main_source,
-    natural_view,
     only_for,
+    passes_through_registers,
 )
 from tilery.compiler.ir.control_flow import ForLoop, nearest_loop
 from tilery.compiler.ir.editing import after, before, replace
+from tilery.compiler.ir.rebuild import like
 from tilery.compiler.ir.views import Multiply, source_of
 from tilery.compiler.layouts.matrix import Side
 from tilery.compiler.passes.simplify import simplify
 from tilery.compiler.target import Target
-from tilery.compiler.target.matrix import INSTRUCTIONS, MatrixInstruction
+from tilery.compiler.target.matrix import INSTRUCTIONS
 from tilery.dialect import tile
-from tilery.dialect.definition import OPS, attributes_of
+from tilery.dialect.definition import attributes_of
 from tilery.dialect.kernel import Kernel
 from tilery.dialect.traversal import find_all, is_elementwise, only_user, ops_in
 from tilery.dialect.types import TileType, type_of
@@ -72,7 +71,10 @@ def _gains_by_swap(kernel: Kernel, target: Target, multiply: Multiply) -> bool:
     swapped, _ = best_instruction(kernel, target, _flipped(rhs), _flipped(lhs))
     if not swapped.uses_tensor_cores:
         return False
-    left, right = (_bytes_through_registers(multiply, side, swapped) for side in Side)
+    left, right = (
+        kind.bytes if passes_through_registers(multiply, side, swapped) else 0
+        for kind, side in zip((lhs, rhs), Side)
+    )
     if right <= left:
         return False
     if _SPEED_ORDER.index(swapped) > _SPEED_ORDER.index(instruction):
@@ -83,16 +85,6 @@ def _gains_by_swap(kernel: Kernel, target: Target, multiply: Multiply) -> bool:
         return True
     notes.refuse(multiply.op, "multiply", "the right operand is stored again", obstacle)
     return False
-
-
-def _bytes_through_registers(multiply: Multiply, side: Side, instruction: MatrixInstruction) -> int:
-    """The operand's size, if each trip has to take it out of a ring and into registers."""
-    value = multiply.factor(side)
-    if main_source(value, multiply.op.block) is None:
-        return 0
-    if is_computed(multiply, side) or not is_readable(natural_view(value).type, side, instruction):
-        return type_of(value).bytes
-    return 0
 
 
 def _is_used_by_rows(multiply: Multiply) -> bool:
@@ -122,7 +114,7 @@ def _is_transpose(value: ir.Value) -> bool:
 
 
 def _swap(multiply: Multiply) -> None:
-    op, attributes = multiply.op, dict(attributes_of(multiply.op))
+    op, attributes = multiply.op, attributes_of(multiply.op)
     if multiply.row is tile.MMAI:
         attributes.update(unsigned_lhs=multiply.unsigned_rhs, unsigned_rhs=multiply.unsigned_lhs)
     with before(op):
@@ -140,18 +132,16 @@ def _recomputed_across(multiply: Multiply, factor: ir.Value, value: ir.Value) ->
     Instructions on 16-bit elements work on neighbours in a row, and so must those of a multiply.
     """
     own, steps = only_for(multiply.op, [factor]), {value}
-    ops = [op for op in ops_in(multiply.op.block) if is_elementwise(op)]
     repeated = []
-    for op in reversed(ops):
-        if op.result in steps and op.result in own:
+    for op in reversed(ops_in(multiply.op.block)):
+        if is_elementwise(op) and op.result in steps and op.result in own:
             steps.update(op.operands)
             repeated.append(op)
     made: dict[ir.Value, ir.Value] = {}
     for op in reversed(repeated):
         with op.location:
             operands = [made[each] if each in made else _transpose(each) for each in op.operands]
-            kind = _flipped(type_of(op.result))
-            made[op.result] = OPS[op.name](*operands, result=kind, **attributes_of(op))
+            made[op.result] = like(op, operands, _flipped(type_of(op.result)).shape)
     return made[value] if value in made else _transpose(value)
 
 

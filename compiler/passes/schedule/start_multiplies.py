@@ -23,12 +23,11 @@ from tilery.compiler.analysis.multiplies import (
 from tilery.compiler.analysis.operands import (
     best_instruction,
     is_readable,
-    is_ring_read,
-    main_source,
     natural_layout,
     natural_view,
+    passes_through_registers,
 )
-from tilery.compiler.ir.addressing import to_float
+from tilery.compiler.ir.addressing import resized, to_float
 from tilery.compiler.ir.dead_code import remove_dead_code
 from tilery.compiler.ir.editing import after, before, in_new_buffer, replace
 from tilery.compiler.ir.parts import viewed
@@ -86,8 +85,7 @@ def _widened(multiply: Multiply, side: Side) -> ir.Value:
     value, element = multiply.factor(side), type_of(multiply.result).element
     if element.is_float:
         return to_float(value, element)
-    wide = type_of(value).with_element(element)
-    return tile.EXTI(value, result=wide, unsigned=multiply.is_unsigned(side))
+    return resized(value, element, multiply.is_unsigned(side))
 
 
 def _stays_in_registers(multiply: Multiply, instruction: MatrixInstruction) -> bool:
@@ -98,11 +96,8 @@ def _stays_in_registers(multiply: Multiply, instruction: MatrixInstruction) -> b
     if follows_a_multiply(multiply):
         # Only untransposed, and with 16-bit elements, is an accumulator's layout an operand's.
         _, steps = before_relabels(lhs)
-        return kind.element.bytes == 2 and all(not tile.PERMUTE.matches(op) for op in steps)
-    if main_source(lhs, multiply.op.block) is None:
-        return False
-    is_plain = is_ring_read(before_relabels(lhs)[0])
-    if is_plain and is_readable(natural_view(lhs).type, Side.LEFT, instruction):
+        return kind.element.bytes == 2 and not any(map(tile.PERMUTE.matches, steps))
+    if not passes_through_registers(multiply, Side.LEFT, instruction):
         return False
     # One that has other users cannot be computed a step at a time.
     rows, row_bytes = kind.shape[-2], kind.shape[-1] * kind.element.bytes

@@ -17,13 +17,13 @@ from tilery.compiler.analysis.index_bits import operand_images
 from tilery.compiler.analysis.multiplies import before_relabels
 from tilery.compiler.ir.dead_code import remove_dead_code
 from tilery.compiler.ir.editing import before
-from tilery.compiler.ir.views import operand, source_of
-from tilery.compiler.layouts.algebra import axis_bits
+from tilery.compiler.ir.views import operand, source_of, with_constant
+from tilery.compiler.layouts.algebra import axis_bits, preimage
 from tilery.dialect import block_ops, tile
-from tilery.dialect.definition import OPS, OpDef, attributes_of
+from tilery.dialect.definition import OPS, attributes_of
 from tilery.dialect.elements import BF16, BOOL, F16, I32
 from tilery.dialect.kernel import Kernel
-from tilery.dialect.traversal import constant_value, find_all
+from tilery.dialect.traversal import find_all
 from tilery.dialect.types import Layout, is_power_of_two, type_of
 
 
@@ -89,28 +89,20 @@ def _are_halves_of_bytes(
         return False
     pair_bit = 1
     for step in reversed(steps):
-        pair_bit = 1 << operand_images(step)[0].index(pair_bit)
+        pair_bit = preimage(operand_images(step)[0], pair_bit)
     # Shifts that go up by 4 from a multiple of 8 are like the addresses of an aligned vector.
     runs = map(min, facts.vector_widths(shifts, None, 4), facts.constancy(words))
     return any(run > 1 and axis_bits(kind.shape, k)[0] == pair_bit for k, run in enumerate(runs))
 
 
-def _with_constant(value: ir.Value, row: OpDef) -> tuple[ir.Value, int] | None:
-    """The operands, if the value is this op of a tile and a constant."""
-    if not row.defines(value):
-        return None
-    number = constant_value(operand(value.owner, "rhs"))
-    return None if number is None else (operand(value.owner, "lhs"), int(number))
-
-
 def _masked(value: ir.Value, is_unsigned: bool) -> _Field | None:
     """Matches `(x & mask) - offset`, whose two ops the conversion can do for nothing."""
     bias = 0
-    if found := _with_constant(value, tile.SUBI):
+    if found := with_constant(value, tile.SUBI):
         value, bias = found[0], -found[1]
-    elif found := _with_constant(value, tile.ADDI):
+    elif found := with_constant(value, tile.ADDI):
         value, bias = found
-    masked = _with_constant(value, tile.ANDI)
+    masked = with_constant(value, tile.ANDI)
     if masked is None or masked[1] < 1 or not is_power_of_two(masked[1] + 1):
         return None
     # Read as unsigned, a negative difference would be large.

@@ -6,15 +6,14 @@ from typing import Any, Protocol
 from mlir import ir
 
 from tilery.compiler.analysis import Facts
-from tilery.compiler.ir.views import operand
+from tilery.compiler.ir.views import SPREADS, with_constant
+from tilery.compiler.layouts.algebra import Shape, long_axes, matching_axes
 from tilery.dialect import builder, tile
 from tilery.dialect.definition import OpDef, attributes_of
 from tilery.dialect.elements import BOOL
 from tilery.dialect.rules import is_any_integer
 from tilery.dialect.traversal import constant_value
 from tilery.dialect.types import TileType, is_power_of_two, type_of
-
-Shape = tuple[int, ...]
 
 
 class Maker(Protocol):
@@ -95,7 +94,7 @@ def _stretched(maker: Maker, value: ir.Value, shape: Shape) -> ir.Value:
 
 # Shapes
 
-_REARRANGING = (tile.RESHAPE, tile.BROADCAST, tile.PERMUTE, tile.EXTRACT)
+_REARRANGING = (*SPREADS, tile.EXTRACT)
 
 
 def _rearranged_splat(
@@ -114,10 +113,6 @@ def _unchanged(_: Maker, op: ir.Operation, source: ir.Value, *__: ir.Value) -> i
     return source if source.type == op.result.type else None
 
 
-def _long_axes(shape: Shape) -> list[int]:
-    return [axis for axis, extent in enumerate(shape) if extent > 1]
-
-
 def _reshape(maker: Maker, op: ir.Operation, source: ir.Value) -> ir.Value | None:
     before, result = type_of(source).shape, type_of(op.result)
     if before == result.shape:
@@ -125,10 +120,9 @@ def _reshape(maker: Maker, op: ir.Operation, source: ir.Value) -> ir.Value | Non
     if inner := _source(source, tile.RESHAPE):
         return maker.make(tile.RESHAPE, inner, result=result)
     small = _source(source, tile.BROADCAST)
-    old_axes, new_axes = _long_axes(before), _long_axes(result.shape)
-    if small is None or [before[k] for k in old_axes] != [result.shape[k] for k in new_axes]:
+    if small is None or (moves := matching_axes(before, result.shape)) is None:
         return None
-    extents = {new: type_of(small).shape[old] for old, new in zip(old_axes, new_axes)}
+    extents = {new: type_of(small).shape[old] for old, new in moves.items()}
     shape = tuple(extents.get(axis, 1) for axis in range(len(result.shape)))
     reshaped = maker.make(tile.RESHAPE, small, result=result.with_shape(shape))
     return _stretched(maker, reshaped, result.shape)
@@ -142,8 +136,8 @@ def _broadcast(maker: Maker, op: ir.Operation, source: ir.Value) -> ir.Value | N
 
 def _permute(maker: Maker, op: ir.Operation, source: ir.Value) -> ir.Value | None:
     order, result = attributes_of(op)["permutation"], type_of(op.result)
-    long_axes = _long_axes(type_of(source).shape)
-    if [axis for axis in order if axis in long_axes] == long_axes:
+    long = list(long_axes(type_of(source).shape))
+    if [axis for axis in order if axis in long] == long:
         return maker.make(tile.RESHAPE, source, result=result)
     if inner := _source(source, tile.PERMUTE):
         first = attributes_of(source.owner)["permutation"]
@@ -181,9 +175,9 @@ def _add(maker: Maker, op: ir.Operation, lhs: ir.Value, rhs: ir.Value) -> ir.Val
         return builder.constant(0, type_of(lhs)) if lhs == rhs and not adds else None
     if number == 0:
         return lhs
-    inner = _source(lhs, tile.ADDI) or _source(lhs, tile.SUBI)
-    if inner is None or (first := constant_value(operand(lhs.owner, "rhs"))) is None:
+    if not (found := with_constant(lhs, tile.ADDI) or with_constant(lhs, tile.SUBI)):
         return None
+    inner, first = found
     total = (first if tile.ADDI.defines(lhs) else -first) + (number if adds else -number)
     return maker.make(tile.ADDI, inner, builder.constant(total, type_of(lhs)))
 
@@ -223,9 +217,8 @@ def _idempotent(neutral: int) -> Callable[..., ir.Value | None]:
 def _exclusive_or(maker: Maker, op: ir.Operation, lhs: ir.Value, rhs: ir.Value) -> ir.Value | None:
     if lhs == rhs:
         return builder.constant(0, type_of(lhs))
-    inner, number = _source(lhs, tile.XORI), constant_value(rhs)
-    if inner and number is not None and constant_value(operand(lhs.owner, "rhs")) == number:
-        return inner
+    if (inner := with_constant(lhs, tile.XORI)) and inner[1] == constant_value(rhs):
+        return inner[0]
     return _without(0, commutes=True)(maker, op, lhs, rhs)
 
 

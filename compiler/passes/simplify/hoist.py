@@ -14,14 +14,14 @@ from tilery.compiler import notes
 from tilery.compiler.analysis import Facts, Memory
 from tilery.compiler.analysis.memory import Roots
 from tilery.compiler.ir.control_flow import LOOPS, ForLoop, WhileLoop
-from tilery.compiler.ir.views import RELABELS, MemoryOp
+from tilery.compiler.ir.views import FREE_OPS, MemoryOp
 from tilery.dialect import tile
 from tilery.dialect.definition import OPS, Effect
 from tilery.dialect.kernel import Kernel
 from tilery.dialect.traversal import blocks_of, ops_in, view_parts, walk
 from tilery.dialect.types import type_of
 
-_FREE = (tile.CONSTANT, tile.IOTA, tile.BROADCAST, *RELABELS)
+_FREE = (*FREE_OPS, tile.IOTA)
 _TIED_TO_THEIR_PLACE = (tile.MAPPED_INDEX, tile.FORMAT)
 
 

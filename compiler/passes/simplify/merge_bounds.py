@@ -10,7 +10,7 @@ memory accesses stay as they are, since later passes read extents and vector wid
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import partial, reduce
+from functools import reduce
 
 from mlir import ir
 
@@ -18,6 +18,7 @@ from tilery.compiler.analysis import Facts
 from tilery.compiler.analysis.integers.ranges import ordering_of
 from tilery.compiler.ir.addressing import both, splat, together
 from tilery.compiler.ir.editing import before
+from tilery.compiler.layouts.algebra import long_axes
 from tilery.dialect import builder, tile
 from tilery.dialect.definition import attributes_of
 from tilery.dialect.elements import I32
@@ -48,8 +49,7 @@ def merge_bounds(kernel: Kernel) -> None:
     """Rewrites the masks that only choose between values."""
     facts = Facts(kernel)
     for op in find_all(kernel.body, tile.ANDI):
-        chooses = (tile.SELECT.matches(user) for user in users(op.result))
-        if type_of(op.result).shape and all(chooses):
+        if type_of(op.result).shape and all(map(tile.SELECT.matches, users(op.result))):
             with before(op):
                 _merge_in(op.result, facts)
 
@@ -88,19 +88,15 @@ def _bounds(term: ir.Value, facts: Facts) -> Iterator[_Bound]:
 
 def _axes(value: ir.Value) -> set[int]:
     """Those along which it may vary."""
-    shape = type_of(value).shape if constant_value(value) is None else ()
-    return {axis for axis, extent in enumerate(shape) if extent > 1}
+    return set(long_axes(type_of(value).shape) if constant_value(value) is None else ())
 
 
 def _tightest(bounds: list[_Bound]) -> ir.Value:
     index, is_upper = bounds[0].index, bounds[0].is_upper
-    limit = reduce(partial(_tighter, is_upper), map(_inclusive_limit, bounds))
+    tighter = tile.MINI if is_upper else tile.MAXI
+    limit = reduce(lambda a, b: tighter(*together(a, b)), map(_inclusive_limit, bounds))
     predicate = "less_than_or_equal" if is_upper else "greater_than_or_equal"
     return tile.CMPI(*together(index, limit), predicate=predicate)
-
-
-def _tighter(is_upper: bool, a: ir.Value, b: ir.Value) -> ir.Value:
-    return (tile.MINI if is_upper else tile.MAXI)(*together(a, b))
 
 
 def _inclusive_limit(bound: _Bound) -> ir.Value:

@@ -17,18 +17,20 @@ from tilery.compiler.ir.addressing import resized, together
 from tilery.compiler.ir.control_flow import Branch, ForLoop, WhileLoop, nearest_loop
 from tilery.compiler.ir.editing import before, clone, mapped, replace
 from tilery.compiler.ir.slicing import ProgramSlice
-from tilery.compiler.ir.views import Multiply, operand
+from tilery.compiler.ir.views import Multiply, operand, with_constant
 from tilery.dialect import builder, tile
 from tilery.dialect.definition import OPS, attributes_of
 from tilery.dialect.elements import I32, I64
 from tilery.dialect.kernel import Kernel
 from tilery.dialect.traversal import (
     before_broadcast,
+    conjuncts,
     constant_value,
     effects,
     is_inside,
     ops_in,
     producer,
+    row_of,
     work_in,
 )
 from tilery.dialect.types import is_power_of_two, type_of
@@ -90,7 +92,7 @@ def _find_count(loop: WhileLoop, memory: Memory) -> _Count | str:
     """How the loop counts, or why it cannot become a `for`."""
     if loop.passed != list(loop.before.arguments) or any(map(effects, ops_in(loop.before))):
         return "its condition does more than test values"
-    terms = _conjuncts(loop.condition)
+    terms = _tests_in(loop.condition)
     leaving = _leaving(loop, terms)
     for term in terms:
         if (test := _bound_test(term, loop)) is None:
@@ -98,8 +100,9 @@ def _find_count(loop: WhileLoop, memory: Memory) -> _Count | str:
         place, bound = test
         counter = loop.after.arguments[place]
         on_leaving, following = _choices(loop.yielded[place], leaving)
+        moved, step = with_constant(following, tile.ADDI) or (following, 0)
         # The number of trips is read off the counter, so leaving must not move it otherwise.
-        if (step := _step(following, counter)) is None or on_leaving not in (counter, following):
+        if moved != counter or step <= 0 or on_leaving not in (counter, following):
             continue
         may_leave = len(terms) > 1
         may_wrap = memory.facts.range(bound)[1] + step - 1 > I32.limits[1]
@@ -112,34 +115,26 @@ def _find_count(loop: WhileLoop, memory: Memory) -> _Count | str:
     return "it has no `i32` that rises by a constant to a fixed bound"
 
 
-def _conjuncts(condition: ir.Value) -> list[ir.Value]:
+def _tests_in(condition: ir.Value) -> list[ir.Value]:
     """Conditions that must all be as the loop wants. The front end tests a flag by `select`."""
-    op = producer(condition)
-    if tile.ANDI.defines(condition):
-        return [*_conjuncts(operand(op, "lhs")), *_conjuncts(operand(op, "rhs"))]
-    if tile.SELECT.defines(condition) and constant_value(operand(op, "if_true")) == 0:
-        return [condition, *_conjuncts(operand(op, "if_false"))]
-    return [condition]
+    terms = conjuncts(condition)
+    for term in terms:
+        if tile.SELECT.defines(term) and constant_value(operand(term.owner, "if_true")) == 0:
+            terms += conjuncts(operand(term.owner, "if_false"))
+    return terms
 
 
 def _bound_test(term: ir.Value, loop: WhileLoop) -> tuple[int, ir.Value] | None:
     """The place of `k` and the bound, for `k < bound`."""
     if not tile.CMPI.defines(term) or attributes_of(term.owner)["unsigned"]:
         return None
-    low, high = operand(term.owner, "lhs"), operand(term.owner, "rhs")
+    low, high = term.owner.operands
     predicate, arguments = attributes_of(term.owner)["predicate"], list(loop.before.arguments)
     low, high = (high, low) if predicate == "greater_than" else (low, high)
     if predicate not in ("less_than", "greater_than") or low not in arguments:
         return None
     is_fixed = type_of(low).element is I32 and not is_inside(high, loop.op)
     return (arguments.index(low), high) if is_fixed else None
-
-
-def _step(following: ir.Value, value: ir.Value) -> int | None:
-    if not tile.ADDI.defines(following) or operand(following.owner, "lhs") != value:
-        return None
-    step = constant_value(operand(following.owner, "rhs"))
-    return int(step) if step is not None and step > 0 else None
 
 
 def _leaving(loop: WhileLoop, terms: list[ir.Value]) -> ir.Value | None:
@@ -152,7 +147,7 @@ def _leaving(loop: WhileLoop, terms: list[ir.Value]) -> ir.Value | None:
         idle = [op for each in branches for op in ops_in(each.then_block)]
         others = [op for op in work if all(op != each.op for each in branches)]
         kept = (
-            _when(following, leaving) == value
+            _choices(following, leaving)[0] == value
             for following, value in zip(loop.yielded, loop.after.arguments)
             if type_of(value).shape
         )
@@ -174,10 +169,6 @@ def _choices(value: ir.Value, condition: ir.Value | None) -> list[ir.Value]:
     return [value, value]
 
 
-def _when(value: ir.Value, condition: ir.Value) -> ir.Value:
-    return _choices(value, condition)[0]
-
-
 def _scalar_results(loop: WhileLoop) -> list[ir.Value]:
     return [result for result in loop.results if not type_of(result).shape]
 
@@ -193,7 +184,7 @@ def _has_scalar_control(loop: WhileLoop, memory: Memory) -> bool:
 def _run_scalars(loop: WhileLoop, count: _Count) -> tuple[ir.Value, dict[int, ir.Value]]:
     """Builds a copy of the loop for its scalars alone. Gives the `for`'s stop, and them."""
     copy = WhileLoop(clone(loop.op, {}))
-    results = dict(enumerate(copy.results))
+    results = copy.results
     stop = results[count.place]
     on_leaving, following = _choices(loop.yielded[count.place], count.leaving)
     if count.leaving is not None and on_leaving == following:
@@ -202,7 +193,7 @@ def _run_scalars(loop: WhileLoop, count: _Count) -> tuple[ir.Value, dict[int, ir
     # Trimming replaces the copy, so these stand for its results meanwhile.
     exits = {
         place: tile.SELECT(builder.boolean(True), result, result)
-        for place, result in results.items()
+        for place, result in enumerate(results)
         if not type_of(result).shape
     }
     stop = tile.ASSUME(stop)
@@ -214,21 +205,21 @@ def _close_indices(loop: ForLoop) -> bool:
     """Replaces each carried integer or pointer that moves by a fixed amount on every trip."""
     changed = False
     for first, value, following in zip(loop.initial, loop.carried, loop.yielded):
-        op = producer(following)
-        if op is None or OPS.get(op.name) not in (tile.ADDI, tile.OFFSET):
+        if row_of(following) not in (tile.ADDI, tile.OFFSET):
             continue
-        moved, amount = operand(op, "lhs"), operand(op, "rhs")
+        op = following.owner
+        moved, amount = op.operands
         step = before_broadcast(amount)
         if moved != value or (is_inside(step, loop.op) and constant_value(step) is None):
             continue
         with before(ops_in(loop.body)[0]), op.location:
-            value.replace_all_uses_with(_after_trips(loop, op, first, amount))
+            value.replace_all_uses_with(_after_trips(loop, op, first, step))
         changed = True
     return changed
 
 
-def _after_trips(loop: ForLoop, move: ir.Operation, first: ir.Value, amount: ir.Value) -> ir.Value:
-    how, step = attributes_of(move), before_broadcast(amount)
+def _after_trips(loop: ForLoop, move: ir.Operation, first: ir.Value, step: ir.Value) -> ir.Value:
+    how = attributes_of(move)
     if (number := constant_value(step)) is not None:
         step = builder.constant(number, type_of(step).with_shape(()))
     if tile.OFFSET.matches(move):

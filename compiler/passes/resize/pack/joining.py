@@ -12,7 +12,7 @@ from tilery.compiler.analysis.index_bits import MMAS, axis_image, domain
 from tilery.compiler.analysis.memory import writes
 from tilery.compiler.ir.control_flow import receivers
 from tilery.compiler.ir.rebuild import Rebuilder, like
-from tilery.compiler.ir.views import VIEW_ACCESSES, MemoryOp, indices_of, source_of
+from tilery.compiler.ir.views import SPREADS, VIEW_ACCESSES, MemoryOp, indices_of, source_of
 from tilery.compiler.layouts.algebra import Shape
 from tilery.compiler.passes.resize.pack.batching import block_id_axis, within_grid
 from tilery.compiler.passes.resize.pack.variation import Variation
@@ -22,7 +22,7 @@ from tilery.dialect.kernel import Kernel
 from tilery.dialect.traversal import values_of, walk
 from tilery.dialect.types import type_of
 
-_KEEPING_AXES = (tile.RESHAPE, tile.PERMUTE, tile.BROADCAST, tile.REDUCE, *MMAS)
+_KEEPING_AXES = (*SPREADS, tile.REDUCE, *MMAS)
 
 
 class CannotJoin(Exception):

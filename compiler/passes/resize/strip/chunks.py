@@ -28,7 +28,7 @@ from tilery.compiler.analysis.index_bits import (
 )
 from tilery.compiler.ir import addressing
 from tilery.compiler.ir.control_flow import LOOPS, Branch
-from tilery.compiler.ir.views import LOADS, VIEW_ACCESSES, MemoryOp, indices_of, source_of
+from tilery.compiler.ir.views import FREE_OPS, LOADS, VIEW_ACCESSES, MemoryOp, indices_of, source_of
 from tilery.compiler.layouts.algebra import Bases, Shape, axis_bits, log2
 from tilery.compiler.notes import record
 from tilery.compiler.passes.resize.strip.loops import ChunkLoop
@@ -51,6 +51,7 @@ from tilery.dialect.elements import BOOL
 from tilery.dialect.kernel import Kernel
 from tilery.dialect.traversal import (
     blocks_of,
+    is_elementwise,
     is_unused,
     producer,
     terminator,
@@ -300,9 +301,7 @@ def consumed_by(sink: ir.Operation) -> ir.Value:
 
 def _passes_through(op: ir.Operation) -> bool:
     """Whether a piece of the op's result is the same wherever its operands' pieces are."""
-    row = OPS.get(op.name)
-    movers = (tile.CONSTANT, tile.RESHAPE, tile.BROADCAST, tile.PERMUTE)
-    return op.name == "scf.if" or (row is not None and (row.elementwise or row in movers))
+    return op.name == "scf.if" or is_elementwise(op) or OPS.get(op.name) in FREE_OPS
 
 
 def _can_repeat(reduction: ir.Operation) -> bool:

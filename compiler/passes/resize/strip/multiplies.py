@@ -19,7 +19,7 @@ from tilery.compiler.ir.control_flow import ops_after
 from tilery.compiler.ir.editing import before, replace
 from tilery.compiler.ir.rebuild import like
 from tilery.compiler.ir.slicing import backward_slice
-from tilery.compiler.ir.views import LOADS, RELABELS, Multiply
+from tilery.compiler.ir.views import FREE_OPS, LOADS, Multiply
 from tilery.compiler.layouts.algebra import bits_of, log2
 from tilery.compiler.passes.resize.strip.pieces import Cut, PieceBuilder, fixing, piece_shape
 from tilery.compiler.passes.simplify import simplify
@@ -31,7 +31,7 @@ from tilery.dialect.kernel import Kernel
 from tilery.dialect.traversal import find_all, producer
 from tilery.dialect.types import type_of
 
-_RECOMPUTED = (*RELABELS, tile.BROADCAST, tile.CONSTANT, tile.IOTA)
+_RECOMPUTED = (*FREE_OPS, tile.IOTA)
 
 
 def shorten_multiplies(kernel: Kernel, target: Target, may_hold: bool) -> None:

@@ -21,6 +21,7 @@ from tilery.compiler.ir.dead_code import remove_dead_code
 from tilery.compiler.ir.editing import before, replace
 from tilery.compiler.ir.settings import Decisions
 from tilery.compiler.ir.views import MemoryOp, Multiply
+from tilery.compiler.layouts.algebra import long_axes
 from tilery.compiler.passes.schedule.raise_accesses.ramps import Ramp, Ramps, view_strides
 from tilery.compiler.passes.simplify import hoist_invariants, simplify
 from tilery.compiler.target import Target, tuning
@@ -86,7 +87,7 @@ def _raise(memory: Memory, access: MemoryOp) -> list[ir.Value] | str:
     shape, facts = access.type.shape, memory.facts
     ramps = Ramps(facts, access.type.element.bytes)
     pointers, mask = ramps[access.pointers], ramps[access.mask]
-    if pointers is None or mask is None or len(pointers.axes) < sum(size > 1 for size in shape):
+    if pointers is None or mask is None or len(pointers.axes) < len(long_axes(shape)):
         return "its pointers and mask are not known to form a box"
     if (strides := view_strides(facts, pointers, shape)) is None:
         return "its strides are not known to be positive, with one of them 1"

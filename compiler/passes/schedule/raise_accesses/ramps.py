@@ -10,10 +10,11 @@ from tilery.compiler.analysis import Facts
 from tilery.compiler.analysis.solver import Plan, Solver, given
 from tilery.compiler.ir.addressing import less, resized, splat
 from tilery.compiler.ir.views import source_of
+from tilery.compiler.layouts.algebra import long_axes, matching_axes
 from tilery.dialect import builder, tile
 from tilery.dialect.definition import OPS, OpDef, attributes_of
 from tilery.dialect.elements import I32, I64
-from tilery.dialect.traversal import constant_value, producer
+from tilery.dialect.traversal import constant_value, row_of
 from tilery.dialect.types import scalar, type_of
 
 _MOST_WIDENINGS = 4
@@ -59,7 +60,7 @@ class Ramps(Solver[Ramp | None]):
         }
 
     def plan(self, value: ir.Value) -> Plan[Ramp | None]:
-        kind, op = type_of(value), producer(value)
+        kind = type_of(value)
         if (number := constant_value(value)) is not None:
             return given(Ramp(builder.constant(number, scalar(kind.element))))
         if kind.size == 1:
@@ -67,9 +68,9 @@ class Ramps(Solver[Ramp | None]):
         if tile.IOTA.defines(value) and kind.element.bits >= I32.bits:
             start, step = (builder.constant(each, scalar(kind.element)) for each in (0, 1))
             return given(Ramp(start, {0: step}))
-        if op is None or OPS.get(op.name) not in self._rules:
+        if row_of(value) not in self._rules:
             return given(None)
-        return list(op.operands), partial(self._apply, op)
+        return list(value.owner.operands), partial(self._apply, value.owner)
 
     def counting_axis(self, ramp: Ramp) -> int | None:
         """The axis along which it rises by 1, if it varies along no other."""
@@ -136,7 +137,7 @@ def view_strides(facts: Facts, pointers: Ramp, shape: tuple[int, ...]) -> list[i
     """The steps as a view's `i32` strides, if all are positive and one of them is 1."""
     ranges = {axis: facts.range(step) for axis, step in pointers.axes.items()}
     are_positive = all(0 < low <= high <= I32.limits[1] for low, high in ranges.values())
-    spans_the_tile = len(ranges) >= sum(size > 1 for size in shape)
+    spans_the_tile = len(ranges) >= len(long_axes(shape))
     if not (spans_the_tile and are_positive and (1, 1) in ranges.values()):
         return None
     strides = [builder.i32(0) for _ in shape]
@@ -146,12 +147,10 @@ def view_strides(facts: Facts, pointers: Ramp, shape: tuple[int, ...]) -> list[i
 
 
 def _reshaped(op: ir.Operation, source: Ramp) -> Ramp | None:
-    old, new = (
-        {axis: size for axis, size in enumerate(type_of(value).shape) if size > 1}
-        for value in (source_of(op), op.result)
-    )
-    is_alike = list(old.values()) == list(new.values())
-    return source.relabelled(dict(zip(old, new))) if is_alike or not source.axes else None
+    if not source.axes:
+        return source
+    moves = matching_axes(type_of(source_of(op)).shape, type_of(op.result).shape)
+    return None if moves is None else source.relabelled(moves)
 
 
 def _permuted(op: ir.Operation, source: Ramp) -> Ramp:

@@ -3,26 +3,14 @@
 from mlir import ir
 
 from tilery.compiler.analysis.index_bits import entangled_bits, operand_images
-from tilery.compiler.analysis.operands import FREE_OPS, is_local, is_ring_read
+from tilery.compiler.analysis.operands import is_local, is_ring_read
 from tilery.compiler.ir.parts import Part, take
-from tilery.compiler.ir.views import operand
-from tilery.compiler.layouts.algebra import Bases
+from tilery.compiler.ir.views import FREE_OPS, operand
+from tilery.compiler.layouts.algebra import preimage
 from tilery.dialect import block_ops
 from tilery.dialect.definition import OPS, attributes_of
 from tilery.dialect.traversal import producer
 from tilery.dialect.types import type_of
-
-
-def operand_parts(op: ir.Operation, part: Part) -> list[Part]:
-    """The part of each operand from which this part of the result is made."""
-
-    def backward(images: Bases, mask: int) -> int:
-        return sum(1 << k for k, image in enumerate(images) if image & mask)
-
-    return [
-        Part(backward(images, part.fixed), backward(images, part.origin))
-        for images in operand_images(op)
-    ]
 
 
 class Pieces:
@@ -71,7 +59,10 @@ class Pieces:
         is_repeated = value in self._repeated or OPS[op.name] in FREE_OPS
         if not is_repeated or part.fixed & sum(entangled_bits(op)):
             return None
-        return list(zip(op.operands, operand_parts(op, part)))
+        return [
+            (source, Part(preimage(images, part.fixed), preimage(images, part.origin)))
+            for source, images in zip(op.operands, operand_images(op))
+        ]
 
     def _build(self, value: ir.Value, part: Part) -> ir.Value:
         if self._is_read_again(value):
