@@ -134,6 +134,11 @@ def negation(truth: AffineExpr) -> AffineExpr:
     return -truth + 1
 
 
+def are_truths(*exprs: AffineExpr) -> bool:
+    """Whether each is 0 or 1."""
+    return all(expr.within((0, 1)) for expr in exprs)
+
+
 class Algebra:
     """Builds and simplifies expressions. Equal operators on equal operands are one atom."""
 
@@ -155,10 +160,14 @@ class Algebra:
         return result
 
     def apply(self, kind: str, *operands: AffineExpr, data: Any = None) -> AffineExpr:
-        """`kind` is one of `_BUILDERS`, or else `and`, `or` or `xor`."""
-        if kind in _BUILDERS:
-            return _BUILDERS[kind](self, *operands, *(() if data is None else (data,)))
-        return self._make(kind, operands, intervals.bitwise(kind, *(x.interval for x in operands)))
+        """`kind` names one of the methods below, or is `and`, `or` or `xor`."""
+        if kind in ("and", "or") and are_truths(*operands):
+            kind = "min" if kind == "and" else "max"
+        if kind in ("and", "or", "xor"):
+            interval = intervals.bitwise(kind, *(x.interval for x in operands))
+            return self._make(kind, operands, interval)
+        build: Callable[..., AffineExpr] = getattr(self, kind)
+        return build(*operands) if data is None else build(*operands, data)
 
     def substitute(self, expr: AffineExpr, values: Mapping[Atom, AffineExpr]) -> AffineExpr:
         """The expression with these values in place of variables."""
@@ -240,7 +249,7 @@ class Algebra:
     def select(self, condition: AffineExpr, x: AffineExpr, y: AffineExpr) -> AffineExpr:
         if condition.low or not condition.high or x == y:
             return x if condition.low else y
-        if x.within((0, 1)) and y.within((0, 1)):
+        if are_truths(x, y):
             if x.low or y.low:
                 return self.max(condition, y) if x.low else self.max(negation(condition), x)
             return self.max(self.min(condition, x), self.min(negation(condition), y))
@@ -329,13 +338,3 @@ class Algebra:
         if is_new:
             self._atoms[key] = Atom(kind, operands, data, interval, len(self._atoms))
         return self._atoms[key], is_new
-
-
-_BUILDERS: dict[str, Callable[..., AffineExpr]] = {
-    builder.__name__: builder
-    for builder in (
-        *(Algebra.floor, Algebra.ceil_div, Algebra.div, Algebra.rem, Algebra.mul, Algebra.wrap),
-        *(Algebra.min, Algebra.max, Algebra.select, Algebra.assumed),
-        *(Algebra.not_negative, Algebra.is_zero),
-    )
-}

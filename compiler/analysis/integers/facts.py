@@ -6,7 +6,7 @@ from functools import cached_property
 from mlir import ir
 
 from tilery.compiler.analysis.integers import launch
-from tilery.compiler.analysis.integers.affine import AffineExpr, negation, number
+from tilery.compiler.analysis.integers.affine import AffineExpr, are_truths, negation, number
 from tilery.compiler.analysis.integers.intervals import Interval
 from tilery.compiler.analysis.integers.patterns import (
     Pattern,
@@ -140,7 +140,7 @@ class Facts:
                 yield symbols.input(extent) - (symbols.input(("grid", axis)) - 1) * tile - 1
         for condition in self._premises.conditions:
             truth = launch.from_expression(symbols, condition)
-            if truth is not None and truth.within((0, 1)):
+            if truth is not None and are_truths(truth):
                 yield from implied_by(truth)
 
 

@@ -11,6 +11,7 @@ Every step is an equivalence, so the result never accuses a launch that would ha
 Where there is no such step, there is no result.
 """
 
+from collections.abc import Iterable
 from itertools import chain
 from typing import NamedTuple
 
@@ -107,7 +108,7 @@ class _Elimination:
                 sweep = _Sweep(variable, number(0), self._symbols.block_count(variable.data))
                 failures = self._eliminate(failures, sweep)
         failures = _pruned(failures, self._facts.knowledge(None))
-        if any(variable.kind != "input" for variable in _variables(failures)):
+        if not all(map(known_at_launch, chain(*failures))):
             raise _Inexact
         return failures
 
@@ -117,7 +118,7 @@ class _Elimination:
             raise _Inexact
         variables = _variables(failures)
         index = self._symbols[loop.index].atom
-        uses_blocks = any(variable.kind == "block" for variable in variables)
+        uses_blocks = any(map(_mentions_blocks, chain(*failures)))
         mapped = [variable for variable in variables if variable.kind == "mapped"]
         mapped = [variable for variable in mapped if owner_of(variable.data).block == loop.body]
         if mapped and (uses_blocks or index in variables):
@@ -224,10 +225,10 @@ def _eliminated(algebra: Algebra, failure: Conjunction, sweep: _Sweep) -> list[C
     direction = moving[0]
     if -direction in moving:
         # Those that pull the other way must be plain bounds, and so narrow the range.
-        if not _are_bounds(failure, directions, -direction, variable):
+        nonlinear = {found for x, found in zip(failure, directions) if _is_nested_in(variable, x)}
+        if -direction in nonlinear:
             direction = -direction
-        is_aligned = direction > 0 or sweep.step == number(1)
-        if not is_aligned or not _are_bounds(failure, directions, -direction, variable):
+        if -direction in nonlinear or (direction < 0 and sweep.step != number(1)):
             raise _Inexact
         for bound in (x for x, found in zip(failure, directions) if found == -direction):
             factor = bound.factor(variable)
@@ -240,17 +241,13 @@ def _eliminated(algebra: Algebra, failure: Conjunction, sweep: _Sweep) -> list[C
     return [[algebra.substitute(x, {variable: end}) for x in failure] for end in ends]
 
 
-def _are_bounds(
-    failure: Conjunction, directions: list[int], direction: int, variable: Atom
-) -> bool:
-    chosen = (constraint for constraint, found in zip(failure, directions) if found == direction)
-    return all(a is variable or variable not in a.variables for x in chosen for a, _ in x.terms)
+def _is_nested_in(variable: Atom, expr: AffineExpr) -> bool:
+    return any(atom is not variable and variable in atom.variables for atom, _ in expr.terms)
 
 
 def _direction(expr: AffineExpr, variable: Atom) -> int:
     """How the expression moves as the variable grows: 1, -1, 0 or `_EITHER`."""
-    parts = (_signed(_atom_direction(atom, variable), factor) for atom, factor in expr.terms)
-    return _agreed(list(parts))
+    return _agreed(_signed(_atom_direction(atom, variable), factor) for atom, factor in expr.terms)
 
 
 def _atom_direction(atom: Atom, variable: Atom) -> int:
@@ -278,7 +275,7 @@ def _signed(direction: int, sign: int) -> int:
     return -direction if sign < 0 and direction != _EITHER else direction
 
 
-def _agreed(directions: list[int]) -> int:
+def _agreed(directions: Iterable[int]) -> int:
     moving = [direction for direction in directions if direction]
     if len(set(moving)) > 1 or moving.count(_EITHER) > 1:
         raise _Inexact

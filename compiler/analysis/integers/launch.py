@@ -1,9 +1,8 @@
 """Translates between affine expressions and those that the host evaluates at launch."""
 
-from functools import reduce
-
 from tilery.compiler.analysis.integers.affine import AffineExpr, Atom, negation, number
 from tilery.compiler.analysis.integers.symbols import Symbols
+from tilery.dialect.contract.conditions import total
 from tilery.dialect.contract.expressions import OPERATORS, Expr
 
 
@@ -33,8 +32,7 @@ def _sides(expr: AffineExpr) -> tuple[Expr, Expr]:
         sides[factor < 0].append(part if abs(factor) == 1 else ("mul", part, abs(factor)))
     if expr.constant:
         sides[expr.constant < 0].append(abs(expr.constant))
-    added, taken = (reduce(lambda a, b: ("add", a, b), side) if side else 0 for side in sides)
-    return added, taken
+    return total(sides[0]), total(sides[1])
 
 
 def _atom_expression(atom: Atom) -> Expr:
@@ -79,8 +77,6 @@ def from_expression(symbols: Symbols, expression: Expr) -> AffineExpr | None:
             return algebra.is_zero(x - y) if name == "eq" else negation(algebra.is_zero(x - y))
         case "signed" | "unsigned" if not y.terms:
             return algebra.as_integer(x, y.constant, name == "unsigned")
-        case "and" | "or" if x.within((0, 1)) and y.within((0, 1)):
-            return algebra.min(x, y) if name == "and" else algebra.max(x, y)
         case "mul" | "div" | "rem" | "ceil_div" | "min" | "max" | "and" | "or" | "xor":
             return algebra.apply(name, x, y)
     return None

@@ -23,13 +23,13 @@ from tilery.compiler.analysis.integers.ranges import Ranges, ordering_of
 from tilery.compiler.analysis.solver import Plan, Solver, given, same_as
 from tilery.compiler.ir.control_flow import ForLoop, sources
 from tilery.compiler.ir.views import operand, source_of
-from tilery.compiler.layouts.algebra import Bases
+from tilery.compiler.layouts.algebra import Bases, log2
 from tilery.dialect import block_ops, tile
 from tilery.dialect.definition import OpDef, attributes_of
 from tilery.dialect.elements import POINTER
 from tilery.dialect.rules import is_any_integer
 from tilery.dialect.traversal import row_of
-from tilery.dialect.types import TileType, type_of
+from tilery.dialect.types import TileType, is_power_of_two, type_of
 
 _ANY_POWER = 1 << 64
 """Stands for the divisor of zero."""
@@ -125,18 +125,22 @@ def _compare(predicate: str, a: Pattern, b: Pattern) -> Pattern:
     )
 
 
+def _without_carries(divisor: int, a: Pattern) -> Pattern:
+    """Keeps the steps that change only the quotient, or only the remainder."""
+    small = a.small_bits(power_dividing(divisor))
+    return a.keeping(k in small or not (step or 0) % divisor for k, step in enumerate(a.steps))
+
+
 def _divide(divisor: int, a: Pattern) -> Pattern:
     """Division that rounds down, of a pattern whose steps do not wrap."""
-    small = a.small_bits(power_dividing(divisor))
-    a = a.keeping(k in small or not (step or 0) % divisor for k, step in enumerate(a.steps))
+    a = _without_carries(divisor, a)
     whole = a.divisor // divisor if a.divisor % divisor == 0 else 1
     return a.mapped(whole, lambda step: step // divisor)
 
 
 def _remainder(divisor: int, a: Pattern) -> Pattern:
     """What `_divide` leaves."""
-    small = a.small_bits(power_dividing(divisor))
-    a = a.keeping(k in small or not (step or 0) % divisor for k, step in enumerate(a.steps))
+    a = _without_carries(divisor, a)
     return a.mapped(power_dividing(a.divisor, divisor), lambda step: step % divisor)
 
 
@@ -158,7 +162,7 @@ class Patterns(Solver[Pattern]):
 
     def plan(self, value: ir.Value) -> Plan[Pattern]:
         result = type_of(value)
-        count = result.size.bit_length() - 1
+        count = log2(result.size)
         if is_any_integer(result.element) and (number := self._ranges.constant(value)) is not None:
             return given(Pattern(power_dividing(number), (0,) * count))
         if name := self._premises.inputs.get(value):
@@ -240,7 +244,7 @@ class Patterns(Solver[Pattern]):
         number = numbers[1 - varying]
         if number is not None and row is tile.MULI:
             return lambda *both: both[varying].scaled(number)
-        if number is not None and number > 0 and number & number + 1 == 0:
+        if number and is_power_of_two(number + 1):
             return lambda *both: _remainder(number + 1, both[varying])
         return partial(_uniformly, int.__mul__ if row is tile.MULI else max)
 
@@ -248,8 +252,9 @@ class Patterns(Solver[Pattern]):
         self, row: OpDef, lhs: ir.Value, rhs: ir.Value, unsigned: bool, rounding: str
     ) -> Callable[..., Pattern]:
         number = self._ranges.constant(rhs)
+        otherwise = partial(_uniformly, min) if row is tile.REMI else _constancy
         if number is None:
-            return partial(_uniformly, min) if row is tile.REMI else _constancy
+            return otherwise
         if row in (tile.SHLI, tile.SHRI):
             number, rounding = 1 << number % type_of(lhs).element.bits, "negative_inf"
         if row is tile.SHLI:
@@ -257,7 +262,7 @@ class Patterns(Solver[Pattern]):
         never_negative = unsigned or not self._sound or self._ranges[lhs][0] >= 0
         rounds_down = rounding == "negative_inf" or (rounding == "zero" and never_negative)
         if number <= 0 or not rounds_down:
-            return partial(_uniformly, min) if row is tile.REMI else _constancy
+            return otherwise
         rule, widen = _remainder if row is tile.REMI else _divide, self._unwrapping(lhs, unsigned)
         return lambda a, _: rule(number, widen(a))
 

@@ -7,7 +7,6 @@ plainly false. The search has a budget, so "no" only means "not proved".
 
 import math
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from itertools import islice
 
 from tilery.compiler.analysis.integers.affine import (
@@ -15,6 +14,7 @@ from tilery.compiler.analysis.integers.affine import (
     Atom,
     Conjunction,
     alone,
+    are_truths,
     negation,
     weighted,
 )
@@ -38,7 +38,7 @@ def disjuncts(truth: AffineExpr) -> list[Conjunction]:
     elif atom is not None and atom.kind == "is_zero":
         x = atom.operands[0]
         found = [[x, -x]] if holds else [[x - 1], [-x - 1]]
-    elif atom is not None and atom.kind in ("min", "max") and _all_truths(atom.operands):
+    elif atom is not None and atom.kind in ("min", "max") and are_truths(*atom.operands):
         first, second = (disjuncts(x if holds else negation(x)) for x in atom.operands)
         both = (atom.kind == "min") == holds
         found = [a + b for a in first for b in second] if both else first + second
@@ -49,10 +49,6 @@ def implied_by(truth: AffineExpr) -> Conjunction:
     """Constraints that hold wherever the truth value is true."""
     first, *others = disjuncts(truth) or [[]]
     return [constraint for constraint in first if all(constraint in other for other in others)]
-
-
-def _all_truths(operands: Iterable[AffineExpr]) -> bool:
-    return all(expr.within((0, 1)) for expr in operands)
 
 
 def tightened(constraint: AffineExpr) -> AffineExpr:
@@ -74,11 +70,6 @@ def _opposes(bound: AffineExpr, constraint: AffineExpr) -> bool:
     return atom is other and (factor > 0) != (other_factor > 0)
 
 
-@dataclass
-class _Budget:
-    steps: int
-
-
 class Knowledge:
     """The constraints that hold at one place, on top of those that hold around it."""
 
@@ -87,6 +78,8 @@ class Knowledge:
         self._by_leading_atom: dict[Atom, list[AffineExpr]] = {}
         self._inherited: dict[Atom, list[AffineExpr]] = {}
         self._answers: dict[AffineExpr, bool] = {}
+        self._budget = 0
+        """The steps left to the search that is under way."""
         for constraint in constraints:
             self._add(constraint)
 
@@ -95,10 +88,8 @@ class Knowledge:
 
     def refutes(self, constraint: AffineExpr) -> bool:
         if constraint not in self._answers:
-            found = self._refutes(
-                tightened(constraint), _Budget(tuning.SEARCH_STEPS), tuning.SEARCH_DEPTH
-            )
-            self._answers[constraint] = found
+            self._budget = tuning.SEARCH_STEPS
+            self._answers[constraint] = self._refutes(tightened(constraint), tuning.SEARCH_DEPTH)
         return self._answers[constraint]
 
     def proves_true(self, truth: AffineExpr) -> bool:
@@ -140,20 +131,20 @@ class Knowledge:
             self._inherited[atom] = outer[: tuning.SEARCH_STEPS]
         return [*self._by_leading_atom.get(atom, ()), *self._inherited[atom]]
 
-    def _refutes(self, constraint: AffineExpr, budget: _Budget, depth: int) -> bool:
+    def _refutes(self, constraint: AffineExpr, depth: int) -> bool:
         if constraint.high < 0:
             return True
-        budget.steps -= 1
-        if constraint.low >= 0 or budget.steps < 0 or not depth:
+        self._budget -= 1
+        if constraint.low >= 0 or self._budget < 0 or not depth:
             return False
 
         def refuted(other: AffineExpr) -> bool:
-            return self._refutes(other, budget, depth - 1)
+            return self._refutes(other, depth - 1)
 
         atom, factor = constraint.terms[-1]
 
         def refuted_by(bound: AffineExpr) -> bool:
-            return budget.steps > 0 and refuted(_combine(constraint, bound))
+            return self._budget > 0 and refuted(_combine(constraint, bound))
 
         if any(map(refuted_by, self._bounds(constraint))):
             return True

@@ -13,7 +13,13 @@ from functools import partial
 
 from mlir import ir
 
-from tilery.compiler.analysis.integers.affine import AffineExpr, Algebra, negation, number
+from tilery.compiler.analysis.integers.affine import (
+    AffineExpr,
+    Algebra,
+    are_truths,
+    negation,
+    number,
+)
 from tilery.compiler.analysis.integers.premises import Premises
 from tilery.compiler.analysis.integers.ranges import Ranges, ordering_of
 from tilery.compiler.analysis.solver import Plan, Solver, given, same_as
@@ -26,7 +32,7 @@ from tilery.dialect.definition import Attributes, OpDef, attributes_of
 from tilery.dialect.elements import POINTER
 from tilery.dialect.rules import is_any_integer
 from tilery.dialect.traversal import row_of
-from tilery.dialect.types import type_of
+from tilery.dialect.types import is_power_of_two, type_of
 
 _BITWISE = {tile.ANDI: "and", tile.ORI: "or", tile.XORI: "xor"}
 _SYMBOLIC = {
@@ -161,11 +167,9 @@ class Symbols(Solver[AffineExpr]):
     def _bitwise(self, name: str, x: AffineExpr, y: AffineExpr) -> AffineExpr:
         """If either operand is a constant, `y` is."""
         algebra = self.algebra
-        if x.within((0, 1)) and y.within((0, 1)):
-            if name == "xor":
-                return algebra.select(y, negation(x), x)
-            return algebra.min(x, y) if name == "and" else algebra.max(x, y)
-        is_low_mask = not y.terms and y.low >= 0 and y.low & y.low + 1 == 0
-        if name == "and" and is_low_mask and x.low >= 0:
+        if name == "xor" and are_truths(x, y):
+            return algebra.select(y, negation(x), x)
+        is_low_mask = not y.terms and is_power_of_two(y.low + 1)
+        if name == "and" and is_low_mask and x.low >= 0 and not are_truths(x, y):
             return algebra.rem(x, y + 1)
         return algebra.apply(name, x, y)

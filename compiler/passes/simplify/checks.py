@@ -7,7 +7,6 @@
 """
 
 import dataclasses
-from functools import reduce
 
 from mlir import ir
 
@@ -18,7 +17,7 @@ from tilery.compiler.analysis.integers.failures import failing_launches, index_a
 from tilery.compiler.analysis.integers.induction import Induction
 from tilery.compiler.analysis.integers.launch import to_condition
 from tilery.compiler.analysis.integers.prover import Knowledge, opposite
-from tilery.compiler.ir.addressing import less
+from tilery.compiler.ir.addressing import less, together
 from tilery.compiler.ir.control_flow import ForLoop, ancestors
 from tilery.compiler.ir.editing import before, replace
 from tilery.compiler.ir.settings import Options, target_of
@@ -26,6 +25,7 @@ from tilery.compiler.ir.views import operand, set_operand
 from tilery.compiler.passes.simplify.hoist import hoist_invariants
 from tilery.compiler.target import tuning
 from tilery.dialect import builder, tile
+from tilery.dialect.contract.conditions import any_of
 from tilery.dialect.contract.errors import CompileError, Diagnostic
 from tilery.dialect.contract.expressions import Expr
 from tilery.dialect.contract.signature import LaunchCheck
@@ -34,7 +34,6 @@ from tilery.dialect.definition import attributes_of
 from tilery.dialect.elements import I32
 from tilery.dialect.kernel import Kernel
 from tilery.dialect.traversal import constant_value, find_all, is_inside
-from tilery.dialect.types import type_of
 from tilery.dialect.verifier import error_at
 
 _ADVICE = (
@@ -84,12 +83,14 @@ class _Placement:
         failures = None if is_deep and not denial else failing_launches(self._facts, check)
         if failures is None or (failures and target_of(self._kernel).is_bare):
             if denial:
-                self._fail(check, "E0702", f"{denial}: {attributes['message']}", _ADVICE)
+                message = f"{denial}: {attributes['message']}"
+                self._errors += error_at(check, "E0702", message, _ADVICE).diagnostics
             return None
         if not failures:
             return "proved never to fail"
         if attributes["index_check"] and not all(failures):
-            self._fail(check, "E0701", f"{attributes['message']}, in every launch")
+            message = f"{attributes['message']}, in every launch"
+            self._errors += error_at(check, "E0701", message).diagnostics
         for failure in failures:
             self._move(check, failure)
         return "checked at launch"
@@ -103,14 +104,11 @@ class _Placement:
             return "`deny_in_kernel_checks` is set, but this check would run in the kernel"
         return None
 
-    def _fail(self, check: ir.Operation, code: str, message: str, help: str | None = None) -> None:
-        self._errors += error_at(check, code, message, help).diagnostics
-
     def _move(self, check: ir.Operation, failure: Conjunction) -> None:
         if self._after_launch.excludes(failure):
             return
         escapes = [to_condition(opposite(constraint)) for constraint in failure]
-        condition = reduce(lambda a, b: ("or", a, b), escapes) if escapes else 0
+        condition = any_of(escapes)
         message = attributes_of(check)["message"]
         if escapes:
             message += f" (needs {expression_text(escapes[0])})"
@@ -138,7 +136,7 @@ class _Placement:
                 return False
             if not self._facts.proves_less(loop.start, loop.stop, at=loop.op):
                 empty = tile.CMPI(loop.stop, loop.start, predicate="less_than_or_equal")
-                condition = tile.ORI(condition, builder.broadcast(empty, type_of(condition).shape))
+                condition = tile.ORI(*together(condition, empty))
         set_operand(check, "condition", condition)
         check.move_before(loop.op)
         return True
