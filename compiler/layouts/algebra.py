@@ -97,6 +97,16 @@ def has_replicas(layout: Layout) -> bool:
     return 0 in layout.lanes + layout.warps
 
 
+def other_registers(layout: Layout, bits: Bases) -> Bases:
+    """The layout's register bits that are not among these."""
+    return tuple(bit for bit in layout.registers if bit not in bits)
+
+
+def register_groups(layout: Layout, held: Bases) -> list[list[int]]:
+    """A thread's register indices, in groups that differ only in the `held` bits."""
+    return [[first | step for step in span(held)] for first in span(other_registers(layout, held))]
+
+
 def relabel(layout: Layout, images: Bases) -> Layout:
     """Sends bit `i` of the index to `images[i]`; to 0 removes the bit."""
     lanes, warps = ([apply(images, basis) for basis in part] for part in layout[1:])

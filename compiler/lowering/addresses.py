@@ -7,7 +7,7 @@ from mlir import ir
 
 from tilery.compiler.analysis.accesses import decided
 from tilery.compiler.ir.views import MemoryOp, indices_of
-from tilery.compiler.layouts.algebra import bits_of, coordinate, span
+from tilery.compiler.layouts.algebra import bits_of, coordinate, log2, register_groups
 from tilery.compiler.lowering.integers import Int, conjunction
 from tilery.compiler.lowering.state import Lowering
 from tilery.compiler.target import MAX_ADDRESS_OFFSET
@@ -20,12 +20,7 @@ _I32_MAX = I32.limits[1]
 
 def vector_groups(layout: Layout, run: tuple[int, ...], length: int) -> list[list[int]]:
     """A thread's register indices, in groups that are `length` in a row along `run`."""
-    steps = span(run[: length.bit_length() - 1])
-    return [
-        [first | step for step in steps]
-        for first in span(layout.registers)
-        if not first & steps[-1]
-    ]
+    return register_groups(layout, run[: log2(length)])
 
 
 def index_in_range(low: Lowering, index: ir.Value, size: int) -> ir.Value | None:

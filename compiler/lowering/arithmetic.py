@@ -1,26 +1,23 @@
 """Lowers the elementwise ops: from a thread's registers of each operand to those of the result."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 from mlir import ir
 
 from tilery.compiler.lowering import arithmetic_integers, conversions
-from tilery.compiler.lowering.arithmetic_floats import lower_float
+from tilery.compiler.lowering.arithmetic_floats import Columns, lower_float
 from tilery.compiler.lowering.emitter import Emitter, register_type
 from tilery.compiler.lowering.registers import cast, compare, select
 from tilery.dialect import tile
-from tilery.dialect.definition import OpDef
+from tilery.dialect.definition import Attributes, OpDef
 from tilery.dialect.elements import Element
 from tilery.dialect.types import TileType
-
-Columns = Sequence[Sequence[ir.Value]]
 
 
 def lower_elementwise(
     emit: Emitter,
     row: OpDef,
-    attributes: Mapping[str, Any],
+    attributes: Attributes,
     operand_types: Sequence[TileType],
     result_type: TileType,
     columns: Columns,
@@ -43,7 +40,7 @@ def lower_elementwise(
 def _lower(
     emit: Emitter,
     row: OpDef,
-    attributes: Mapping[str, Any],
+    attributes: Attributes,
     source: Element,
     result: Element,
     columns: Columns,

@@ -1,7 +1,6 @@
 """The float ops. The 16-bit types go two to an instruction where they can, else through `f32`."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 from mlir import ir
 
@@ -11,15 +10,15 @@ from tilery.compiler.lowering import conversions
 from tilery.compiler.lowering.emitter import Emitter
 from tilery.compiler.lowering.registers import (
     PTX_ROUNDINGS,
-    halves,
+    as_vector,
+    elements_of,
     kind_of,
     llvm,
-    pair,
     ptx,
 )
+from tilery.dialect.definition import Attributes
 from tilery.dialect.elements import F32, F64, Element
 
-Attributes = Mapping[str, Any]
 Columns = Sequence[Sequence[ir.Value]]
 
 _EXACT = {
@@ -66,8 +65,8 @@ def _llvm_name(name: str, attributes: Attributes) -> str:
 def _packed(emit: Emitter, name: str, columns: Columns) -> list[ir.Value]:
     results, count = [], len(columns[0])
     for low in range(0, count - 1, 2):
-        pairs = [pair(emit, column[low], column[low + 1]) for column in columns]
-        results += halves(emit, llvm(emit, name, *pairs))
+        pairs = [as_vector(emit, column[low], column[low + 1]) for column in columns]
+        results += elements_of(emit, llvm(emit, name, *pairs))
     if count % 2:
         results.append(llvm(emit, name, *(column[-1] for column in columns)))
     return results

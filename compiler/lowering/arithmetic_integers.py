@@ -1,16 +1,15 @@
 """The integer ops, each on one set of registers. None of them can trap or yield poison."""
 
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable
 
 from mlir import ir
 
 from tilery.compiler.lowering import instructions
 from tilery.compiler.lowering.emitter import Emitter
 from tilery.compiler.lowering.registers import cast, compare, kind_of, llvm, select
+from tilery.dialect.definition import Attributes
 from tilery.dialect.types import is_power_of_two
 
-Attributes = Mapping[str, Any]
 Rule = Callable[..., ir.Value]
 """Takes the emitter, the attributes, and a register for each operand."""
 
@@ -22,10 +21,6 @@ RELATIONS = {
     "greater_than": "gt",
     "greater_than_or_equal": "ge",
 }
-
-
-def _width(register: ir.Value) -> int:
-    return int(kind_of(register)[1:])
 
 
 def _sign(attributes: Attributes, register: ir.Value) -> str:
@@ -78,7 +73,7 @@ def _divi(emit: Emitter, attributes: Attributes, lhs: ir.Value, rhs: ir.Value) -
 
 
 def _mulhii(emit: Emitter, _: Attributes, lhs: ir.Value, rhs: ir.Value) -> ir.Value:
-    width = _width(lhs)
+    width = lhs.type.width
     if width == 64:
         return emit.ptx(instructions.MUL_HI_U64, ["i64"], a=lhs, b=rhs)[0]
     product = llvm(emit, "mul", *(cast(emit, "zext", side, f"i{2 * width}") for side in (lhs, rhs)))
@@ -86,7 +81,7 @@ def _mulhii(emit: Emitter, _: Attributes, lhs: ir.Value, rhs: ir.Value) -> ir.Va
 
 
 def _shift(emit: Emitter, name: str, lhs: ir.Value, rhs: ir.Value) -> ir.Value:
-    count, mask = emit.number(rhs), _width(lhs) - 1
+    count, mask = emit.number(rhs), lhs.type.width - 1
     return llvm(
         emit, name, lhs, llvm(emit, "and", rhs, mask) if count is None else int(count) & mask
     )

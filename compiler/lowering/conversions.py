@@ -8,27 +8,24 @@ clear, and those of a 4-bit operand are ignored.
 """
 
 import math
-from collections.abc import Sequence
 
 from mlir import ir
 
 from tilery.compiler.lowering import words
-from tilery.compiler.lowering.emitter import Emitter, register_type
+from tilery.compiler.lowering.emitter import Emitter, Values, register_type
 from tilery.compiler.lowering.registers import (
     PTX_ROUNDINGS,
+    as_vector,
     cast,
     compare,
-    halves,
+    elements_of,
     in_pairs,
     llvm,
-    pair,
     ptx,
     select,
 )
 from tilery.dialect import elements as el
 from tilery.dialect.elements import BF16, BOOL, F16, F32, F64, I4, TF32, Element, FloatFormat
-
-Registers = Sequence[ir.Value]
 
 _FP8_PAIRS = {el.F8E4M3FN: "e4m3x2", el.F8E5M2: "e5m2x2"}
 _E5M2_INFINITY = 0x7C
@@ -62,7 +59,7 @@ def _code(value: float, form: FloatFormat, bits: int) -> int:
 
 
 def float_to_float(
-    emit: Emitter, values: Registers, source: Element, result: Element, rounding: str
+    emit: Emitter, values: Values, source: Element, result: Element, rounding: str
 ) -> list[ir.Value]:
     """Rounds once, between any two float types."""
     if source is result:
@@ -81,9 +78,7 @@ def float_to_float(
     return from_f32(emit, to_f32(emit, values, source), result, rounding)
 
 
-def _ties_away(
-    emit: Emitter, values: Registers, source: Element, result: Element
-) -> list[ir.Value]:
+def _ties_away(emit: Emitter, values: Values, source: Element, result: Element) -> list[ir.Value]:
     """Setting the last bit moves a tie away from zero, and no other value past one."""
     wide = F64 if source is F64 else F32
     values = values if source is F64 else to_f32(emit, values, source)
@@ -101,14 +96,13 @@ def _ties_away(
 
 def integer_to_float(
     emit: Emitter,
-    values: Registers,
+    values: Values,
     source: Element,
     result: Element,
     unsigned: bool,
     rounding: str,
 ) -> list[ir.Value]:
     """Rounds once, from any integer type."""
-    assert result.format is not None
     unsigned, bits = unsigned or source is BOOL, max(source.bits, 32)
     integer = f"{'u' if unsigned else 's'}{bits}"
     widened = [extend(emit, value, source, f"i{bits}", unsigned) for value in values]
@@ -132,7 +126,7 @@ def integer_to_float(
 
 def float_to_integer(
     emit: Emitter,
-    values: Registers,
+    values: Values,
     source: Element,
     result: Element,
     unsigned: bool,
@@ -145,7 +139,7 @@ def float_to_integer(
     def convert(value: ir.Value) -> ir.Value:
         integer = ptx(emit, opcode, value, result=f"i{bits}")
         if source is F64 or bits == 64:  # Only from `f32` to 32 bits does `cvt` take NaN as 0.
-            integer = select(emit, compare(emit, "uno", value, value), 0, integer)
+            integer = select(emit, is_nan(emit, value), 0, integer)
         if result.bits < bits and unsigned:
             integer = llvm(emit, "intr.umin", integer, (1 << result.bits) - 1)
         elif result.bits < bits:
@@ -173,7 +167,7 @@ def truncate(emit: Emitter, value: ir.Value, result: Element) -> ir.Value:
     return llvm(emit, "and", value, 15) if result is I4 else value
 
 
-def to_f32(emit: Emitter, values: Registers, source: Element) -> list[ir.Value]:
+def to_f32(emit: Emitter, values: Values, source: Element) -> list[ir.Value]:
     """Exact. The source is any float but `f64`."""
     assert source.format is not None
     if source is BF16 and len(values) > 1:
@@ -188,7 +182,7 @@ def to_f32(emit: Emitter, values: Registers, source: Element) -> list[ir.Value]:
 
 
 def from_f32(
-    emit: Emitter, values: Registers, result: Element, rounding: str = "nearest_even"
+    emit: Emitter, values: Values, result: Element, rounding: str = "nearest_even"
 ) -> list[ir.Value]:
     """Rounds to any float type."""
     assert result.format is not None
@@ -198,7 +192,7 @@ def from_f32(
     if result in (F16, BF16) and mode in ("rn", "rz") and len(values) > 1:
         opcode, kind = f"cvt.{mode}.{result.name}x2.f32", f"vector<2x{result.mlir}>"
         return in_pairs(
-            values, lambda low, high: halves(emit, ptx(emit, opcode, high, low, result=kind))
+            values, lambda low, high: elements_of(emit, ptx(emit, opcode, high, low, result=kind))
         )
     if result in (F16, BF16) and mode == "rn":
         return [cast(emit, "fptrunc", value, result.mlir) for value in values]
@@ -224,7 +218,8 @@ def _float(emit: Emitter, bits: ir.Value) -> ir.Value:
     return cast(emit, "bitcast", bits, "f32")
 
 
-def _is_nan(emit: Emitter, value: ir.Value) -> ir.Value:
+def is_nan(emit: Emitter, value: ir.Value) -> ir.Value:
+    """Of a float of 16 bits or more."""
     return compare(emit, "uno", value, value)
 
 
@@ -245,8 +240,8 @@ def _double_to_odd(emit: Emitter, value: ir.Value) -> ir.Value:
 
 def _widen_bf16_pair(emit: Emitter, low: ir.Value, high: ir.Value) -> list[ir.Value]:
     """One instruction for each half; `cvt` takes two for the upper one."""
-    if emit.knows(("pair", low, high)):
-        word = _bits(emit, pair(emit, low, high))
+    if emit.knows(("vector", low, high)):
+        word = _bits(emit, as_vector(emit, low, high))
         parts = [llvm(emit, "shl", word, 16), llvm(emit, "and", word, 0xFFFF0000)]
     else:
         wide = (
@@ -262,16 +257,16 @@ def _fp4_pair_to_bf16(emit: Emitter, low: ir.Value, high: ir.Value) -> list[ir.V
     fields = llvm(emit, "and", llvm(emit, "mul", codes, 1 << 12 | 1 << 6), 0x81C0_81C0)
     scale = emit.constant(2.0**126, "bf16")
     tiny = cast(emit, "bitcast", fields, "vector<2xbf16>")
-    return halves(emit, llvm(emit, "fmul", tiny, pair(emit, scale, scale)))
+    return elements_of(emit, llvm(emit, "fmul", tiny, as_vector(emit, scale, scale)))
 
 
-def _fp8_to_f16(emit: Emitter, values: Registers, source: Element) -> list[ir.Value] | None:
+def _fp8_to_f16(emit: Emitter, values: Values, source: Element) -> list[ir.Value] | None:
     """None unless the source is an fp8 type and this target has a short way."""
 
     def widen(low: ir.Value, high: ir.Value) -> list[ir.Value]:
-        both = cast(emit, "bitcast", pair(emit, low, high), "i16")
+        both = cast(emit, "bitcast", as_vector(emit, low, high), "i16")
         opcode = f"cvt.rn.f16x2.{_FP8_PAIRS[source]}"
-        return halves(emit, ptx(emit, opcode, both, result="vector<2xf16>"))
+        return elements_of(emit, ptx(emit, opcode, both, result="vector<2xf16>"))
 
     if source in _FP8_PAIRS and emit.target.has_fp8:
         return in_pairs(values, widen)
@@ -285,7 +280,7 @@ def _f32_pair_to_fp8(
     emit: Emitter, low: ir.Value, high: ir.Value, result: Element
 ) -> list[ir.Value]:
     both = ptx(emit, f"cvt.rn.satfinite.{_FP8_PAIRS[result]}.f32", high, low, result="i16")
-    return halves(emit, cast(emit, "bitcast", both, "vector<2xi8>"))
+    return elements_of(emit, cast(emit, "bitcast", both, "vector<2xi8>"))
 
 
 def _shorten(emit: Emitter, value: ir.Value, result: Element, mode: str) -> ir.Value:
@@ -299,7 +294,7 @@ def _shorten(emit: Emitter, value: ir.Value, result: Element, mode: str) -> ir.V
     elif mode != "rz":
         grows = compare(emit, "sge" if mode == "rp" else "slt", bits, 0)
         bits = select(emit, grows, llvm(emit, "add", bits, tail), bits)
-    bits = llvm(emit, "and", select(emit, _is_nan(emit, value), 0x7FFFFFFF, bits), ~tail)
+    bits = llvm(emit, "and", select(emit, is_nan(emit, value), 0x7FFFFFFF, bits), ~tail)
     if result is TF32:
         return _float(emit, bits)
     return cast(emit, "bitcast", cast(emit, "trunc", llvm(emit, "lshr", bits, 16), "i16"), "bf16")
@@ -334,7 +329,7 @@ def _encode(emit: Emitter, value: ir.Value, form: FloatFormat, width: int, mode:
     code = llvm(emit, "lshr", _bits(emit, size), dropped)
     code = llvm(emit, "or", code, llvm(emit, "lshr", sign, 32 - width))
     if form.has_nan:
-        code = select(emit, _is_nan(emit, value), _nan_code(form), code)
+        code = select(emit, is_nan(emit, value), _nan_code(form), code)
     return cast(emit, "trunc", code, "i8")
 
 
@@ -350,4 +345,4 @@ def _encode_power_of_two(emit: Emitter, value: ir.Value, mode: str) -> ir.Value:
     bits = llvm(emit, "intr.umin", bits, llvm(emit, "sub", llvm(emit, "shl", bits, 1), 1 << 23))
     bits = llvm(emit, "add", bits, {"rn": 1 << 22, "rp": (1 << 23) - 1}.get(mode, 0))
     code = cast(emit, "trunc", llvm(emit, "lshr", bits, 23), "i8")
-    return select(emit, _is_nan(emit, value), 0xFF, code)
+    return select(emit, is_nan(emit, value), 0xFF, code)

@@ -9,7 +9,8 @@ from tilery.compiler.lowering import instructions as ptx
 from tilery.compiler.lowering import words
 from tilery.compiler.lowering.integers import Int, conjunction
 from tilery.compiler.lowering.memory import ATOMIC_MODES, SCOPES
-from tilery.compiler.lowering.shared import lower_barrier
+from tilery.compiler.lowering.registers import compare
+from tilery.compiler.lowering.shared import lower_barrier, read_element
 from tilery.compiler.lowering.state import Lowering, Registers, rule
 from tilery.compiler.target import WARP_THREADS
 from tilery.dialect import block_ops
@@ -26,7 +27,6 @@ class _Counters:
         self.element = element
         self.identity = low.constant(identities.get(mode, 0), element)
         self.mode = f"{ATOMIC_MODES[mode]}{element.bits}"
-        self.form = words.access_form(element, 1)
 
     def address(self, index: Int) -> ir.Value:
         return (self._start + index * self.element.bytes).value
@@ -56,8 +56,8 @@ def lower_clear_counters(low: Lowering, op: ir.Operation) -> None:
 
     def clear(index: Int) -> None:
         place = {"address": counters.address(index), "offset": 0}
-        data = [counters.identity]
-        low.emit.ptx(ptx.STORE_SHARED, mask=None, form=counters.form, data=data, **place)
+        form = words.access_form(counters.element, 1)
+        low.emit.ptx(ptx.STORE_SHARED, mask=None, form=form, data=counters.identity, **place)
 
     _for_each(low, low.scalar(operand(op, "count")), clear)
     lower_barrier(low, op)
@@ -82,11 +82,10 @@ def lower_flush_counters(low: Lowering, op: ir.Operation) -> None:
     counters, emit, base = _Counters(low, op), low.emit, low.scalar(operand(op, "base"))
 
     def flush(index: Int) -> None:
-        types, address = words.word_types(counters.element, 1), counters.address(index)
-        (value,) = emit.ptx(ptx.LOAD_SHARED, types, form=counters.form, address=address, offset=0)
+        value = read_element(low, operand(op, "buffer"), index.value)
         emit.ptx(
             ptx.REDUCTION,
-            mask=Int(emit, value).compare("ne", Int(emit, counters.identity)),
+            mask=compare(emit, "ne", value, counters.identity),
             order=f".relaxed.{SCOPES[attributes_of(op)['scope']]}",
             mode=counters.mode,
             address=(base + index.wide() * counters.element.bytes).value,

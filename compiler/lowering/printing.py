@@ -9,7 +9,7 @@ from mlir import ir
 
 from tilery.compiler.lowering import conversions
 from tilery.compiler.lowering.emitter import Emitter
-from tilery.compiler.lowering.registers import call, cast, compare, kind_of, llvm, select
+from tilery.compiler.lowering.registers import call, cast, compare, llvm, select
 from tilery.dialect import printf
 from tilery.dialect.elements import F64
 from tilery.dialect.types import TileType
@@ -96,7 +96,7 @@ class _Line:
         if argument is F64:
             (wide,) = conversions.float_to_float(emit, [register], element, F64, "nearest_even")
             # Devices differ in the sign of a NaN.
-            self._add(text, select(emit, compare(emit, "uno", wide, wide), math.nan, wide))
+            self._add(text, select(emit, conversions.is_nan(emit, wide), math.nan, wide))
         else:
             self._add(
                 text, conversions.extend(emit, register, element, argument.mlir, value.unsigned)
@@ -142,7 +142,7 @@ def _call_vprintf(emit: Emitter, c_format: str, arguments: Sequence[ir.Value]) -
     emit.declare("vprintf", "llvm.func @vprintf(!llvm.ptr, !llvm.ptr) -> i32")
     buffer, offset = emit.local(8 * max(len(arguments), 1)), 0
     for argument in arguments:
-        size = int(kind_of(argument)[1:]) // 8
+        size = argument.type.width // 8
         offset += -offset % size
         index = f"array<i32: {offset}>"
         place = emit.op(

@@ -15,15 +15,13 @@ from tilery.compiler.layouts.algebra import LANE_BITS, Bases, span
 from tilery.compiler.lowering import words
 from tilery.compiler.lowering.arithmetic import lower_elementwise
 from tilery.compiler.lowering.registers import select
+from tilery.compiler.lowering.shared import Items
 from tilery.compiler.lowering.state import Lowering, Registers, rule
 from tilery.dialect import block_ops, tile
 from tilery.dialect.definition import OPS, attributes_of
 from tilery.dialect.elements import BOOL, I32
 from tilery.dialect.types import scalar, type_of
 from tilery.dialect.verifier import error_at
-
-Items = dict[int, ir.Value]
-"""Registers by their index."""
 
 
 @dataclass(frozen=True)
@@ -56,9 +54,8 @@ class Combiner:
             return self.low.lower_block(body)[0]
         name, kind = self.how["combiner"], scalar(self.element)
         row = BOOLEAN_COMBINERS[name] if self.element is BOOL else OPS[f"tile.{name}"]
-        attributes = {key: self.how.get(key, spec.default) for key, spec in row.attributes.items()}
         columns = [[earlier], [later]]
-        return lower_elementwise(self.emit, row, attributes, [kind, kind], kind, columns)[0]
+        return lower_elementwise(self.emit, row, self.how, [kind, kind], kind, columns)[0]
 
     def is_later(self, bit: int) -> ir.Value:
         """Whether this lane's elements come after those of its partner across the bit."""

@@ -100,36 +100,37 @@ def ptx(
     return emit.ptx(_BY_ARITY[len(rest)], [result or kind], (), name=opcode, **fields)[0]
 
 
-def pair(emit: Emitter, low: ir.Value, high: ir.Value) -> ir.Value:
-    """The two as a vector. For the results of `halves`, that is the vector they came from."""
+def as_vector(emit: Emitter, *parts: ir.Value) -> ir.Value:
+    """The registers as one. For the results of `elements_of`, that is the vector they came from."""
 
     def build() -> ir.Value:
-        kind = f"vector<2x{kind_of(low)}>"
+        kind = f"vector<{len(parts)}x{kind_of(parts[0])}>"
         vector = emit.op("llvm.mlir.poison", kind)
-        for index, half in enumerate((low, high)):
-            vector = emit.op("llvm.insertelement", kind, vector, half, emit.constant(index, "i32"))
+        for index, part in enumerate(parts):
+            vector = emit.op("llvm.insertelement", kind, vector, part, emit.constant(index, "i32"))
         return vector
 
-    packed: ir.Value = emit.shared(("pair", low, high), build)
+    packed: ir.Value = emit.shared(("vector", *parts), build)
     return packed
 
 
-def halves(emit: Emitter, vector: ir.Value) -> list[ir.Value]:
-    """The two elements of a vector."""
-    kind = kind_of(vector).removeprefix("vector<2x").removesuffix(">")
-    both = [emit.op("llvm.extractelement", kind, vector, emit.constant(k, "i32")) for k in (0, 1)]
-    emit.shared(("pair", *both), lambda: vector)
-    return both
+def elements_of(emit: Emitter, vector: ir.Value) -> list[ir.Value]:
+    """The inverse of `as_vector`."""
+    count, kind = kind_of(vector).removeprefix("vector<").removesuffix(">").split("x")
+    places = (emit.constant(index, "i32") for index in range(int(count)))
+    parts = [emit.op("llvm.extractelement", kind, vector, place) for place in places]
+    emit.shared(("vector", *parts), lambda: vector)
+    return parts
 
 
 def paired(emit: Emitter, registers: Sequence[ir.Value]) -> list[ir.Value]:
     """Neighbours, two to a vector."""
-    return [pair(emit, *both) for both in zip(registers[::2], registers[1::2])]
+    return [as_vector(emit, *both) for both in zip(registers[::2], registers[1::2])]
 
 
 def unpaired(emit: Emitter, vectors: Sequence[ir.Value]) -> list[ir.Value]:
     """The inverse of `paired`."""
-    return [half for vector in vectors for half in halves(emit, vector)]
+    return [half for vector in vectors for half in elements_of(emit, vector)]
 
 
 def in_pairs(

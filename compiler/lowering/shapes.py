@@ -11,7 +11,7 @@ from tilery.compiler.layouts.relations import movement
 from tilery.compiler.lowering import words
 from tilery.compiler.lowering.emitter import register_type
 from tilery.compiler.lowering.integers import Int
-from tilery.compiler.lowering.registers import select
+from tilery.compiler.lowering.registers import cast, select
 from tilery.compiler.lowering.state import Lowering, Registers, rule
 from tilery.dialect import block_ops, tile
 from tilery.dialect.elements import I4
@@ -80,10 +80,8 @@ def lower_pack(low: Lowering, op: ir.Operation) -> Registers:
         pairs = zip(values[::2], values[1::2])
         return [(Int(emit, first) & 15 | Int(emit, second) << 4).value for first, second in pairs]
     whole = [Int(emit, words.reinterpret(emit, value, f"i{bits}")) for value in values]
-    if bits == 8:
-        return [byte.value for byte in whole]
     shifted = (value >> shift for value in whole for shift in range(0, bits, 8))
-    return [emit.op("llvm.trunc", "i8", value.value) for value in shifted]
+    return [cast(emit, "trunc", value.value, "i8") for value in shifted]
 
 
 @rule(tile.UNPACK)
@@ -96,13 +94,11 @@ def lower_unpack(low: Lowering, op: ir.Operation) -> Registers:
         for byte, lower, upper in zip(data, nibbles[::2], nibbles[1::2]):
             words.note_nibbles(emit, byte.value, lower, upper)
         return nibbles
-    if element.bits == 8:
-        return [byte.value for byte in data]
     results = []
     for start in range(0, len(data), element.bytes):
         whole = Int(emit, emit.constant(0, f"i{element.bits}"))
         for i, byte in enumerate(data[start : start + element.bytes]):
-            whole |= Int(emit, emit.op("llvm.zext", whole.type, byte.value)) << 8 * i
+            whole |= Int(emit, cast(emit, "zext", byte.value, whole.type)) << 8 * i
         results.append(words.reinterpret(emit, whole.value, register_type(element)))
     return results
 

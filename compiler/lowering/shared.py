@@ -12,7 +12,14 @@ from typing import Any
 from mlir import ir
 
 from tilery.compiler.ir.views import operand
-from tilery.compiler.layouts.algebra import Bases, apply, bits_of, offset_of, span
+from tilery.compiler.layouts.algebra import (
+    Bases,
+    apply,
+    bits_of,
+    offset_of,
+    other_registers,
+    register_groups,
+)
 from tilery.compiler.lowering import instructions as ptx
 from tilery.compiler.lowering import words
 from tilery.compiler.lowering.integers import Int
@@ -24,6 +31,7 @@ from tilery.dialect.elements import Element
 from tilery.dialect.types import Layout, SharedLayout, type_of
 
 Items = dict[int, ir.Value]
+"""Registers by their index."""
 
 
 @dataclass(frozen=True)
@@ -78,10 +86,7 @@ class Exchange:
         held, lanes = self._vector(layout, most), layout.lanes
         if matrices and (found := self._matrices(layout)):
             held, lanes = found
-        self.groups = [
-            [first | step for step in span(held)]
-            for first in span(tuple(bit for bit in layout.registers if bit not in held))
-        ]
+        self.groups = register_groups(layout, held)
         offsets = [buffer.offset(basis) for basis in lanes + layout.warps]
         self._thread = low.thread.linear(offsets)
         self._origin = 0
@@ -127,7 +132,7 @@ class Exchange:
     def _transposed_word(self, layout: Layout) -> Bases | None:
         """The register bits within 16 bits of a row, and then the one that picks from two rows."""
         half = self._in_a_row(layout, 2)
-        others = [bit for bit in layout.registers if bit not in (half or ())]
+        others = other_registers(layout, half or ())
         if half is None or not others:
             return None
         # A fragment pairs the rows just below those of its lanes.
@@ -145,7 +150,7 @@ class Exchange:
             rows, trans = word[-1:] + lanes[:2], ".trans"
         else:
             return None
-        rest = tuple(bit for bit in layout.registers if bit not in word)
+        rest = other_registers(layout, word)
         if not self._aligned(rows + rest + layout.warps, VECTOR_BYTES):
             return None
         self.count, self.trans = 1 << len(rest[:2]), trans

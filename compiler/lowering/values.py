@@ -77,10 +77,8 @@ def lower_iota(low: Lowering, op: ir.Operation) -> Registers:
     layout, element = low.layout(op.result), type_of(op.result).element
     first = low.thread.linear(layout.lanes + layout.warps)
     indices = [(first + index).value for index in low.indices(op.result)]
-    if element is I32:
-        return indices
-    resize = "llvm.zext" if element.bits > 32 else "llvm.trunc"
-    return [low.emit.op(resize, register_type(element), index) for index in indices]
+    resize = "zext" if element.bits > 32 else "trunc"
+    return [cast(low.emit, resize, index, register_type(element)) for index in indices]
 
 
 @rule(block_ops.CTA_ID)

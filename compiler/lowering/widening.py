@@ -10,7 +10,13 @@ from tilery.compiler.ir.views import operand, source_of
 from tilery.compiler.lowering import instructions as ptx
 from tilery.compiler.lowering import words
 from tilery.compiler.lowering.integers import Int
-from tilery.compiler.lowering.registers import cast, halves, in_pairs, llvm, pair
+from tilery.compiler.lowering.registers import (
+    as_vector,
+    cast,
+    elements_of,
+    in_pairs,
+    llvm,
+)
 from tilery.compiler.lowering.state import Lowering, Registers, rule
 from tilery.dialect import block_ops
 from tilery.dialect.definition import attributes_of
@@ -37,19 +43,19 @@ def lower_bits_to_float(low: Lowering, op: ir.Operation) -> Registers:
 
     def plus(both: ir.Value, number: int) -> ir.Value:
         each = low.constant(number, element)
-        return llvm(emit, "fadd", both, pair(emit, each, each)) if number else both
+        return llvm(emit, "fadd", both, as_vector(emit, each, each)) if number else both
 
     def widen(first: ir.Value, second: ir.Value) -> Registers:
         word = words.side_by_side(emit, first, second, type_of(source_of(op)).element.bits)
         if bits <= fraction_bits:
             biased = floats(word, (1 << bits) - 1, whole | sign)
-            return halves(emit, plus(biased, bias - (1 << fraction_bits)))
+            return elements_of(emit, plus(biased, bias - (1 << fraction_bits)))
         # The top bit lands in the exponent, where it doubles the power of two to be taken off.
         top = 1 << fraction_bits
         centred = llvm(
             emit, "fsub", floats(word, top - 1, whole), floats(word, top, whole | top ^ sign)
         )
-        return halves(emit, plus(centred, bias + top))
+        return elements_of(emit, plus(centred, bias + top))
 
     return in_pairs(low.values[source_of(op)], widen)
 

@@ -6,9 +6,16 @@ from dataclasses import dataclass
 from mlir import ir
 
 from tilery.compiler.lowering import instructions as ptx
-from tilery.compiler.lowering.emitter import Emitter, register_type, type_name
+from tilery.compiler.lowering.emitter import Emitter, register_type
 from tilery.compiler.lowering.integers import Int
-from tilery.compiler.lowering.registers import cast, compare, halves, kind_of, pair
+from tilery.compiler.lowering.registers import (
+    as_vector,
+    cast,
+    compare,
+    elements_of,
+    kind_of,
+    llvm,
+)
 from tilery.dialect.elements import BOOL, Element
 
 _LOW_HALVES = 0x5410
@@ -115,22 +122,12 @@ def reinterpret(emit: Emitter, value: ir.Value, result: str) -> ir.Value:
     return cast(emit, "bitcast", value, result)
 
 
-def _stored_type(element: Element) -> str:
-    return "i8" if element is BOOL else register_type(element)
-
-
 def _pack(emit: Emitter, element: Element, group: tuple[ir.Value, ...], word: str) -> ir.Value:
     def pack() -> ir.Value:
         if element.bits == 8 and len(group) == 4 and (gathered := _gather_bytes(emit, group)):
             return gathered
-        stored = _stored_type(element)
-        parts = [emit.op("llvm.zext", "i8", bit) for bit in group] if element is BOOL else group
-        whole = pair(emit, *parts) if len(parts) == 2 else parts[0]
-        if len(parts) > 2:
-            kind = f"vector<{len(parts)}x{stored}>"
-            whole = emit.op("llvm.mlir.poison", kind)
-            for i, part in enumerate(parts):
-                whole = emit.op("llvm.insertelement", kind, whole, part, emit.constant(i, "i32"))
+        parts = [cast(emit, "zext", bit, "i8") for bit in group] if element is BOOL else group
+        whole = as_vector(emit, *parts) if len(parts) > 1 else parts[0]
         bits = reinterpret(emit, whole, f"i{8 * element.bytes * len(parts)}")
         return cast(emit, "zext", bits, word)
 
@@ -152,14 +149,10 @@ def _gather_bytes(emit: Emitter, group: tuple[ir.Value, ...]) -> ir.Value | None
 
 
 def _unpack(emit: Emitter, element: Element, word: ir.Value, count: int) -> list[ir.Value]:
-    stored = _stored_type(element)
+    stored = "i8" if element is BOOL else register_type(element)
     whole, word = word, cast(emit, "trunc", word, f"i{8 * element.bytes * count}")
-    if count == 2:
-        parts = halves(emit, reinterpret(emit, word, f"vector<2x{stored}>"))
-    elif count > 2:
-        vector = reinterpret(emit, word, f"vector<{count}x{stored}>")
-        places = (emit.constant(i, "i32") for i in range(count))
-        parts = [emit.op("llvm.extractelement", stored, vector, place) for place in places]
+    if count > 1:
+        parts = elements_of(emit, reinterpret(emit, word, f"vector<{count}x{stored}>"))
     else:
         parts = [reinterpret(emit, word, stored)]
     if element is BOOL:
@@ -177,20 +170,15 @@ def shuffle(emit: Emitter, value: ir.Value, kind: str, lane: ir.Value) -> ir.Val
     def exchange(word: ir.Value) -> ir.Value:
         operands = (emit.constant(-1, "i32"), word, lane, emit.constant(31, "i32"))
         mode = f"#nvvm<shfl_kind {kind}>"
-        return emit.op("nvvm.shfl.sync", type_name(word.type), *operands, kind=mode)
+        return emit.op("nvvm.shfl.sync", kind_of(word), *operands, kind=mode)
 
-    name = type_name(value.type)
-    if name in ("i32", "f32"):
+    if kind_of(value) in ("i32", "f32"):
         return exchange(value)
     integer = f"i{value.type.width}"
     bits = reinterpret(emit, value, integer)
-    if integer != "i64":
-        moved = exchange(emit.op("llvm.zext", "i32", bits))
-        return reinterpret(emit, emit.op("llvm.trunc", integer, moved), name)
-    half = emit.constant(32, "i64")
-    low, high = (
-        emit.op("llvm.zext", "i64", exchange(emit.op("llvm.trunc", "i32", part)))
-        for part in (bits, emit.op("llvm.lshr", "i64", bits, half))
-    )
-    whole = emit.op("llvm.or", "i64", low, emit.op("llvm.shl", "i64", high, half))
-    return reinterpret(emit, whole, name)
+    moved = exchange(_as_word(emit, bits))
+    if integer == "i64":
+        low = cast(emit, "zext", moved, "i64")
+        high = cast(emit, "zext", exchange(_as_word(emit, llvm(emit, "lshr", bits, 32))), "i64")
+        moved = llvm(emit, "or", low, llvm(emit, "shl", high, 32))
+    return reinterpret(emit, cast(emit, "trunc", moved, integer), kind_of(value))
