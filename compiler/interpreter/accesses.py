@@ -1,8 +1,6 @@
 """Loads, stores and atomics. Memory is moved as bits, so every NaN keeps its payload."""
 
-import math
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,16 +10,9 @@ from tilery.compiler.interpreter.arrays import Array, array_of, bits_of, dtype_o
 from tilery.compiler.interpreter.elementwise import flush
 from tilery.compiler.interpreter.memory import Memory
 from tilery.compiler.interpreter.program import Step
+from tilery.compiler.ir.addressing import PADDINGS
 from tilery.dialect.elements import BOOL, F32, Element
 from tilery.dialect.types import TileType
-
-_PADDINGS = {
-    "zero": 0.0,
-    "neg_zero": -0.0,
-    "nan": math.nan,
-    "pos_inf": math.inf,
-    "neg_inf": -math.inf,
-}
 
 _MOST_ROUNDS = 16
 """An address that more atomic lanes than this share is served on its own, in one sweep."""
@@ -43,7 +34,7 @@ def load_view(memory: Memory, step: Step, view: Array, *indices: Array) -> Array
         window, index = memory.boxes(origins, kind.element.bytes, box, strides)
         window.flags.writeable = False
         return _from_memory(window[index], kind.element)
-    padding = bits_of(array_of(_PADDINGS[step.attributes["padding"]], kind.element))[0]
+    padding = bits_of(array_of(PADDINGS[step.attributes["padding"]], kind.element))[0]
     tiles = np.full((blocks, *kind.shape), padding)
     for members, box, origins, strides in groups:
         if all(box):
@@ -63,7 +54,7 @@ def store_view(memory: Memory, step: Step, view: Array, value: Array, *indices: 
 
 
 def _table(columns: Sequence[Array]) -> Array:
-    table = np.empty((max(map(len, columns), default=1), len(columns)), np.int64)
+    table = np.empty((max(map(len, columns)), len(columns)), np.int64)
     for k, column in enumerate(columns):
         table[:, k] = column
     return table
@@ -136,10 +127,6 @@ def _swap_if_equal(old: Array, expected: Array, value: Array) -> Array:
     return np.where(old == expected, value, old)
 
 
-def _extreme(name: str, element: Element) -> Callable[..., Array]:
-    return partial(elementwise.FUNCTIONS[name], elementwise.Instance({}, element, element))
-
-
 _UPDATES: dict[str, Callable[..., Array]] = {
     "add": np.add,
     "addf": np.add,
@@ -167,7 +154,11 @@ def atomic(memory: Memory, step: Step, *operands: Array) -> Array:
         window, index = memory.writable.boxes(distinct, element.bytes)
         cells = np.array(window[index]).view(result.dtype)
         may_flush = mode == "addf" and element is F32 and (_has_tiny(cells) or _has_tiny(data[0]))
-        update = _flushing_add if may_flush else _UPDATES.get(mode) or _extreme(mode, element)
+        update = (
+            _flushing_add
+            if may_flush
+            else _UPDATES.get(mode) or elementwise.combiner(mode, {}, element)
+        )
         result[enabled] = _apply_in_order(update, cells, cell_of, [d[enabled] for d in data])
         window[index] = bits_of(cells)
     return result.view(dtype_of(element)).reshape(shape)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -57,6 +58,11 @@ def evaluate(
     with np.errstate(all="ignore"):
         result = FUNCTIONS[row.name](instance, *map(np.atleast_1d, arrays))
     return result if any(array.ndim for array in arrays) else result.reshape(())
+
+
+def combiner(name: str, attributes: Mapping[str, Any], element: Element) -> Callable[..., Array]:
+    """An op whose operands and result share an element type, as a function of the operands."""
+    return partial(FUNCTIONS[name], Instance(attributes, element, element))
 
 
 def is_exact(row: "OpDef", attributes: Mapping[str, Any]) -> bool:

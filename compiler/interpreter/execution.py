@@ -210,10 +210,8 @@ class _Frame:
 
     def _combiner(self, step: Step) -> tiles.Combine:
         if not step.bodies:
-            element = step.result_type.element
-            instance = elementwise.Instance(step.attributes, element, element)
-            function = elementwise.FUNCTIONS[step.attributes["combiner"]]
-            return lambda earlier, later: function(instance, earlier, later)
+            how = step.attributes
+            return elementwise.combiner(how["combiner"], how, step.result_type.element)
 
         def call(earlier: Array, later: Array) -> Array:
             # The function takes scalars, so each pair of elements stands in for a block.
@@ -223,11 +221,9 @@ class _Frame:
 
         return call
 
-    def _reduce(self, step: Step, source: Array) -> list[Array]:
-        return [tiles.reduce(step, source, self._combiner(step))]
-
-    def _scan(self, step: Step, source: Array) -> list[Array]:
-        return [tiles.scan(step, source, self._combiner(step))]
+    def _combine(self, step: Step, source: Array) -> list[Array]:
+        along_axis = tiles.reduce if step.name == "reduce" else tiles.scan
+        return [along_axis(step, source, self._combiner(step))]
 
     def _block_id(self, step: Step) -> list[Array]:
         axis, ids = 0 if step.name == "get_part" else 1 + step.attributes["axis"], self.launch.ids
@@ -271,8 +267,8 @@ _WITH_STATE: dict[str, Callable[..., list[Array]]] = {
     "scf.if": _Frame._if,
     "scf.for": _Frame._for,
     "scf.while": _Frame._while,
-    "reduce": _Frame._reduce,
-    "scan": _Frame._scan,
+    "reduce": _Frame._combine,
+    "scan": _Frame._combine,
     "get_tile_block_id": _Frame._block_id,
     "get_part": _Frame._block_id,
     "get_num_tile_blocks": _Frame._block_count,
