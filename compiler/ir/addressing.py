@@ -44,9 +44,20 @@ def both(a: ir.Value, b: ir.Value) -> ir.Value:
     return tile.ANDI(*together(a, b))
 
 
+def negated(mask: ir.Value) -> ir.Value:
+    """True where the mask is false."""
+    return tile.XORI(mask, splat(True, mask))
+
+
 def less(a: ir.Value, b: ir.Value, unsigned: bool = False) -> ir.Value:
     """`a < b`, broadcast together."""
     return tile.CMPI(*together(a, b), predicate="less_than", unsigned=unsigned)
+
+
+def is_at(position: ir.Value, shape: tuple[int, ...], axis: int) -> ir.Value:
+    """A mask of this shape, which is true where the index along the axis equals the scalar."""
+    places = along(iota(shape[axis]), axis, len(shape))
+    return builder.broadcast(tile.CMPI(*together(places, position), predicate="equal"), shape)
 
 
 def tile_count(extent: ir.Value, size: int) -> ir.Value:

@@ -16,6 +16,14 @@ from tilery.dialect.traversal import blocks_of, ops_in, terminator, work_in
 from tilery.dialect.types import TileType, to_mlir, type_of
 
 
+class CannotRebuild(Exception):
+    """An op stands in the way of giving tiles another shape."""
+
+    def __init__(self, op: ir.Operation, reason: str) -> None:
+        super().__init__(reason)
+        self.op = op
+
+
 def zeros(kind: TileType) -> ir.Value:
     """Something of this type, for a path on which nothing reads it."""
     if kind.element is POINTER:

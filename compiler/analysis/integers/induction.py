@@ -13,7 +13,7 @@ from mlir import ir
 from tilery.compiler.analysis.integers.affine import AffineExpr, Atom, alone, number
 from tilery.compiler.analysis.integers.symbols import Symbols
 from tilery.compiler.analysis.solver import Plan, given
-from tilery.compiler.ir.addressing import resized
+from tilery.compiler.ir.addressing import resized, splat
 from tilery.compiler.ir.control_flow import ForLoop
 from tilery.dialect import builder, tile
 from tilery.dialect.elements import I32, Element
@@ -84,7 +84,7 @@ def build(invariant: AffineExpr, element: Element = I32) -> ir.Value:
     for atom, factor in invariant.terms:
         part = resized(atom.data, element)
         if factor != 1:
-            part = tile.MULI(part, builder.constant(factor, scalar(element)))
+            part = tile.MULI(part, splat(factor, part))
         parts.append(part)
     if invariant.constant or not parts:
         parts.append(builder.constant(invariant.constant, scalar(element)))

@@ -20,10 +20,11 @@ from mlir import ir
 
 from tilery.compiler import notes
 from tilery.compiler.analysis import Facts, Memory
+from tilery.compiler.analysis.integers.intervals import integer_limits
 from tilery.compiler.analysis.integers.launch import known_at_launch, to_expression
 from tilery.compiler.analysis.integers.prover import implied_by
 from tilery.compiler.analysis.memory import communication, commute
-from tilery.compiler.ir.addressing import at_launch, both, less, splat
+from tilery.compiler.ir.addressing import at_launch, both, less, negated, resized
 from tilery.compiler.ir.control_flow import loops_around
 from tilery.compiler.ir.dead_code import remove_dead_code
 from tilery.compiler.ir.editing import before
@@ -39,7 +40,7 @@ from tilery.compiler.target import SECTOR_BYTES, tuning
 from tilery.dialect import block_ops, builder, tile
 from tilery.dialect.contract.expressions import Expr
 from tilery.dialect.definition import attributes_of
-from tilery.dialect.elements import I32
+from tilery.dialect.elements import I32, I64
 from tilery.dialect.kernel import Kernel
 from tilery.dialect.traversal import find_all, ops_in, terminator
 from tilery.dialect.types import TileType, type_of
@@ -92,7 +93,7 @@ def _decline(op: ir.Operation, reason: str) -> None:
 
 
 def _find_updates(kernel: Kernel, explain: bool) -> list[_Update]:
-    atomics = [each.op for each in MemoryOp.all_in(kernel.body) if each.is_mere_update]
+    atomics = [each for each in MemoryOp.all_in(kernel.body) if each.is_mere_update]
     if (
         not atomics
         or not Options(kernel).privatize
@@ -101,12 +102,12 @@ def _find_updates(kernel: Kernel, explain: bool) -> list[_Update]:
         return []
     obstacle, finder = _obstacle(kernel), _Finder(kernel)
     updates = []
-    for op in atomics:
-        found = obstacle or finder.describe(op)
+    for atomic in atomics:
+        found = obstacle or finder.describe(atomic)
         if isinstance(found, _Update):
             updates.append(found)
         elif explain:
-            _decline(op, found)
+            _decline(atomic.op, found)
     return updates
 
 
@@ -121,41 +122,40 @@ def _obstacle(kernel: Kernel) -> str | None:
 
 class _Finder:
     def __init__(self, kernel: Kernel) -> None:
-        self.kernel, self.facts = kernel, Facts(kernel)
+        self.inputs, self.facts = kernel.inputs(), Facts(kernel)
         self.memory = Memory(kernel, self.facts)
-        self.accesses = find_all(kernel.body, *ACCESSES)
+        self.accesses = MemoryOp.all_in(kernel.body, *ACCESSES)
 
-    def describe(self, op: ir.Operation) -> _Update | str:
+    def describe(self, atomic: MemoryOp) -> _Update | str:
         """The update, or why it has to go straight to global memory."""
-        pointers, mask, value = op.operands
-        size = type_of(value).element.bytes
-        if attributes_of(op)["mode"] not in block_ops.COUNTER_MODES:
+        pointers, size = atomic.pointers, atomic.type.element.bytes
+        if atomic.mode not in block_ops.COUNTER_MODES:
             return "the order of the updates matters"
         if not tile.OFFSET.defines(pointers) or attributes_of(pointers.owner)["scale"] != size:
             return "the addresses are not a parameter plus an index"
         bases, index = pointers.owner.operands
         base = origin_through(bases, tile.BROADCAST, tile.RESHAPE, tile.ASSUME)
-        if base not in self.kernel.inputs() or not type_of(index).shape:
+        if base not in self.inputs or not type_of(index).shape:
             return "the addresses are not a parameter plus an index"
         if max(self.facts.likely_contiguity(pointers, size)) > 1:
             return "the addresses are already contiguous"
         unsigned = attributes_of(pointers.owner)["unsigned"]
-        bounds, most, not_negative = self._bounds(index, unsigned, mask)
+        bounds, most, not_negative = self._bounds(index, unsigned, atomic.mask)
         if not bounds:
             return "neither the mask nor the index's type bounds the index"
         bound = reduce(lambda a, b: ("min", a, b), bounds)
-        unobserved = self._unobserved(op, base, ("mul", bound, size))
+        unobserved = self._unobserved(atomic, base, ("mul", bound, size))
         if unobserved is None:
             return "a later access may touch the same memory"
-        return _Update(op, base, index, unsigned, bound, most, not_negative, unobserved)
+        return _Update(atomic.op, base, index, unsigned, bound, most, not_negative, unobserved)
 
     def _bounds(
         self, index: ir.Value, unsigned: bool, mask: ir.Value
     ) -> tuple[list[Expr], int, Expr]:
         """Candidates for an update's `bound`, then its `most` and `not_negative`."""
-        least, greatest = self.facts.range(index)
+        element, (least, greatest) = type_of(index).element, self.facts.range(index)
         if unsigned and least < 0:
-            least, greatest = 0, (1 << type_of(index).element.bits) - 1
+            least, greatest = integer_limits(element.bits, unsigned)
         most = max(0, greatest + 1) if greatest < tuning.USEFUL_COUNTER_RANGE else _UNBOUNDED
         bounds: list[Expr] = [] if most == _UNBOUNDED else [most]
         not_negative: Expr = int(least >= 0)
@@ -163,7 +163,7 @@ class _Finder:
         signed, limits = symbols[index], implied_by(symbols[mask])
         if any((limit - signed).high <= 0 for limit in limits):
             not_negative = 1
-        as_unsigned = symbols.algebra.as_integer(signed, type_of(index).element.bits, True)
+        as_unsigned = symbols.algebra.as_integer(signed, element.bits, True)
         # An index that is read as unsigned is not bounded by its signed value, if that is negative.
         readings = [as_unsigned, signed] if not unsigned or not_negative == 1 else [as_unsigned]
         for limit, reading in product(limits, readings):
@@ -171,22 +171,23 @@ class _Finder:
                 bounds.append(("max", 0, ("min", to_expression(end), _UNBOUNDED)))
                 most = min(most, max(0, end.high))
                 if reading is as_unsigned and not_negative != 1:
-                    is_low = ("le", to_expression(end), type_of(index).element.limits[1])
+                    is_low = ("le", to_expression(end), element.limits[1])
                     not_negative = ("or", not_negative, is_low)
         return bounds, most, not_negative
 
-    def _unobserved(self, update: ir.Operation, base: ir.Value, length: Expr) -> Expr | None:
-        start, loops = self.kernel.inputs()[base], set(loops_around(update))
-        position = self.accesses.index(update)
+    def _unobserved(self, update: MemoryOp, base: ir.Value, length: Expr) -> Expr | None:
+        start, loops = self.inputs[base], set(loops_around(update.op))
+        has_passed = False
         condition: Expr = 1
-        for i, op in enumerate(self.accesses):
-            is_later = i > position or loops & set(loops_around(op))
+        for other in self.accesses:
+            is_later = has_passed or loops.intersection(loops_around(other.op))
+            has_passed |= other.op == update.op
             if (
                 is_later
-                and not commute(MemoryOp(op), MemoryOp(update))
-                and self.memory.may_alias(base, MemoryOp(op).address)
+                and not commute(other, update)
+                and self.memory.may_alias(base, other.address)
             ):
-                if (span := self.memory.span(MemoryOp(op))) is None:
+                if (span := self.memory.span(other)) is None:
                     return None
                 apart = ("or", ("le", span[1], start), ("le", ("add", start, length), span[0]))
                 condition = ("and", condition, apart)
@@ -212,7 +213,7 @@ def _pays(kernel: Kernel, update: _Update) -> Expr:
 
 def _rewrite(kernel: Kernel, update: _Update) -> None:
     op, index = update.op, update.index
-    _, mask, value = op.operands
+    pointers, mask, value = op.operands
     mode, scope = attributes_of(op)["mode"], attributes_of(op)["scope"]
     with ir.InsertionPoint(ops_in(kernel.body)[0]), op.location:
         slots = min(max(1, -(-update.most // tuning.COUNTER_SLOT)), tuning.MOST_COUNTER_SLOTS)
@@ -228,21 +229,15 @@ def _rewrite(kernel: Kernel, update: _Update) -> None:
         block_ops.FLUSH_COUNTERS(buffer, window, update.base, mode=mode, scope=scope)
 
     with before(op):
-        place = wide = index
-        if type_of(index).element.bits < I32.bits:
-            extended = type_of(index).with_element(I32)
-            place = wide = tile.EXTI(index, result=extended, unsigned=update.unsigned)
-        limit = window
-        if type_of(wide).element is not I32:
-            place = tile.TRUNCI(wide, result=type_of(wide).with_element(I32))
-            limit = tile.EXTI(window, result=type_of(wide).with_shape(()))
-        inside = less(wide, limit, unsigned=True)
+        place = resized(index, I32, update.unsigned)
+        wide = index if type_of(index).element is I64 else place
+        inside = less(wide, resized(window, type_of(wide).element), unsigned=True)
         block_ops.UPDATE_COUNTERS(buffer, place, both(mask, inside), value, mode=mode)
 
         def update_the_rest() -> None:
-            outside = both(mask, tile.XORI(inside, splat(1, inside)))
-            pointers = MemoryOp(op).pointers.owner.operation.clone().result
-            tile.ATOMIC_RMW(pointers, outside, value, **attributes_of(op))
+            outside = both(mask, negated(inside))
+            addresses = pointers.owner.clone().result
+            tile.ATOMIC_RMW(addresses, outside, value, **attributes_of(op))
             block_ops.BARRIER()  # here, or every trip would need one before its first access
 
         end = at_launch(("select", update.not_negative, update.bound, _UNBOUNDED))

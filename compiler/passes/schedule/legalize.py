@@ -4,7 +4,7 @@ from mlir import ir
 
 from tilery.compiler import notes
 from tilery.compiler.analysis.operands import fixed_slice
-from tilery.compiler.ir.addressing import along, iota, to_float, together
+from tilery.compiler.ir.addressing import is_at, resized, splat, to_float
 from tilery.compiler.ir.editing import before, replace
 from tilery.compiler.ir.views import Multiply, indices_of, source_of
 from tilery.compiler.target import Target, tuning
@@ -65,9 +65,7 @@ def _is_only_multiplied(value: ir.Value) -> bool:
 def _pick(bits: ir.Value, axis: int, index: ir.Value) -> ir.Value:
     kind = type_of(bits)
     wanted = tile.ANDI(index, builder.i32(kind.shape[axis] - 1))
-    places = along(iota(kind.shape[axis]), axis, len(kind.shape))
-    chosen = builder.broadcast(tile.CMPI(*together(places, wanted), predicate="equal"), kind.shape)
-    kept = tile.SELECT(chosen, bits, builder.constant(0, kind))
+    kept = tile.SELECT(is_at(wanted, kind.shape, axis), bits, splat(0, bits))
     return tile.REDUCE(kept, axis=axis, combiner="addi")
 
 
@@ -77,7 +75,7 @@ def _as_bits(value: ir.Value) -> ir.Value:
         return tile.PTR_TO_INT(value, result=kind.with_element(el.I64))
     if kind.element.is_float:
         value = tile.BITCAST(value, result=kind.with_element(el.BY_MLIR[f"i{kind.element.bits}"]))
-    return tile.EXTI(value, result=kind.with_element(el.I8)) if kind.element.bits == 4 else value
+    return resized(value, el.I8) if kind.element.bits == 4 else value
 
 
 def _from_bits(value: ir.Value, element: el.Element) -> ir.Value:
@@ -85,5 +83,5 @@ def _from_bits(value: ir.Value, element: el.Element) -> ir.Value:
     if element is el.POINTER:
         return tile.INT_TO_PTR(value, result=kind)
     if element.bits == 4:
-        value = tile.TRUNCI(value, result=kind.with_element(el.I4))
+        value = resized(value, el.I4)
     return tile.BITCAST(value, result=kind) if element.is_float else value

@@ -18,12 +18,13 @@ from mlir import ir
 from tilery.compiler import notes
 from tilery.compiler.analysis.multiplies import matrix_loops
 from tilery.compiler.analysis.signs import NeverNegative, is_fraction
+from tilery.compiler.ir.addressing import is_at
 from tilery.compiler.ir.control_flow import ForLoop
 from tilery.compiler.ir.dead_code import remove_dead_code
+from tilery.compiler.ir.editing import before
 from tilery.compiler.ir.views import operand, source_of
 from tilery.dialect import builder, tile
 from tilery.dialect.definition import attributes_of
-from tilery.dialect.elements import I32
 from tilery.dialect.kernel import Kernel
 from tilery.dialect.traversal import constant_value, only_user, users
 from tilery.dialect.types import TileType, to_mlir, type_of
@@ -43,10 +44,10 @@ class _RunningSum(NamedTuple):
 def sink_reductions(kernel: Kernel) -> None:
     """Rewrites each running sum of a matrix loop whose terms cannot cancel."""
     changed = False
-    for loop in matrix_loops(kernel):
+    for loop in map(ForLoop, matrix_loops(kernel)):
         for place in range(len(loop.results)):
             found = _running_sum(loop, place)
-            if found and not _is_stable(ForLoop(loop).initial[place], found):
+            if found and not _is_stable(loop.initial[place], found):
                 why = "a term may be negative, or the decay over 1"
                 notes.refuse(found.reduction, "reduction", "lanes add up on every trip", why)
             elif found:
@@ -77,9 +78,9 @@ def _other(op: ir.Operation, value: ir.Value) -> ir.Value:
     return rhs if lhs == value else lhs
 
 
-def _running_sum(loop: ir.Operation, place: int) -> _RunningSum | None:
-    body = builder.body_of(loop)
-    total, following = ForLoop(loop).carried[place], ForLoop(loop).yielded[place]
+def _running_sum(loop: ForLoop, place: int) -> _RunningSum | None:
+    body = loop.body
+    total, following = loop.carried[place], loop.yielded[place]
     update, decay = _plain_user(total, body), None
     if update is not None and update.name == "tile.mulf":
         total, decay = update.result, _other(update, total)
@@ -104,30 +105,30 @@ def _running_sum(loop: ir.Operation, place: int) -> _RunningSum | None:
     return _RunningSum(update, reduction, decay, update.name == "tile.fma")
 
 
-def _sink(loop: ir.Operation, place: int, found: _RunningSum) -> None:
-    counted, source = ForLoop(loop), source_of(found.reduction)
+def _sink(loop: ForLoop, place: int, found: _RunningSum) -> None:
+    source = source_of(found.reduction)
     *rows, columns = type_of(source).shape
-    result, carried = loop.results[place], counted.carried[place]
+    result, carried = loop.results[place], loop.carried[place]
     shape, parts = type_of(result).shape, type_of(result).with_shape((*rows, _LANES))
-    with ir.InsertionPoint(loop), found.update.location:
-        counted.set_initial(place, _in_first_column(counted.initial[place], parts))
+    with ir.InsertionPoint(loop.op), found.update.location:
+        loop.set_initial(place, _in_first_column(loop.initial[place], parts))
     result.set_type(to_mlir(parts))
     carried.set_type(to_mlir(parts))
 
-    with ir.InsertionPoint(found.reduction), found.reduction.location:
+    with before(found.reduction):
         groups = columns // (_LANES * _NEIGHBOURS)
         added = builder.reshape(source, (*rows, groups, _LANES, _NEIGHBOURS))
         added = _sum(_sum(added, len(rows) + 2), len(rows))
-    with ir.InsertionPoint(found.update), found.update.location:
+    with before(found.update):
         if found.decay is None:
             updated = tile.ADDF(carried, added)
         elif found.is_fused:
             updated = tile.FMA(carried, _across(found.decay, parts), added)
         else:
             updated = tile.ADDF(tile.MULF(carried, _across(found.decay, parts)), added)
-    counted.set_yielded(place, updated)
+    loop.set_yielded(place, updated)
 
-    with ir.InsertionPoint.after(loop), found.reduction.location:
+    with ir.InsertionPoint.after(loop.op), found.reduction.location:
         total = _sum(result, len(rows))
         result.replace_all_uses_except(builder.reshape(total, shape), total.owner.operation)
 
@@ -144,8 +145,5 @@ def _in_first_column(initial: ir.Value, parts: TileType) -> ir.Value:
     """The other columns are -0.0, which changes no sum."""
     if (number := constant_value(initial)) is not None and number == 0:
         return builder.constant(number, parts)
-    lanes = TileType((_LANES,), I32)
-    is_first = tile.CMPI(tile.IOTA(result=lanes), builder.constant(0, lanes), predicate="equal")
-    mask = builder.reshape(is_first, (*[1] * (len(parts.shape) - 1), _LANES))
-    rest = builder.constant(-0.0, parts)
-    return tile.SELECT(builder.broadcast(mask, parts.shape), _across(initial, parts), rest)
+    is_first = is_at(builder.i32(0), parts.shape, len(parts.shape) - 1)
+    return tile.SELECT(is_first, _across(initial, parts), builder.constant(-0.0, parts))

@@ -19,18 +19,18 @@ from tilery.compiler.analysis.integers.prover import opposite
 from tilery.compiler.analysis.integers.ranges import ordering_of
 from tilery.compiler.analysis.lookahead import later_trip
 from tilery.compiler.analysis.multiplies import matrix_loops
-from tilery.compiler.ir.addressing import resized
+from tilery.compiler.ir.addressing import resized, splat
 from tilery.compiler.ir.control_flow import Branch, ForLoop
 from tilery.compiler.ir.dead_code import remove_dead_code
 from tilery.compiler.ir.editing import before, inline_block, replace
 from tilery.compiler.target import tuning
-from tilery.dialect import builder, tile
+from tilery.dialect import tile
 from tilery.dialect.builder import body_of
 from tilery.dialect.definition import attributes_of
 from tilery.dialect.elements import I32, I64
 from tilery.dialect.kernel import Kernel
 from tilery.dialect.traversal import constant_value, ops_in, walk_op
-from tilery.dialect.types import scalar, type_of
+from tilery.dialect.types import type_of
 
 _SAFE_IN_64_BITS = (-(1 << 62), 1 << 62)
 
@@ -196,11 +196,9 @@ def _first_index(loop: ForLoop, rising: Recurrence) -> ir.Value:
     element = I32 if needed.within(I32.limits) and rising.factor <= I32.limits[1] else I64
     index = build(needed, element)
     if rising.factor > 1:
-        factor = builder.constant(rising.factor, scalar(element))
-        index = tile.DIVI(index, factor, rounding="positive_inf")
+        index = tile.DIVI(index, splat(rising.factor, index), rounding="positive_inf")
     index = tile.MAXI(tile.MINI(index, resized(loop.stop, element)), resized(loop.start, element))
-    if element is not I32:
-        index = tile.TRUNCI(index, result=scalar(I32))
+    index = resized(index, I32)
     if constant_value(loop.step) == 1:
         return index
     distance = tile.SUBI(index, loop.start)

@@ -11,6 +11,8 @@ number first, so blocks that run together seldom meet.
 
 from mlir import ir
 
+from tilery.compiler.ir.editing import replace
+from tilery.compiler.layouts.algebra import log2
 from tilery.compiler.target import tuning
 from tilery.dialect import builder, tile
 from tilery.dialect.definition import attributes_of
@@ -30,9 +32,7 @@ def expand_allocas(kernel: Kernel) -> None:
         offsets.append(size)
         size, alignment = size + attributes["size"], max(alignment, attributes["alignment"])
     size += -size % alignment
-    slots = min(
-        tuning.MOST_ALLOCA_SLOTS, 1 << max(tuning.ALLOCA_POOL_BYTES // size, 1).bit_length() - 1
-    )
+    slots = min(tuning.MOST_ALLOCA_SLOTS, 1 << log2(max(tuning.ALLOCA_POOL_BYTES // size, 1)))
     name = f"alloca.{size}.{alignment}"
     with ir.InsertionPoint.at_block_begin(kernel.body), allocas[0].location:
         locks = tile.GET_GLOBAL(symbol=f"{name}.locks", size=max(slots * I32.bytes, 8))
@@ -44,8 +44,7 @@ def expand_allocas(kernel: Kernel) -> None:
         lock = tile.OFFSET(locks, slot, scale=I32.bytes)
         tile.STORE_PTR(lock, builder.boolean(True), builder.i32(0), ordering="release")
     for op, address in zip(allocas, addresses):
-        op.result.replace_all_uses_with(address)
-        op.erase()
+        replace(op, address)
 
 
 def _take_slot(locks: ir.Value, slots: int) -> ir.Value:

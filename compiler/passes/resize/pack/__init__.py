@@ -14,8 +14,6 @@ from collections.abc import Iterable
 from functools import cached_property
 from typing import NamedTuple
 
-from mlir import ir
-
 from tilery.compiler.analysis import Facts
 from tilery.compiler.analysis.resources import working_words
 from tilery.compiler.ir.settings import UNPACKED, Decisions, Options, target_of
@@ -25,7 +23,6 @@ from tilery.compiler.ir.views import (
     VIEW_ACCESSES,
     MemoryOp,
     Multiply,
-    indices_of,
     source_of,
 )
 from tilery.compiler.notes import record, refuse
@@ -34,7 +31,7 @@ from tilery.compiler.passes.resize.pack.variation import Axes, Variation, keeps_
 from tilery.compiler.passes.simplify import simplify
 from tilery.compiler.target import LINE_BYTES, SECTOR_BYTES, tuning
 from tilery.dialect import tile
-from tilery.dialect.definition import OPS, attributes_of
+from tilery.dialect.definition import attributes_of
 from tilery.dialect.kernel import Kernel
 from tilery.dialect.rules import MAX_TILE_ELEMENTS
 from tilery.dialect.traversal import find_all, values_of, view_parts, walk
@@ -120,33 +117,34 @@ class _Plan:
         return tuple(self.factors)
 
     def choose(self) -> tuple[int, ...]:
-        accesses = [op for op in find_all(self.kernel.body, *ACCESSES) if self._axes(op)]
+        accesses = list(filter(self._axes, MemoryOp.all_in(self.kernel.body, *ACCESSES)))
         if not accesses:
             return self._decline("no access depends on the block")
-        largest = max(accesses, key=lambda op: (_bytes(op), OPS[op.name] in LOADS))
-        is_tiny = _bytes(largest) <= tuning.PACK_BYTES // 4
+        largest = max(accesses, key=lambda access: (access.type.bytes, access.row in LOADS))
+        moved = largest.type.bytes
+        is_tiny = moved <= tuning.PACK_BYTES // 4
         # Short rows share more of a reduction's fixed cost in a larger batch.
         usual = tuning.PACK_BYTES * (2 if is_tiny and self._across else 1)
         target = Decisions(self.kernel).pack_bytes or usual
         run = self._run(largest)
         splits_sectors = run is not None and run.bytes < SECTOR_BYTES and run.goes_on
-        if _bytes(largest) >= target and not splits_sectors:
-            return self._decline(f"a block already moves {_bytes(largest)} bytes at a time")
+        if moved >= target and not splits_sectors:
+            return self._decline(f"a block already moves {moved} bytes at a time")
         axes = self._open(self._likely_axes(largest))
         if run and run.axis in axes and splits_sectors:
             # Reading parts of sectors costs more than a large tile does.
             self._grow({run.axis: SECTOR_BYTES // run.bytes}, LINE_BYTES, tuning.MOST_PACK_WORDS)
             factor = run.factor if len(axes) > 1 else LINE_BYTES // run.bytes
             self._grow({run.axis: factor}, LINE_BYTES)
-        room = target // _bytes(largest)
+        room = target // moved
         runs = filter(None, map(self._run, [*accesses, largest]))
         self._grow({other.axis: other.factor for other in runs if other.axis in axes}, room)
         # The longer the tile is along an axis, the more likely it is to span it.
-        lengths = _indexed_lengths(largest)
+        lengths = dict(zip(map(block_id_axis, largest.indices), largest.type.shape))
         goals = {axis: MAX_TILE_ELEMENTS // lengths.get(axis, 1) for axis in axes}
         self._grow({axis: goals[axis] for axis in axes if not run or axis != run.axis}, room)
         self._grow(goals, room)
-        if self.factors == [1, 1, 1] and not self.refused:
+        if max(self.factors) == 1 and not self.refused:
             return self._decline("the grid is one block wide, or the tiles would grow too large")
         return tuple(self.factors)
 
@@ -154,8 +152,8 @@ class _Plan:
         record(self.kernel.op, "pack", f"blocks are not packed: {reason}")
         return UNPACKED
 
-    def _axes(self, access: ir.Operation) -> Axes:
-        return self.variation.of(*access.operands)
+    def _axes(self, access: MemoryOp) -> Axes:
+        return self.variation.of(*access.op.operands)
 
     def _open(self, axes: Iterable[int]) -> list[int]:
         axes = list(axes)
@@ -179,15 +177,13 @@ class _Plan:
         self.factors[axis] *= 2
         return True
 
-    def _run(self, op: ir.Operation) -> _Run | None:
-        axis = MemoryOp(op).unit_axis
-        follows = None if axis is None else block_id_axis(indices_of(op)[axis])
-        if axis is None or follows is None:
+    def _run(self, access: MemoryOp) -> _Run | None:
+        axis = access.unit_axis
+        if axis is None or (follows := block_id_axis(access.indices[axis])) is None:
             return None
-        data = MemoryOp(op).type
-        width, size = data.shape[axis], data.element.bytes
+        width, size = access.type.shape[axis], access.type.element.bytes
         # A tensor's extent is at least what is known to divide it.
-        assured = self.facts.divisor(view_parts(MemoryOp(op).view)[1][axis]) * size
+        assured = self.facts.divisor(view_parts(access.view)[1][axis]) * size
         wanted = min(LINE_BYTES, max(SECTOR_BYTES, 2 * assured))
         goes_on = width == 1 or assured >= SECTOR_BYTES
         return _Run(follows, width * size, wanted // (width * size), goes_on)
@@ -208,29 +204,20 @@ class _Plan:
         most = [1 << 31] * 3
         for query in find_all(self.kernel.body, tile.GET_TILE_BLOCK_ID):
             most[attributes_of(query)["axis"]] = self.facts.range(query.result)[1] + 1
-        for op in find_all(self.kernel.body, *VIEW_ACCESSES):
-            extents, shape = view_parts(MemoryOp(op).view)[1], MemoryOp(op).type.shape
-            for index, extent, size in zip(indices_of(op), extents, shape):
+        for access in MemoryOp.all_in(self.kernel.body, *VIEW_ACCESSES):
+            _, extents, _ = view_parts(access.view)
+            for index, extent, size in zip(access.indices, extents, access.type.shape):
                 if (axis := block_id_axis(index)) is not None:
                     most[axis] = min(most[axis], -(-self.facts.range(extent)[1] // size))
         return most
 
-    def _likely_axes(self, op: ir.Operation) -> list[int]:
+    def _likely_axes(self, access: MemoryOp) -> list[int]:
         """The axes that the access varies along, less those that its tile most likely spans."""
-        axes = [axis for axis in sorted(self._axes(op)) if self._useful[axis] > 1]
-        shape, spanned = MemoryOp(op).type.shape, set()
+        axes = [axis for axis in sorted(self._axes(access)) if self._useful[axis] > 1]
+        shape, spanned = access.type.shape, set()
         for across in self._across:
             source, reduced = type_of(source_of(across)).shape, attributes_of(across)["axis"]
-            for k, index in enumerate(indices_of(op)):
+            for k, index in enumerate(access.indices):
                 if shape[k] == source[reduced] > 1 and (k == reduced or shape != source):
                     spanned.add(block_id_axis(index))
         return [axis for axis in axes if axis not in spanned] or axes
-
-
-def _indexed_lengths(op: ir.Operation) -> dict[int | None, int]:
-    """The tile's extent along each grid axis whose id indexes the access."""
-    return dict(zip(map(block_id_axis, indices_of(op)), MemoryOp(op).type.shape))
-
-
-def _bytes(access: ir.Operation) -> int:
-    return MemoryOp(access).type.bytes

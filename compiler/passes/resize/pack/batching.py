@@ -20,10 +20,11 @@ from collections.abc import Sequence
 from mlir import ir
 
 from tilery.compiler.ir import addressing, combining
-from tilery.compiler.ir.addressing import along, both, iota, splat, together
+from tilery.compiler.ir.addressing import along, both, iota, negated, splat, together
 from tilery.compiler.ir.control_flow import LOOPS, Branch
+from tilery.compiler.ir.editing import mapped
 from tilery.compiler.ir.rebuild import Rebuilder, like, zeros
-from tilery.compiler.ir.views import VIEW_ACCESSES, MemoryOp, indices_of, source_of
+from tilery.compiler.ir.views import VIEW_ACCESSES, MemoryOp, source_of
 from tilery.compiler.layouts.algebra import Shape
 from tilery.compiler.notes import refuse
 from tilery.compiler.passes.resize.pack.variation import NO_AXES, Axes, Variation
@@ -107,10 +108,10 @@ class PackBuilder(Rebuilder):
         if row is tile.GET_TILE_BLOCK_ID:
             return self._ids(attributes["axis"])
         if row in VIEW_ACCESSES:
-            return self._view_access(op, axes)
+            return self._view_access(MemoryOp(op), axes)
         if row.effect:
             return self._masked(op, axes)
-        source, *indices = (self.values[operand] for operand in op.operands)
+        source, *indices = mapped(op.operands, self.values)
         shape = self.new_shape(op.result)
         if row is tile.BROADCAST:
             return builder.broadcast(self._with_rank(source, len(shape)), shape)
@@ -156,7 +157,7 @@ class PackBuilder(Rebuilder):
         active = self._active(axes, len(shape) - len(self.factors))
         access = MemoryOp.of(op)
         if access is None:
-            return like(op, [tile.ORI(*together(first, _negated(active)))], ())
+            return like(op, [tile.ORI(*together(first, negated(active)))], ())
         mask, *data = rest
         operands = [first, both(mask, active), *data]
         if access.mode in _ATOMIC_COMBINERS:
@@ -175,14 +176,14 @@ class PackBuilder(Rebuilder):
         pointers = self.values[update.pointers]
         return [pointers, *(builder.reshape(v, type_of(pointers).shape) for v in (mask, value))]
 
-    def _view_access(self, op: ir.Operation, axes: Axes) -> ir.Value:
-        view, indices = MemoryOp(op).view, indices_of(op)
+    def _view_access(self, access: MemoryOp, axes: Axes) -> ir.Value:
+        op, view, indices = access.op, access.view, access.indices
         followed = {k: block_id_axis(index) for k, index in enumerate(indices) if self.axes(index)}
         adjacent = len(followed) == len(axes) and axes == set(followed.values())
         if adjacent and not self.guard_axes and not self.axes(view):
-            return self._wider_access(op, axes)
+            return self._wider_access(access, axes)
         refuse(op, "pack", "goes through pointers", "packed blocks do not access adjacent tiles")
-        shape = MemoryOp(op).type.shape
+        shape = access.type.shape
         depth = len(self.factors)
         rank = depth + len(shape)
         return addressing.access_by_pointers(
@@ -191,19 +192,18 @@ class PackBuilder(Rebuilder):
             [self._with_rank(self.values[index], rank) for index in indices],
             [along(iota(size), depth + axis, rank) for axis, size in enumerate(shape)],
             self._active(axes, len(shape)),
-            None if op.results else self.spread(MemoryOp(op).tile, axes),
+            None if op.results else self.spread(access.tile, axes),
         )
 
-    def _wider_access(self, op: ir.Operation, axes: Axes) -> ir.Value:
+    def _wider_access(self, access: MemoryOp, axes: Axes) -> ir.Value:
         """Accesses the adjacent tiles of a batch as one."""
-        parts = [self.values[part] for part in MemoryOp(op).view.owner.operands]
-        indices = [self.values[index] for index in indices_of(op)]
-        shape = MemoryOp(op).type.shape
+        parts = mapped(access.view.owner.operands, self.values)
+        op, indices, shape = access.op, mapped(access.indices, self.values), access.type.shape
         batched, depth = self.batch(axes) + shape, len(self.factors)
         # The batch's axes in the order of memory: each just outside the tile axis that it extends.
         order = [place for place, axis in enumerate(self.factors) if axis not in axes]
         wide = list(shape)
-        for k, index in enumerate(indices_of(op)):
+        for k, index in enumerate(access.indices):
             for axis in self.axes(index):
                 wide[k] *= self.factors[axis]
                 order.append(list(self.factors).index(axis))
@@ -212,7 +212,7 @@ class PackBuilder(Rebuilder):
             order.append(depth + k)
         view = tile.MAKE_TENSOR_VIEW(*parts)
         if not op.results:
-            value = _permuted(self.spread(MemoryOp(op).tile, axes), order)
+            value = _permuted(self.spread(access.tile, axes), order)
             return like(op, [view, builder.reshape(value, tuple(wide)), *indices], ())
         loaded = like(op, [view, *indices], tuple(wide))
         loaded = builder.reshape(loaded, tuple(batched[k] for k in order))
@@ -226,7 +226,7 @@ class PackBuilder(Rebuilder):
         outer, outer_axes = self.guard, self.guard_axes
         self.guard_axes |= self.axes(branch.condition)
         arms = []
-        for block, taken in zip(blocks_of(op), (condition, _negated(condition))):
+        for block, taken in zip(blocks_of(op), (condition, negated(condition))):
             self.guard = taken if outer is None else both(outer, taken)
             arms.append(self._arm(op, block))
         self.guard, self.guard_axes = outer, outer_axes
@@ -266,11 +266,7 @@ def _permuted(value: ir.Value, order: list[int]) -> ir.Value:
     return value if order == sorted(order) else tile.PERMUTE(value, permutation=tuple(order))
 
 
-def _negated(condition: ir.Value) -> ir.Value:
-    return tile.XORI(condition, splat(True, condition))
-
-
 def _any(mask: ir.Value, axis: int) -> ir.Value:
-    flags = tile.EXTI(mask, result=type_of(mask).with_element(I32), unsigned=True)
+    flags = addressing.resized(mask, I32, unsigned=True)
     most = tile.REDUCE(flags, axis=axis, combiner="maxi")
     return addressing.less(splat(0, most), most)

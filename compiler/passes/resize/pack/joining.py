@@ -11,7 +11,7 @@ from mlir import ir
 from tilery.compiler.analysis.index_bits import MMAS, axis_image, domain
 from tilery.compiler.analysis.memory import writes
 from tilery.compiler.ir.control_flow import receivers
-from tilery.compiler.ir.rebuild import Rebuilder, like
+from tilery.compiler.ir.rebuild import CannotRebuild, Rebuilder, like
 from tilery.compiler.ir.views import SPREADS, VIEW_ACCESSES, MemoryOp, indices_of, source_of
 from tilery.compiler.layouts.algebra import Shape
 from tilery.compiler.passes.resize.pack.batching import block_id_axis, within_grid
@@ -25,24 +25,16 @@ from tilery.dialect.types import type_of
 _KEEPING_AXES = (*SPREADS, tile.REDUCE, *MMAS)
 
 
-class CannotJoin(Exception):
-    """An op gives the border between two neighbouring blocks a meaning."""
-
-    def __init__(self, op: ir.Operation, reason: str) -> None:
-        super().__init__(reason)
-        self.op = op
-
-
 class Neighbours:
     """Shows that the blocks along one grid axis do the same to adjacent parts of their tensors,
-    so that the borders between them can move. Raises `CannotJoin` if they do not."""
+    so that the borders between them can move. Raises `CannotRebuild` if they do not."""
 
     def __init__(self, kernel: Kernel, variation: Variation, grid_axis: int) -> None:
         self.kernel, self.grid_axis, self._variation = kernel, grid_axis, variation
         self.axes: dict[ir.Value, int] = {}
         """For each tile that varies, the axis along which the next block's continues it."""
         if grid_axis in variation.obstacles:
-            raise CannotJoin(*variation.obstacles[grid_axis])
+            raise CannotRebuild(*variation.obstacles[grid_axis])
         ops = list(walk(kernel.body))
         # The second pass reaches what loops carry round.
         for op in ops + ops:
@@ -74,11 +66,11 @@ class Neighbours:
         elif row.elementwise or row in _KEEPING_AXES:
             for position, axis in varying:
                 if (image := axis_image(op, position, axis)) is None:
-                    raise CannotJoin(op, "it mixes the elements of neighbouring blocks")
+                    raise CannotRebuild(op, "it mixes the elements of neighbouring blocks")
                 found.append((op.result, image))
         for value, axis in found:
             if self.axes.setdefault(value, axis) != axis:
-                raise CannotJoin(op, "a tile would have to grow along two axes")
+                raise CannotRebuild(op, "a tile would have to grow along two axes")
 
     def _check(self, op: ir.Operation) -> None:
         row = OPS.get(op.name)
@@ -89,20 +81,20 @@ class Neighbours:
             continued = [self.axes[access.tile]] if access.tile in self.axes else []
             is_plain = follows and indexed == continued and not self.vary(access.view)
             if not is_plain or (access.writes and not indexed):
-                raise CannotJoin(op, "neighbouring blocks do not access adjacent tiles")
+                raise CannotRebuild(op, "neighbouring blocks do not access adjacent tiles")
         elif writes(op) or (row and row.effect and self.vary(*op.operands)):
-            raise CannotJoin(op, "only accesses through views can be joined")
+            raise CannotRebuild(op, "only accesses through views can be joined")
         elif row is tile.ASSUME:
             # It need not hold of the part of a tile that lies past the grid.
             if op.result in self.axes:
-                raise CannotJoin(op, "it promises something of a tile")
+                raise CannotRebuild(op, "it promises something of a tile")
         elif row is not tile.GET_TILE_BLOCK_ID:
             if self.vary(*(v for v in values_of(op) if v not in self.axes)):
-                raise CannotJoin(op, "it computes with the block's id")
+                raise CannotRebuild(op, "it computes with the block's id")
             for position, value in enumerate(op.operands):
                 axis = self.axis_wanted(op, position)
                 if axis is not None and value not in self.axes and not _is_even(value, axis):
-                    raise CannotJoin(op, "it depends on the place within a block's tile")
+                    raise CannotRebuild(op, "it depends on the place within a block's tile")
 
 
 def _is_even(value: ir.Value, axis: int) -> bool:

@@ -10,9 +10,10 @@ from tilery.compiler.analysis import Facts
 from tilery.compiler.analysis.accesses import describe
 from tilery.compiler.analysis.multiplies import before_relabels
 from tilery.compiler.analysis.resources import held_words
+from tilery.compiler.ir.rebuild import CannotRebuild
 from tilery.compiler.ir.settings import Decisions, Options, target_of
 from tilery.compiler.ir.views import MemoryOp, Multiply
-from tilery.compiler.passes.resize.pack.joining import CannotJoin, JoinBuilder, Neighbours
+from tilery.compiler.passes.resize.pack.joining import JoinBuilder, Neighbours
 from tilery.compiler.passes.resize.pack.narrowing import narrow_blocks
 from tilery.compiler.passes.resize.pack.variation import Variation
 from tilery.compiler.passes.simplify import simplify
@@ -58,7 +59,7 @@ def resize_product(kernel: Kernel, pack: Sequence[int]) -> None:
 def _neighbours(kernel: Kernel, variation: Variation, axis: int) -> Neighbours | None:
     try:
         return Neighbours(kernel, variation, axis)
-    except CannotJoin as obstacle:
+    except CannotRebuild as obstacle:
         what = f"blocks are not joined along {'xyz'[axis]}"
         notes.refuse(obstacle.op, "pack", what, str(obstacle))
         return None

@@ -16,6 +16,7 @@ from tilery.compiler.analysis.multiplies import hinted_parts, matrix_loops
 from tilery.compiler.analysis.recompute import cheap_values
 from tilery.compiler.analysis.resources import working_words
 from tilery.compiler.ir.control_flow import nearest_loop
+from tilery.compiler.ir.rebuild import CannotRebuild
 from tilery.compiler.ir.settings import Decisions, Options, target_of
 from tilery.compiler.ir.views import LOADS, STORES, MemoryOp, Multiply, source_of
 from tilery.compiler.notes import record, refuse
@@ -145,7 +146,6 @@ def _take_turns(kernel: Kernel) -> None:
 
 def _loop_over_chunks(kernel: Kernel, limit: int, asked: int | None, may_check: bool) -> None:
     from tilery.compiler.passes.resize.strip.order import Hazards
-    from tilery.compiler.passes.resize.strip.pieces import CannotStrip
     from tilery.compiler.passes.resize.strip.sinks import SinkScheduler
 
     reduced = [source_of(op) for op in find_all(kernel.body, tile.REDUCE)]
@@ -157,7 +157,7 @@ def _loop_over_chunks(kernel: Kernel, limit: int, asked: int | None, may_check: 
     hazards = Hazards(kernel, facts, may_check)
     try:
         SinkScheduler(kernel, facts, hazards, limit, chunk).rebuild()
-    except CannotStrip as obstacle:
+    except CannotRebuild as obstacle:
         if _holds_more_than(kernel, LARGEST_TILE):
             message = f"a tile is too large for the registers, and cannot be cut up: {obstacle}"
             advice = f"use tiles of at most {TILE_WORDS} elements"

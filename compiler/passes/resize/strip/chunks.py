@@ -28,13 +28,13 @@ from tilery.compiler.analysis.index_bits import (
 )
 from tilery.compiler.ir import addressing
 from tilery.compiler.ir.control_flow import LOOPS, Branch
+from tilery.compiler.ir.rebuild import CannotRebuild
 from tilery.compiler.ir.views import FREE_OPS, LOADS, VIEW_ACCESSES, MemoryOp, indices_of, source_of
 from tilery.compiler.layouts.algebra import Bases, Shape, axis_bits, log2
 from tilery.compiler.notes import record
 from tilery.compiler.passes.resize.strip.loops import ChunkLoop
 from tilery.compiler.passes.resize.strip.order import Hazards
 from tilery.compiler.passes.resize.strip.pieces import (
-    CannotStrip,
     Cut,
     Piece,
     PieceBuilder,
@@ -130,7 +130,7 @@ class ChunkBuilder(PieceBuilder):
                     self.piece(operand, cut if type_of(operand).shape else ())
             for op in effects:
                 if not all(map(is_unused, op.results)):
-                    raise CannotStrip(op, "the old values of a large atomic update are used")
+                    raise CannotRebuild(op, "the old values of a large atomic update are used")
                 with op.location:
                     self.apply(op, cut)
             with loop.outside:
@@ -253,7 +253,7 @@ class ChunkBuilder(PieceBuilder):
         row = OPS.get(op.name)
         self.pieces_made.append((op, cut))
         if len(self.pieces_made) > self._most_pieces:
-            raise CannotStrip(op, "each chunk would repeat too much of the work before it")
+            raise CannotRebuild(op, "each chunk would repeat too much of the work before it")
         if branch := Branch.of(op):
             return self._branch_piece(branch, value, cut)
         if row is tile.REDUCE:
@@ -261,7 +261,7 @@ class ChunkBuilder(PieceBuilder):
         if row in LOADS:
             self._check_reload(op, cut)
         elif row is None or row.effect or row in MMAS:
-            raise CannotStrip(op, why_not(op))
+            raise CannotRebuild(op, why_not(op))
         operands = [self.piece(*piece) for piece in self.operand_pieces(op, cut)]
         if row is tile.EXTRACT:
             return operands[0]
@@ -274,7 +274,7 @@ class ChunkBuilder(PieceBuilder):
         here = ir.InsertionPoint.current.block
         if row is tile.SCAN and self.loop and here == self.loop.body.block:
             return self.loop.scan(op, cut, operands[0])
-        raise CannotStrip(op, f"the result of `{row}` is used in pieces that it cannot make")
+        raise CannotRebuild(op, f"the result of `{row}` is used in pieces that it cannot make")
 
     def _branch_piece(self, branch: Branch, value: ir.Value, cut: Cut) -> ir.Value:
         def run(yielded: ir.Value) -> list[ir.Value]:
@@ -291,7 +291,7 @@ class ChunkBuilder(PieceBuilder):
             in_step = write in self.sinks and cut == self.sink_cut
             in_place = in_step and self.hazards.same_places(load, write)
             if not in_place or self.hazards.loops_between(load, write):
-                raise CannotStrip(write, "a write may change memory that is still to be read")
+                raise CannotRebuild(write, "a write may change memory that is still to be read")
 
 
 def consumed_by(sink: ir.Operation) -> ir.Value:

@@ -5,10 +5,9 @@ from collections.abc import Callable
 from mlir import ir
 
 from tilery.compiler.ir import combining
-from tilery.compiler.ir.addressing import less, resized, to_float
-from tilery.compiler.ir.rebuild import like, zeros
+from tilery.compiler.ir.addressing import less, resized, to_float, together
+from tilery.compiler.ir.rebuild import CannotRebuild, like, zeros
 from tilery.compiler.passes.resize.strip.pieces import (
-    CannotStrip,
     Cut,
     axis_cuts,
     is_interval,
@@ -63,7 +62,7 @@ class ChunkLoop:
             part = like(op, [chunk], ())
             so_far = self._carry(type_of(part), zeros)
             is_first = less(self.counter, builder.i32(1))
-            total = _choose(is_first, part, combining.combine(how, so_far, part))
+            total = tile.SELECT(*together(is_first, part, combining.combine(how, so_far, part)))
         else:
             chunk = _widened(chunk)
             so_far = self._carry(type_of(chunk), lambda kind: combining.identity(how, kind))
@@ -87,7 +86,7 @@ class ChunkLoop:
         bits = axis_cuts(op.result, cut)[how["axis"]]
         fixed = bits[bits.count(None) :]
         if not is_interval(bits) or fixed != tuple((self.counter, k) for k in range(len(fixed))):
-            raise CannotStrip(op, "the scan's result is not used in the order of its axis")
+            raise CannotRebuild(op, "the scan's result is not used in the order of its axis")
         self._go(op, descending=how["reverse"])
         local = tile.SCAN(chunk if how["function"] else _widened(chunk), **how)
         kind, last = type_of(local), (1 << len(fixed)) - 1
@@ -98,7 +97,7 @@ class ChunkLoop:
         place = tile.ANDI(self.counter, builder.i32(last))
         is_first = tile.CMPI(place, builder.i32(last * how["reverse"]), predicate="equal")
         continued = combining.combine(how, builder.broadcast(before, kind.shape), local)
-        running = _choose(is_first, local, continued)
+        running = tile.SELECT(*together(is_first, local, continued))
         ends = (
             builder.i32(0 if how["reverse"] else n // m - 1) for n, m in zip(kind.shape, edge.shape)
         )
@@ -111,12 +110,8 @@ class ChunkLoop:
 
     def _go(self, op: ir.Operation, descending: bool) -> None:
         if self.descending not in (None, descending):
-            raise CannotStrip(op, "its chunks would have to be visited in both directions")
+            raise CannotRebuild(op, "its chunks would have to be visited in both directions")
         self.descending = descending
-
-
-def _choose(condition: ir.Value, if_true: ir.Value, if_false: ir.Value) -> ir.Value:
-    return tile.SELECT(builder.broadcast(condition, type_of(if_true).shape), if_true, if_false)
 
 
 def _widened(chunk: ir.Value) -> ir.Value:

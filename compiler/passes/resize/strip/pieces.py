@@ -30,14 +30,6 @@ Cut = tuple[Fixed | None, ...]
 Piece = tuple[ir.Value, Cut]
 
 
-class CannotStrip(Exception):
-    """An op stands in the way of taking a tile in pieces."""
-
-    def __init__(self, op: ir.Operation, reason: str) -> None:
-        super().__init__(reason)
-        self.op = op
-
-
 def whole(value: ir.Value) -> Cut:
     """The cut that fixes nothing."""
     return (None,) * len(index_bits(value))

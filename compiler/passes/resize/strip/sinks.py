@@ -9,10 +9,10 @@ from collections.abc import Sequence
 from mlir import ir
 
 from tilery.compiler.ir.control_flow import Branch
-from tilery.compiler.ir.rebuild import zeros
+from tilery.compiler.ir.rebuild import CannotRebuild, zeros
 from tilery.compiler.ir.views import ACCESSES, LOADS, MemoryOp
 from tilery.compiler.passes.resize.strip.chunks import ChunkBuilder, consumed_by, why_not
-from tilery.compiler.passes.resize.strip.pieces import CannotStrip, whole
+from tilery.compiler.passes.resize.strip.pieces import whole
 from tilery.compiler.target import tuning
 from tilery.dialect import builder, tile
 from tilery.dialect.definition import OPS, Effect, attributes_of
@@ -69,7 +69,7 @@ class SinkScheduler(ChunkBuilder):
             self.sinks, self.sink_cut = [op], ()
             self.values[op.result] = self.piece(op.result, whole(op.result))
         else:
-            raise CannotStrip(op, why_not(op))
+            raise CannotRebuild(op, why_not(op))
 
     def _is_sink(self, op: ir.Operation) -> bool:
         row = OPS.get(op.name)
@@ -77,7 +77,7 @@ class SinkScheduler(ChunkBuilder):
             return False
         divisible = ("weak",) if row in LOADS else ("weak", "relaxed")
         if row in ACCESSES and MemoryOp(op).ordering not in divisible:
-            raise CannotStrip(op, "an ordered access cannot be repeated or divided")
+            raise CannotRebuild(op, "an ordered access cannot be repeated or divided")
         if row is tile.REDUCE:
             return not self.is_large(op.result)
         return bool(row.effect & ~Effect.READ)
