@@ -17,6 +17,7 @@ from tilery.compiler.ir.control_flow import receivers
 from tilery.compiler.ir.graphs import UnionFind
 from tilery.compiler.ir.views import ACCESSES, MemoryOp
 from tilery.compiler.layouts.algebra import by_axis, log2
+from tilery.compiler.layouts.blocked import memory_order
 from tilery.compiler.target.tuning import NEGLIGIBLE_ACCESS_RATIO
 from tilery.dialect import tile
 from tilery.dialect.definition import OPS
@@ -111,9 +112,7 @@ def _distances(op: ir.Operation) -> Iterator[tuple[int, int]]:
     row, kind = OPS[op.name], type_of(domain(op))
     axes = by_axis(kind.shape, index_bits(domain(op)))
     if row in ACCESSES:
-        unit = MemoryOp(op).unit_axis
-        order = sorted(range(len(axes)), key=lambda axis: (axis != unit, -axis))
-        bits = [bit for axis in order for bit in axes[axis]]
+        bits = memory_order(kind.shape, MemoryOp(op).unit_axis)
         yield from ((bit, log2(kind.element.bytes) + k) for k, bit in enumerate(bits))
     elif row in MMAS:
         # A product is cheapest when square, so its rows count as no further apart than columns.

@@ -22,6 +22,7 @@ from tilery.compiler.layouts.algebra import (
     long_axes,
     span,
 )
+from tilery.compiler.layouts.blocked import nearest_first
 from tilery.compiler.target import LINE_BYTES, MAX_BOX_EXTENT, MAX_MAP_RANK, VECTOR_BYTES
 from tilery.dialect import tile
 from tilery.dialect.contract.expressions import Expr
@@ -55,7 +56,7 @@ class Boxes:
     @property
     def axes(self) -> list[int]:
         """In the copy engine's order: innermost first."""
-        return [self.unit_axis, *(k for k in reversed(range(len(self.box))) if k != self.unit_axis)]
+        return nearest_first(self.box, self.unit_axis)
 
     @property
     def long_axes(self) -> list[int]:

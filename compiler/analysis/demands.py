@@ -60,6 +60,7 @@ def demands_of(kernel: Kernel, target: Target) -> Demands:
     positive = _scalars_behind(kernel, sizes + scaling, _KEEPING_SIGN) if multiplies else set()
     written = Memory(kernel).written_parameters() or ()
     can_resize = multiplies and target.has_wgmma and not target.is_bare
+    repeated = _sole_multiply_in_a_loop(kernel) if can_resize else None
 
     def demand(parameter: Parameter) -> Demand:
         name, axes = parameter.name, range(len(parameter.shape))
@@ -80,30 +81,27 @@ def demands_of(kernel: Kernel, target: Target) -> Demands:
         bool(written) and (multiplies or any(map(_could_be_reordered, accesses))),
         Options(kernel).hint(target.capability, "max_divisibility"),
         Options(kernel).deny_in_kernel_checks or any(map(_must_be_proved, ops)),
-        _product(kernel) if can_resize else None,
+        _product(repeated) if repeated else None,
         _paddings(kernel) if can_resize else (),
-        can_resize and _has_large_sum(kernel),
+        repeated is not None and type_of(repeated.result).size >= LIGHT_ACCUMULATOR_WORDS,
     )
 
 
-def _product(kernel: Kernel) -> Product | None:
-    """For one loop that multiplies loaded 16-bit tiles."""
+def _sole_multiply_in_a_loop(kernel: Kernel) -> Multiply | None:
     multiply, *others = Multiply.all_in(kernel.body)
+    return multiply if nearest_loop(multiply.op) and not others else None
+
+
+def _product(multiply: Multiply) -> Product | None:
+    """For a multiply of loaded 16-bit tiles."""
     factors = [before_relabels(factor)[0] for factor in multiply.factors]
-    is_plain = all(tile.LOAD_VIEW.defines(f) and type_of(f).element.bits == 16 for f in factors)
-    if others or nearest_loop(multiply.op) is None or not is_plain:
+    if not all(tile.LOAD_VIEW.defines(f) and type_of(f).element.bits == 16 for f in factors):
         return None
-    left, right = (filter(tile.GET_TILE_BLOCK_ID.defines, backward_slice([f])) for f in factors)
-    own = {attributes_of(x.owner)["axis"] for x in right}
-    own -= {attributes_of(x.owner)["axis"] for x in left}
+    ids = (filter(tile.GET_TILE_BLOCK_ID.defines, backward_slice([each])) for each in factors)
+    left, right = ({attributes_of(each.owner)["axis"] for each in found} for found in ids)
+    own = right - left
     *_, rows, columns = type_of(multiply.result).shape
     return Product(rows, columns, own.pop()) if len(own) == 1 else None
-
-
-def _has_large_sum(kernel: Kernel) -> bool:
-    multiply, *others = Multiply.all_in(kernel.body)
-    is_large = type_of(multiply.result).size >= LIGHT_ACCUMULATOR_WORDS
-    return is_large and not others and nearest_loop(multiply.op) is not None
 
 
 def _paddings(kernel: Kernel) -> tuple[Padding, ...]:

@@ -19,7 +19,13 @@ from mlir import ir
 from tilery.compiler.analysis.integers.affine import number
 from tilery.compiler.analysis.integers.facts import Facts
 from tilery.compiler.analysis.solver import Plan, Solver, given
-from tilery.compiler.ir.control_flow import ancestors, loops_around, nearest_loop, sources
+from tilery.compiler.ir.control_flow import (
+    ancestors,
+    loops_around,
+    nearest_loop,
+    ops_before,
+    sources,
+)
 from tilery.compiler.ir.settings import Options
 from tilery.compiler.ir.views import ATOMICS, LOADS, MemoryOp
 from tilery.dialect import tile
@@ -27,7 +33,7 @@ from tilery.dialect.contract.expressions import Expr
 from tilery.dialect.definition import OPS, Effect, attributes_of
 from tilery.dialect.elements import POINTER, VIEW
 from tilery.dialect.kernel import Kernel
-from tilery.dialect.traversal import ops_in, row_of, view_parts, walk, walk_op
+from tilery.dialect.traversal import row_of, view_parts, walk, walk_op
 from tilery.dialect.types import type_of
 
 
@@ -177,8 +183,7 @@ class Memory(Solver[Roots]):
         changed = self.changed_by(loops[-1:])
         last = loops[-1] if loops else op
         for outer in (last, *ancestors(last)):
-            ops = ops_in(outer.block)
-            changed |= self.changed_by(ops[: ops.index(outer)])
+            changed |= self.changed_by(ops_before(outer))
         return changed
 
     def may_move(self, load: ir.Operation, changed: Roots | None = None) -> bool:

@@ -2,10 +2,24 @@
 
 from mlir import ir
 
-from tilery.compiler.ir.control_flow import Branch, ForLoop, anchor, loops_around, nearest_loop
+from tilery.compiler.ir.control_flow import (
+    Branch,
+    ForLoop,
+    anchor,
+    loops_around,
+    nearest_loop,
+    ops_after,
+)
 from tilery.compiler.ir.settings import Decisions, Options
 from tilery.compiler.ir.slicing import backward_slice
-from tilery.compiler.ir.views import RELABELS, Allocation, Multiply, operand, source_of
+from tilery.compiler.ir.views import (
+    RELABELS,
+    Allocation,
+    Multiply,
+    operand,
+    origin_through,
+    source_of,
+)
 from tilery.dialect import block_ops, tile
 from tilery.dialect.definition import OPS
 from tilery.dialect.kernel import Kernel
@@ -68,7 +82,7 @@ def before_relabels(value: ir.Value) -> tuple[ir.Value, list[ir.Operation]]:
 
 def slot_of(buffer: ir.Value) -> ir.Value:
     """The buffer itself, or the one that it is a view of."""
-    return operand(buffer.owner, "buffer") if block_ops.VIEW_SHARED.defines(buffer) else buffer
+    return origin_through(buffer, block_ops.VIEW_SHARED)
 
 
 def producer_rings(kernel: Kernel) -> list[Allocation]:
@@ -89,10 +103,8 @@ def release_of(buffer: ir.Value) -> ir.Operation | None:
     slot = slot_of(buffer)
     if not block_ops.RING_ACQUIRE.defines(slot):
         return None
-    acquire = slot.owner.operation
-    releases = (op for op in users(operand(acquire, "ring")) if op.name == "tile.ring_release")
-    later = [op for op in releases if op.block == acquire.block and acquire.is_before_in_block(op)]
-    return min(later, key=ops_in(acquire.block).index, default=None)
+    releases = filter(block_ops.RING_RELEASE.matches, ops_after(slot.owner.operation))
+    return next((op for op in releases if operand(op, "ring") == operand(slot.owner, "ring")), None)
 
 
 def hold_until(buffer: ir.Value, op: ir.Operation) -> None:

@@ -11,7 +11,7 @@ from tilery.compiler.target.matrix import INSTRUCTIONS, MatrixInstruction
 from tilery.dialect import block_ops, tile
 from tilery.dialect.definition import OPS, Effect, OpDef, attributes_of, decode, set_attribute
 from tilery.dialect.elements import ELEMENTS
-from tilery.dialect.traversal import constant_value, find_all, is_unused, row_of, view_parts
+from tilery.dialect.traversal import constant_value, find_all, is_unused, row_of, users, view_parts
 from tilery.dialect.types import TileType, type_of
 
 T = TypeVar("T")
@@ -254,6 +254,11 @@ class Allocation(OpView):
     @property
     def slot_bytes(self) -> int:
         return self.live_bytes or type_of(self.result).bytes
+
+    @property
+    def fills(self) -> list[MemoryOp]:
+        """Of a ring, in no order."""
+        return [MemoryOp(op) for op in users(self.result) if OPS.get(op.name) in FILLS]
 
     @property
     def has_producer(self) -> bool:

@@ -15,10 +15,14 @@ from tilery.compiler.target import LINE_BYTES
 from tilery.dialect.types import Layout
 
 
-def memory_order(shape: Shape, unit_axis: int) -> Bases:
+def nearest_first(shape: Shape, unit_axis: int | None) -> list[int]:
+    """The axes from the nearest in memory to the farthest."""
+    return sorted(range(len(shape)), key=lambda axis: (axis != unit_axis, -axis))
+
+
+def memory_order(shape: Shape, unit_axis: int | None) -> Bases:
     """The index's bits from the nearest in memory to the farthest."""
-    axes = [unit_axis, *(axis for axis in reversed(range(len(shape))) if axis != unit_axis)]
-    return tuple(bit for axis in axes for bit in axis_bits(shape, axis))
+    return tuple(bit for axis in nearest_first(shape, unit_axis) for bit in axis_bits(shape, axis))
 
 
 def blocked(

@@ -7,7 +7,7 @@ from mlir import ir
 
 from tilery.compiler import notes
 from tilery.compiler.analysis.multiplies import buffers_used, consumer_block
-from tilery.compiler.ir.control_flow import ancestors, loops_around
+from tilery.compiler.ir.control_flow import ancestors, blocks_around, loops_around
 from tilery.compiler.ir.settings import Decisions
 from tilery.compiler.ir.views import Allocation
 from tilery.compiler.step_down import DoesNotFit
@@ -90,7 +90,7 @@ def _intervals(kernel: Kernel, is_bare: bool) -> list[_Buffer]:
             stays_apart = is_small and unshared < tuning.MOST_UNSHARED_BYTES
             unshared += buffer.slot_bytes * stays_apart
             # No barrier can tell when another role, or the copy engine, is done with these.
-            is_consumers = consumer in (op.block, *(outer.block for outer in ancestors(op)))
+            is_consumers = consumer in blocks_around(op)
             is_remote = allocation.paired or buffer.has_barriers or buffer.ring == "store"
             if stays_apart or is_remote or not is_consumers:
                 buffer.first, buffer.last = 0, len(ops)

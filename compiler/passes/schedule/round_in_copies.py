@@ -13,7 +13,7 @@ from mlir import ir
 from tilery.compiler import notes
 from tilery.compiler.analysis.multiplies import producer_rings
 from tilery.compiler.ir.editing import replace
-from tilery.compiler.ir.views import RELABELS, MemoryOp, source_of
+from tilery.compiler.ir.views import RELABELS, source_of
 from tilery.dialect import block_ops, tile
 from tilery.dialect.definition import OPS, attributes_of
 from tilery.dialect.elements import F32, TF32
@@ -38,7 +38,7 @@ def round_in_copies(kernel: Kernel) -> None:
         for op in ends:
             notes.record(op, "conversion", "rounded by TMA")
             replace(op, source_of(op))
-        for fill in filter(None, map(MemoryOp.of, users(ring.result))):
+        for fill in ring.fills:
             fill.rounds_to_tf32 = True
 
 

@@ -17,7 +17,7 @@ from tilery.compiler.analysis.index_bits import operand_images
 from tilery.compiler.analysis.multiplies import before_relabels
 from tilery.compiler.ir.dead_code import remove_dead_code
 from tilery.compiler.ir.editing import before
-from tilery.compiler.ir.views import operand, source_of, with_constant
+from tilery.compiler.ir.views import source_of, with_constant
 from tilery.compiler.layouts.algebra import axis_bits, preimage
 from tilery.dialect import block_ops, tile
 from tilery.dialect.definition import OPS, attributes_of
@@ -54,8 +54,7 @@ def widen_bits(kernel: Kernel) -> None:
         notes.record(op, "conversion", f"{field.bits}-bit integers widen by logic, in pairs")
         with before(op):
             if _are_halves_of_bytes(field, steps, op.result, facts):
-                shifted = field.source.owner
-                words, shifts = (_relabelled(operand(shifted, n), steps) for n in ("lhs", "rhs"))
+                words, shifts = (_relabelled(each, steps) for each in field.source.owner.operands)
                 source = block_ops.NIBBLES_AT(words, shifts)
             else:
                 source = _relabelled(field.source, steps)
@@ -83,7 +82,7 @@ def _are_halves_of_bytes(
     kind, layout = type_of(field.source), type_of(result).layout
     if field.bits != 4 or kind.element is not I32 or not tile.SHRI.defines(field.source):
         return False
-    words, shifts = (operand(field.source.owner, name) for name in ("lhs", "rhs"))
+    words, shifts = field.source.owner.operands
     least, most = facts.range(shifts)
     if not isinstance(layout, Layout) or 1 not in layout.registers or least < 0 or most >= I32.bits:
         return False

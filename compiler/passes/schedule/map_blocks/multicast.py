@@ -13,7 +13,7 @@ from mlir import ir
 from tilery.compiler.analysis.multiplies import producer_rings
 from tilery.compiler.ir.control_flow import ancestors, controls, loops_around
 from tilery.compiler.ir.settings import Decisions
-from tilery.compiler.ir.views import FILLS, Allocation, MemoryOp
+from tilery.compiler.ir.views import Allocation
 from tilery.compiler.passes.schedule.map_blocks.order import PART, Order, grid_axes
 from tilery.dialect import block_ops, builder, tile
 from tilery.dialect.builder import i32
@@ -37,7 +37,7 @@ def find_multicasts(kernel: Kernel, order: Order) -> list[Multicast]:
     neighbouring = {PART} if has_parts else set(order.axes[: 2 if order.band else 1])
     found = []
     for ring in (ring for ring in producer_rings(kernel) if ring.ring == "tma"):
-        fills = [f.op for f in MemoryOp.all_in(kernel.body, *FILLS) if f.ring == ring.result]
+        fills = [fill.op for fill in ring.fills]
         steering = grid_axes(v for op in fills for outer in ancestors(op) for v in controls(outer))
         is_in_step = PART not in steering if has_parts else not steering
         axes = grid_axes(value for op in fills for value in op.operands)

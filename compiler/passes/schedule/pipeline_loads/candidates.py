@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 from mlir import ir
 
@@ -12,7 +11,7 @@ from tilery.compiler.analysis.accesses import Access, describe
 from tilery.compiler.analysis.multiplies import before_relabels, is_multiply
 from tilery.compiler.ir.control_flow import nearest_loop
 from tilery.compiler.ir.slicing import ProgramSlice, backward_slice
-from tilery.compiler.ir.views import LOADS, MemoryOp, Multiply, operand
+from tilery.compiler.ir.views import LOADS, MemoryOp, Multiply
 from tilery.compiler.layouts import shared
 from tilery.compiler.target import LEAST_COPY_BYTES, LINE_BYTES, Target, tuning
 from tilery.dialect import tile
@@ -96,11 +95,11 @@ class Chooser:
         loops = {nearest_loop(each.op) for each in self._multiplies}
         found = []
         for value, parts in _loaded_tiles(self._kernel).items():
-            loop = nearest_loop(value.owner.operation)
-            loop = loop if loop is not None and loop in loops else None
+            nearest = nearest_loop(value.owner.operation)
+            loop = nearest if nearest and nearest in loops else None
             is_large = type_of(value).bytes >= tuning.SMALLEST_OPERAND_BYTES
             is_operand = value in direct or (value in feeding and is_large)
-            is_addend = is_large and nearest_loop(value.owner.operation) is None
+            is_addend = is_large and nearest is None
             if loop is not None or value in direct or is_addend:
                 access = describe(parts[0], self._memory.facts)
                 found.append(Candidate(value, parts, access, loop, is_operand))
@@ -114,11 +113,11 @@ class Chooser:
                 return self._refuse(candidate, f"{no_producer}, and {reason}")
             return self._without_tma(replace(candidate, ring="cp_async"), no_producer)
         route = self._tensor_map_route(candidate)
-        if route.obstacle and candidate.is_optional:
+        if not route.obstacle:
+            return replace(candidate, ring="tma", anchor=route.anchor)
+        if candidate.is_optional:
             return self._refuse(candidate, route.obstacle)
-        if route.obstacle:
-            return self._without_tma(replace(candidate, ring="gather"), route.obstacle)
-        return replace(candidate, ring="tma", anchor=route.anchor)
+        return self._without_tma(replace(candidate, ring="gather"), route.obstacle)
 
     def _without_tma(self, candidate: Candidate, reason: str) -> Candidate:
         if self._target.has_tma and candidate.is_operand:
@@ -130,19 +129,13 @@ class Chooser:
         notes.retract(candidate.op, "pipeline")
         notes.refuse(candidate.op, "pipeline", "not fetched ahead", reason)
 
-    @cached_property
-    def _no_room_for_producer(self) -> str | None:
+    def _producer_obstacle(self, candidate: Candidate) -> str | None:
         target = self._target
         if not target.has_tma:
             return f"{target.arch} runs no producer"
-        words = max(resources.held_words(each.result) for each in self._multiplies)
-        if not target.trades_registers and words > tuning.LIGHT_ACCUMULATOR_WORDS:
+        words = (resources.held_words(each.result) for each in self._multiplies)
+        if not target.trades_registers and max(words) > tuning.LIGHT_ACCUMULATOR_WORDS:
             return f"on {target.arch} a producer would take registers that the accumulator needs"
-        return None
-
-    def _producer_obstacle(self, candidate: Candidate) -> str | None:
-        if self._no_room_for_producer:
-            return self._no_room_for_producer
         # A write that comes later waits for the tile in any case, by acquiring it first.
         changed = self._memory.changed_before(candidate.op)
         if not all(self._memory.may_move(part.op, changed) for part in candidate.parts):
@@ -191,8 +184,8 @@ def _loaded_tiles(kernel: Kernel) -> dict[ir.Value, tuple[MemoryOp, ...]]:
         if row in LOADS and type_of(op.result).shape and type_of(op.result).element.bits >= 8:
             tiles[op.result] = (MemoryOp(op),)
         elif row is tile.CAT:
-            halves = operand(op, "lhs"), operand(op, "rhs")
-            if all(half in tiles and only_user(half) is not None for half in halves):
+            halves = op.operands
+            if all(half in tiles and only_user(half) for half in halves):
                 first, second = (tiles[half] for half in halves)
                 if len(first) == len(second) and _stacks(op, first + second):
                     tiles[op.result] = tiles.pop(halves[0]) + tiles.pop(halves[1])
@@ -208,7 +201,7 @@ def _stacks(join: ir.Operation, loads: tuple[MemoryOp, ...]) -> bool:
         return False
     # Each must start a period of the swizzle.
     row_bytes = first.type.shape[first.unit_axis] * first.type.element.bytes
-    if first.type.bytes < 8 * row_bytes or first.type.bytes < LINE_BYTES:
+    if first.type.bytes < max(8 * row_bytes, LINE_BYTES):
         return False
     kinds = {(each.view, each.type, each.padding, each.ordering, each.op.block) for each in loads}
     return len(kinds) == 1 and first.op.block == join.block

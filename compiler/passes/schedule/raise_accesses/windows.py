@@ -20,7 +20,7 @@ from tilery.compiler.analysis.multiplies import producer_rings
 from tilery.compiler.ir.addressing import both, less, resized, splat
 from tilery.compiler.ir.dead_code import remove_dead_code
 from tilery.compiler.ir.editing import before
-from tilery.compiler.ir.views import MemoryOp
+from tilery.compiler.ir.views import Allocation, MemoryOp
 from tilery.compiler.layouts.algebra import Shape
 from tilery.compiler.passes.schedule.raise_accesses.ramps import Ramps, view_strides
 from tilery.compiler.passes.simplify import simplify
@@ -29,7 +29,7 @@ from tilery.dialect.builder import boolean, i32
 from tilery.dialect.definition import attributes_of
 from tilery.dialect.elements import I32, I64
 from tilery.dialect.kernel import Kernel
-from tilery.dialect.traversal import conjuncts, users
+from tilery.dialect.traversal import conjuncts
 from tilery.dialect.types import type_of
 
 
@@ -48,6 +48,7 @@ class _Limits(NamedTuple):
 
 
 class _Window(NamedTuple):
+    gather: MemoryOp
     view: ir.Value
     corner: list[ir.Value]
     anchor: str
@@ -56,31 +57,31 @@ class _Window(NamedTuple):
 def raise_windows(kernel: Kernel) -> None:
     """Applies to each ring of gathers whose every tile is such a box."""
     rings = [ring for ring in producer_rings(kernel) if ring.ring == "gather"]
-    fills = {ring: list(filter(None, map(MemoryOp.of, users(ring.result)))) for ring in rings}
-    rings = [ring for ring in rings if all(fill.view is None for fill in fills[ring])]
+    rings = [ring for ring in rings if all(fill.view is None for fill in ring.fills)]
     if not rings:
         return
     memory = Memory(kernel)
-    windows = {}
-    for fill in (fill for ring in rings for fill in fills[ring]):
-        with before(fill.op):
-            windows[fill] = _window(memory, fill)
+    # All are found first, since the facts do not outlive an erased op.
+    windows: dict[Allocation, list[_Window | None]] = {ring: [] for ring in rings}
     for ring in rings:
-        found = [(fill, window) for fill in fills[ring] if (window := windows[fill])]
-        if len(found) == len(fills[ring]):
+        for fill in ring.fills:
+            with before(fill.op):
+                windows[ring].append(_window(memory, fill))
+    for ring, found in windows.items():
+        if all(found):
             ring.ring = "tma"
-            for fill, window in found:
-                _rewrite(fill, window)
+            for window in filter(None, found):
+                _rewrite(window)
     if any(ring.ring == "tma" for ring in rings):
         simplify(kernel)
     else:
         remove_dead_code(kernel)
 
 
-def _rewrite(gather: MemoryOp, window: _Window) -> None:
+def _rewrite(window: _Window) -> None:
+    gather, view, corner, anchor = window
     with before(gather.op):
-        operands = gather.ring, window.view, *window.corner
-        block_ops.RING_FILL(*operands, anchor=window.anchor, in_elements=True)
+        block_ops.RING_FILL(gather.ring, view, *corner, anchor=anchor, in_elements=True)
     for topic in ("access", "pipeline"):
         notes.retract(gather.op, topic)
     notes.record(gather.op, "pipeline", "fetched ahead by TMA, as a window of its tensor")
@@ -111,7 +112,7 @@ def _window(memory: Memory, gather: MemoryOp) -> _Window | None:
         return None
     if (row := limits.ranges.get(access.axis)) and facts.divisor(row.start) < access.width:
         return None
-    return _Window(view, _corner(kind.shape, limits), route.anchor)
+    return _Window(gather, view, _corner(kind.shape, limits), route.anchor)
 
 
 def _corner(shape: Shape, limits: _Limits) -> list[ir.Value]:
