@@ -21,7 +21,7 @@ from tilery.compiler.passes.schedule.overlap.in_flight import Scheduler, count_p
 from tilery.compiler.target import GROUP_WARPS
 from tilery.dialect import block_ops
 from tilery.dialect.kernel import Kernel
-from tilery.dialect.traversal import ops_in
+from tilery.dialect.traversal import find_all, ops_in
 
 
 def overlap_multiplies(kernel: Kernel) -> None:
@@ -34,7 +34,7 @@ def overlap_multiplies(kernel: Kernel) -> None:
     # Inner blocks first, since a rotation copies what its loop holds.
     rotated = [_overlap(block, scheduler, takes_turns) for block in reversed(blocks)]
     if any(rotated):
-        if takes_turns:
+        if find_all(kernel.body, block_ops.TAKE_TURN):
             with before(ops_in(consumer_block(kernel))[0]):
                 block_ops.PASS_TURN(opening=True)
         remove_dead_code(kernel)
@@ -51,11 +51,11 @@ def _overlap(block: ir.Block, scheduler: Scheduler, takes_turns: bool) -> bool:
             return False
         no_deferral = found
     scheduler.start_early(block)
-    plan = rotation.plan(loop, scheduler.registers) if loop else None
+    plan = rotation.plan(loop, scheduler.registers, takes_turns) if loop else None
     if isinstance(plan, rotation.Plan):
         for second in plan.seconds:
             notes.record(second.op, "overlap", "runs under the next trip's arithmetic")
-        rotation.rotate(plan, takes_turns)
+        rotation.rotate(plan)
         return True
     scheduler.wait_late(block)
     count_pending(block)

@@ -6,6 +6,11 @@
 
 The warpgroups then take turns to start their multiplies, so that one's arithmetic also runs under
 the other's multiplies. Neither half of that pays alone.
+
+Where the multiplies are too short to cover the arithmetic, as with a head of 64, it is cut in two
+at the first op that waits for a reduction. A warpgroup then always has some to do, and takes no turns:
+
+    for j in 1..n { start first(j); rest(j - 1); start second(j - 1); wait first; reduce(j); .. }
 """
 
 from dataclasses import dataclass
@@ -36,9 +41,11 @@ from tilery.dialect.traversal import (
     is_inside,
     operands_within,
     ops_in,
+    producer,
     terminator,
     users,
 )
+from tilery.dialect.types import type_of
 
 _FREE = (tile.CONSTANT, tile.RESHAPE, tile.BROADCAST)
 """Free to repeat, and costly to carry."""
@@ -51,7 +58,7 @@ class Plan:
     loop: ForLoop
     seconds: list[Multiply]
     places: list[int]
-    """Of the carried values that the second multiplies accumulate."""
+    """Of the carried values that the second stage updates."""
     prepare: list[ir.Operation]
     start_first: list[ir.Operation]
     arithmetic: list[ir.Operation]
@@ -62,9 +69,10 @@ class Plan:
     finish_second: list[ir.Operation]
     crossing: list[ir.Value]
     """What `start_second` needs from its own trip."""
+    takes_turns: bool
 
 
-def plan(loop: ForLoop, registers: int) -> Plan | str | None:
+def plan(loop: ForLoop, registers: int, has_groups: bool) -> Plan | str | None:
     """How to rotate the loop, or why not. None if no product feeds a multiply."""
     starts, end = starts_in(loop.body), terminator(loop.body)
     seconds = [start for start in starts if users(wait_of(start).result) == [end]]
@@ -74,7 +82,31 @@ def plan(loop: ForLoop, registers: int) -> Plan | str | None:
         return None
     if reason := _obstacle(loop, firsts, seconds, registers):
         return reason
-    return _divide(loop, firsts, seconds) or "its accumulators take part in other arithmetic"
+    scores, sums = ([wait_of(each).result for each in group] for group in (firsts, seconds))
+    is_light = 2 * sum(map(tile_registers, sums)) <= sum(map(tile_registers, scores))
+    cut = _after_reduction(loop, scores[0]) if has_groups and is_light else None
+    if cut and (found := _divide(loop, firsts, seconds, cut, takes_turns=False)):
+        kept = [
+            value for value in found.crossing if type_of(value).size >= type_of(cut.result).size
+        ]
+        held = [*scores, *sums, *(each.lhs for each in seconds), *kept]
+        # The next first multiply overwrites its product, so only a value made from that can cross.
+        are_copies = all((op := producer(value)) and is_elementwise(op) for value in kept)
+        if are_copies and sum(map(tile_registers, held)) <= registers:
+            return found
+    found = _divide(loop, firsts, seconds, None, has_groups)
+    return found or "its accumulators take part in other arithmetic"
+
+
+def _after_reduction(loop: ForLoop, product: ir.Value) -> ir.Operation | None:
+    """The first op on tiles like the product that waits for a reduction."""
+    reduced: set[ir.Value] = set()
+    for op in ops_in(loop.body):
+        if tile.REDUCE.matches(op) or not reduced.isdisjoint(op.operands):
+            if is_elementwise(op) and type_of(op.result).shape == type_of(product).shape:
+                return op
+            reduced.update(op.results)
+    return None
 
 
 def _obstacle(
@@ -95,7 +127,14 @@ def _obstacle(
     return f"that would take {needed} registers for tiles" if needed > registers else None
 
 
-def _divide(loop: ForLoop, firsts: list[Multiply], seconds: list[Multiply]) -> Plan | None:
+def _divide(
+    loop: ForLoop,
+    firsts: list[Multiply],
+    seconds: list[Multiply],
+    cut: ir.Operation | None,
+    takes_turns: bool,
+) -> Plan | None:
+    """The second stage takes all that follows from the accumulators, and from `cut`."""
     body, multiplies = loop.body, [each.op for each in seconds]
     *ops, _ = ops_in(body)
     buffers = (value for each in seconds for value in (slot_of(each.rhs), each.rhs))
@@ -105,28 +144,34 @@ def _divide(loop: ForLoop, firsts: list[Multiply], seconds: list[Multiply]) -> P
     finish = [*waits, *dict.fromkeys(op for each in seconds for op in releases_of(body, each))]
     places = [loop.yielded.index(wait.result) for wait in waits]
 
-    from_sums = {loop.carried[place] for place in places}
-    rescale: list[ir.Operation] = []
+    for place, value in enumerate(loop.yielded):
+        sources = backward_slice([value], lambda op: op.block == body)
+        if cut and cut.result in sources and place not in places:
+            places.append(place)
+
+    delayed = {loop.carried[place] for place in places}
+    tail: list[ir.Operation] = []
     head: list[ir.Operation] = []
     for op in (op for op in ops if op not in fetch + multiplies + finish):
-        uses_sums = not from_sums.isdisjoint(operands_within(op))
-        from_sums.update(op.results if uses_sums else ())
-        (rescale if uses_sums else head).append(op)
+        is_delayed = (cut is not None and op == cut) or not delayed.isdisjoint(operands_within(op))
+        delayed.update(op.results if is_delayed else ())
+        (tail if is_delayed else head).append(op)
+    on_time = [value for place, value in enumerate(loop.yielded) if place not in places]
     is_sound = (
         all(each.op in head for each in firsts)
-        and from_sums.isdisjoint([*(each.lhs for each in seconds), *loop.yielded])
+        and delayed.isdisjoint(on_time if cut else [*on_time, *(each.lhs for each in seconds)])
         and all(user in fetch + multiplies for value in fetched for user in users(value))
-        and all(is_elementwise(op) for op in rescale)
+        and all(is_elementwise(op) or (cut and not (op.regions or effects(op))) for op in tail)
     )
     if not is_sound:
         return None
 
-    inputs = [value for op in (*rescale, *multiplies) for value in op.operands]
+    inputs = [value for op in (*tail, *multiplies) for value in op.operands]
     needed = backward_slice(inputs, lambda op: op in head and OPS.get(op.name) in _FREE)
     repeated = [op for op in head if OPS.get(op.name) in _FREE and op.result in needed]
     # Waiting for the operands first keeps `ptxas` from putting the rescaling ahead of `first`.
-    start = [*fetch, *repeated, *rescale, *multiplies]
-    made = {result for op in start for result in op.results} | from_sums
+    start = [*fetch, *repeated, *tail, *multiplies]
+    made = {result for op in start for result in op.results} | delayed
     used = dict.fromkeys(value for op in start for value in op.operands)
     crossing = [value for value in used if value not in made and is_inside(value, loop.op)]
     lefts = [each.lhs for each in seconds if all(user in multiplies for user in users(each.lhs))]
@@ -134,12 +179,12 @@ def _divide(loop: ForLoop, firsts: list[Multiply], seconds: list[Multiply]) -> P
     head = [op for op in head if op not in late]
     begin, end = head.index(firsts[0].op), head.index(firsts[-1].op) + 1
     parts = head[:begin], head[begin:end], head[end:]
-    return Plan(loop, seconds, places, *parts, late, start, finish, crossing)
+    return Plan(loop, seconds, places, *parts, late, start, finish, crossing, takes_turns)
 
 
-def rotate(plan: Plan, takes_turns: bool) -> None:
+def rotate(plan: Plan) -> None:
     """The new loop carries the old one's values, and then the plan's crossing ones."""
-    loop, rotation = plan.loop, _Rotation(plan, takes_turns)
+    loop, rotation = plan.loop, _Rotation(plan)
     start, stop, step, initial = loop.start, loop.stop, loop.step, loop.initial
 
     def run() -> list[ir.Value]:
@@ -164,17 +209,16 @@ def rotate(plan: Plan, takes_turns: bool) -> None:
 @dataclass(frozen=True)
 class _Rotation:
     plan: Plan
-    takes_turns: bool
 
     def trip(self, index: ir.Value, state: list[ir.Value], overlapped: bool) -> list[ir.Value]:
         plan = self.plan
         mapping = dict(zip(plan.loop.body.arguments, [index, *state]))
         clone_all(plan.prepare, mapping)
-        if self.takes_turns:
+        if plan.takes_turns:
             block_ops.TAKE_TURN()
         clone_all(plan.start_first, mapping)
         second = self.start_second(state) if overlapped else None
-        if self.takes_turns:
+        if plan.takes_turns:
             block_ops.PASS_TURN()
         clone_all(plan.arithmetic, mapping)
         sums = list(state)
