@@ -59,11 +59,17 @@ def _scores(b, left, right, step, row):
 def attention(b):
     """One product feeds one or two more, as in attention and its gradient."""
     heads, m, n = _Heads(b, b.pick(el.F16, el.BF16)), b.pick(64, 128), b.pick(32, 64)
+    if heads.tile <= 64 and b.chance(0.4):  # The arithmetic then outlasts the multiplies.
+        m, n = 128, 2 * heads.tile
     query, first = heads.load(m, heads.row), len(b.values)
     sums = [variable(b, b.constant(el.F32, (m, heads.tile), 0)) for _ in range(b.pick(1, 1, 2))]
     total = variable(b, b.constant(el.F32, (m,), b.pick(0, 1)))
     with counted_loop(b, b.pick(0, 1, 2, 3, 4, 5), b.pick(None, heads.row)) as step:
         weights = _scores(b, query, heads.load(n, step), step, heads.row)
+        if b.chance(0.6):
+            from_total = b.pick("", "", f" + {total} * 0.0")
+            top = b.let(el.F32, (m,), f"reduce_max({weights}, 1){from_total}")
+            weights = b.let(el.F32, (m, n), f"{_across(b, top, n)} - {weights}")
         b.emit(f"{total} = {total}{b.pick('', ' * 0.5')} + reduce_sum({weights}, 1);")
         narrow = b.convert(weights, heads.element)
         for each in sums:

@@ -8,7 +8,7 @@ The warpgroups then take turns to start their multiplies, so that one's arithmet
 the other's multiplies. Neither half of that pays alone.
 
 Where the multiplies are too short to cover the arithmetic, as with a head of 64, it is cut in two
-at the first op that waits for a reduction. A warpgroup then always has some to do, and takes no turns:
+at the first op that waits for a reduction. A warpgroup then always has work, and takes no turns:
 
     for j in 1..n { start first(j); rest(j - 1); start second(j - 1); wait first; reduce(j); .. }
 """
