@@ -520,7 +520,7 @@ MMA_WAIT = OpDef(
     Effect.SCHEDULE,
 )
 KEEP_ORDER = _step(
-    "keep_order", (), _nothing, "No later multiply may start above the arithmetic before this."
+    "keep_order", (), _nothing, "No later multiply or wait may pass the arithmetic before this."
 )
 MMA_DRAIN = _step(
     "mma_drain", (), _nothing, "Waits until at most `pending` multiplies are in flight.", **_PENDING

@@ -6,9 +6,13 @@ After:   for j in 0..mid { a; c }
 
 A condition may join several comparisons, each of something that follows the index with an
 invariant. Where the former could wrap, the `if` stays in the one loop that wrapping would affect.
+
+A loop that `overlap-multiplies` has pinned in order after a reduction stays whole. Its multiplies
+hide the branch, and a copy of its body would add a third to the time to compile.
 """
 
 from dataclasses import dataclass, field
+from itertools import pairwise
 
 from mlir import ir
 
@@ -24,7 +28,7 @@ from tilery.compiler.ir.control_flow import Branch, ForLoop
 from tilery.compiler.ir.dead_code import remove_dead_code
 from tilery.compiler.ir.editing import before, inline_block, replace
 from tilery.compiler.target import tuning
-from tilery.dialect import tile
+from tilery.dialect import block_ops, tile
 from tilery.dialect.builder import body_of
 from tilery.dialect.definition import attributes_of
 from tilery.dialect.elements import I32, I64
@@ -74,7 +78,7 @@ def split_loops(kernel: Kernel) -> None:
 
 
 def _split_loop(facts: Facts, loop: ForLoop) -> bool:
-    if len(list(walk_op(loop.op))) > tuning.LARGEST_SPLIT_LOOP:
+    if len(list(walk_op(loop.op))) > tuning.LARGEST_SPLIT_LOOP or _is_pinned(loop):
         return False
     finished: list[_Piece] = []
     pending = [_Piece(loop)]
@@ -96,6 +100,11 @@ def _split_loop(facts: Facts, loop: ForLoop) -> bool:
                 arm = branch.then_block if taken else branch.else_block
                 replace(branch.op, *(() if arm is None else inline_block(arm, branch.op)))
     return True
+
+
+def _is_pinned(loop: ForLoop) -> bool:
+    steps = pairwise(ops_in(loop.body))
+    return any(tile.REDUCE.matches(a) and block_ops.KEEP_ORDER.matches(b) for a, b in steps)
 
 
 def _joined(condition: ir.Value) -> list[ir.Value]:

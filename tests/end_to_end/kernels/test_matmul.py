@@ -180,6 +180,7 @@ def test_a_slot_is_not_refilled_under_slow_readers(element):
     ("rows", "columns", "size", "queries", "keys"),
     [
         (128, 128, 128, 300, 300),
+        (128, 128, 64, 300, 420),
         (64, 64, 64, 70, 40),
         (256, 32, 32, 260, 130),
         (16, 32, 32, 20, 70),
@@ -196,6 +197,12 @@ def test_attention(backend, arch, causal, rows, columns, size, queries, keys):
     expected = weights / weights.sum(2, keepdims=True) @ v.astype(float)
     # The weights and the result are each rounded to f16, and the values reach about 4.
     np.testing.assert_allclose(out, expected, atol=4 * 2**-10)
+
+
+def test_attention_with_long_multiplies_has_its_body_only_twice():
+    generics = {"E": "bf16", "BM": 128, "BN": 128, "D": 128, "CAUSAL": True}
+    block = yardstick.attention.compile(arch="sm_90a", **generics).ir("block")
+    assert block.count("combiner=maxf") == 2
 
 
 @pytest.mark.parametrize(("rows", "size"), [(256, 128), (128, 256)])

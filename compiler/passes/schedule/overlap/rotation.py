@@ -13,6 +13,7 @@ at the first op that waits for a reduction. A warpgroup then always has work, an
     for j in 1..n { start first(j); rest(j - 1); start second(j - 1); wait first; reduce(j); .. }
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import partial
 
@@ -22,7 +23,15 @@ from tilery.compiler.analysis.multiplies import slot_of
 from tilery.compiler.analysis.resources import tile_registers
 from tilery.compiler.ir.addressing import less
 from tilery.compiler.ir.control_flow import ForLoop
-from tilery.compiler.ir.editing import Mapping, before, clone_all, in_registers, mapped, replace
+from tilery.compiler.ir.editing import (
+    Mapping,
+    before,
+    clone,
+    clone_all,
+    in_registers,
+    mapped,
+    replace,
+)
 from tilery.compiler.ir.slicing import backward_slice
 from tilery.compiler.ir.views import Multiply
 from tilery.compiler.passes.schedule.overlap.deferral import outlasts_trip
@@ -51,7 +60,7 @@ _FREE = (tile.CONSTANT, tile.RESHAPE, tile.BROADCAST)
 """Free to repeat, and costly to carry."""
 
 
-@dataclass(frozen=True)
+@dataclass
 class Plan:
     """A loop's body, in the parts that the rotation keeps together."""
 
@@ -65,11 +74,15 @@ class Plan:
     late: list[ir.Operation]
     """What overwrites the second multiplies' left operands, and so must wait for them."""
     start_second: list[ir.Operation]
-    """With whatever rescales their accumulators, which so runs under the first multiplies."""
+    """With what rescales their accumulators or follows a cut, to run under the first ones."""
     finish_second: list[ir.Operation]
     crossing: list[ir.Value]
     """What `start_second` needs from its own trip."""
-    takes_turns: bool
+    takes_turns: bool = False
+    barrier: ir.Operation | None = None
+    """The reduction that the wait for the second multiplies must stay behind. `ptxas` would move
+    that wait to the top of the arithmetic, above all after a mask's branch. Where they are
+    shorter than the arithmetic, as with heads of 80 and 96, it does 2% better left alone."""
 
 
 def plan(loop: ForLoop, registers: int, has_groups: bool) -> Plan | str | None:
@@ -83,19 +96,29 @@ def plan(loop: ForLoop, registers: int, has_groups: bool) -> Plan | str | None:
     if reason := _obstacle(loop, firsts, seconds, registers):
         return reason
     scores, sums = ([wait_of(each).result for each in group] for group in (firsts, seconds))
-    is_light = 2 * sum(map(tile_registers, sums)) <= sum(map(tile_registers, scores))
-    cut = _after_reduction(loop, scores[0]) if has_groups and is_light else None
-    if cut and (found := _divide(loop, firsts, seconds, cut, takes_turns=False)):
-        kept = [
-            value for value in found.crossing if type_of(value).size >= type_of(cut.result).size
-        ]
-        held = [*scores, *sums, *(each.lhs for each in seconds), *kept]
+    cut = _after_reduction(loop, scores[0])
+    is_light = 2 * _registers(sums) <= _registers(scores)
+    if cut and has_groups and is_light and (found := _divide(loop, firsts, seconds, cut)):
+        kept = [each for each in found.crossing if type_of(each).size >= type_of(cut.result).size]
         # The next first multiply overwrites its product, so only a value made from that can cross.
         are_copies = all((op := producer(value)) and is_elementwise(op) for value in kept)
-        if are_copies and sum(map(tile_registers, held)) <= registers:
+        lefts = {each.lhs for each in seconds}
+        if are_copies and _registers([*scores, *sums, *lefts, *kept]) <= registers:
             return found
-    found = _divide(loop, firsts, seconds, None, has_groups)
-    return found or "its accumulators take part in other arithmetic"
+    if (found := _divide(loop, firsts, seconds, None)) is None:
+        return "its accumulators take part in other arithmetic"
+    found.takes_turns = has_groups
+    if cut and _columns(seconds) >= _columns(firsts):
+        found.barrier = next(filter(tile.REDUCE.matches, found.arithmetic), None)
+    return found
+
+
+def _registers(tiles: Iterable[ir.Value]) -> int:
+    return sum(map(tile_registers, tiles))
+
+
+def _columns(multiplies: list[Multiply]) -> int:
+    return max(each.columns or type_of(each.result).shape[-1] for each in multiplies)
 
 
 def _after_reduction(loop: ForLoop, product: ir.Value) -> ir.Operation | None:
@@ -123,16 +146,12 @@ def _obstacle(
     if not all(in_registers(each.lhs) for each in seconds):
         return "a second multiply takes its left operand from shared memory"
     held = {wait_of(each).result for each in starts} | {each.lhs for each in seconds}
-    needed = sum(map(tile_registers, held))
+    needed = _registers(held)
     return f"that would take {needed} registers for tiles" if needed > registers else None
 
 
 def _divide(
-    loop: ForLoop,
-    firsts: list[Multiply],
-    seconds: list[Multiply],
-    cut: ir.Operation | None,
-    takes_turns: bool,
+    loop: ForLoop, firsts: list[Multiply], seconds: list[Multiply], cut: ir.Operation | None
 ) -> Plan | None:
     """The second stage takes all that follows from the accumulators, and from `cut`."""
     body, multiplies = loop.body, [each.op for each in seconds]
@@ -179,7 +198,7 @@ def _divide(
     head = [op for op in head if op not in late]
     begin, end = head.index(firsts[0].op), head.index(firsts[-1].op) + 1
     parts = head[:begin], head[begin:end], head[end:]
-    return Plan(loop, seconds, places, *parts, late, start, finish, crossing, takes_turns)
+    return Plan(loop, seconds, places, *parts, late, start, finish, crossing)
 
 
 def rotate(plan: Plan) -> None:
@@ -220,7 +239,10 @@ class _Rotation:
         second = self.start_second(state) if overlapped else None
         if plan.takes_turns:
             block_ops.PASS_TURN()
-        clone_all(plan.arithmetic, mapping)
+        for op in plan.arithmetic:
+            clone(op, mapping)
+            if overlapped and op is plan.barrier:
+                block_ops.KEEP_ORDER()
         sums = list(state)
         if second is not None:
             self.finish_second(second, sums)
