@@ -21,7 +21,7 @@ from tilery.dialect import block_ops, tile
 from tilery.dialect.definition import OPS, attributes_of
 from tilery.dialect.elements import VIEW
 from tilery.dialect.kernel import Kernel
-from tilery.dialect.traversal import find_all, is_elementwise, only_user, walk
+from tilery.dialect.traversal import find_all, is_elementwise, only_user, walk, work_in
 from tilery.dialect.types import type_of
 
 # Registers
@@ -102,8 +102,11 @@ def _peak(
     first = {value: 0 for value in arguments if in_registers(value)}
     last: dict[ir.Value, int] = {}
     for position, op in enumerate(ops):
-        for operand in op.operands:
-            last[root.get(operand, operand)] = position
+        # What an empty arm passes on need not outlive the other arm.
+        is_empty_arm = op.name == "scf.yield" and Branch.of(op.parent) and not work_in(op.block)
+        used_at = ops.index(op.parent) if is_empty_arm else position
+        for operand in (root.get(each, each) for each in op.operands):
+            last[operand] = max(used_at, last.get(operand, 0))
         if OPS.get(op.name) in (*RELABELS, tile.BROADCAST):
             root[op.result] = root.get(source_of(op), source_of(op))
         else:
