@@ -53,6 +53,11 @@ def operands_at(load: ir.Operation, index: ir.Value) -> list[ir.Value]:
 def later_trip(loop: ForLoop, origin: ir.Value, trips: ir.Value) -> tuple[ir.Value, ir.Value]:
     """The index so many trips after `origin`, and whether the loop gets that far."""
     # Counted in trips, because an index past the end could overflow.
-    remaining = tile.SUBI(tile.MAXI(loop.stop, origin), origin)
-    count = tile.DIVI(remaining, loop.step, unsigned=True, rounding="positive_inf")
+    count = trips_from(loop, origin)
     return tile.ADDI(origin, tile.MULI(trips, loop.step)), less(trips, count, unsigned=True)
+
+
+def trips_from(loop: ForLoop, origin: ir.Value) -> ir.Value:
+    """How many trips the loop makes from this index on, as an unsigned number."""
+    remaining = tile.SUBI(tile.MAXI(loop.stop, origin), origin)
+    return tile.DIVI(remaining, loop.step, unsigned=True, rounding="positive_inf")

@@ -120,7 +120,7 @@ MBARRIER_WAIT = Instruction(
 )
 MBARRIER_EXPECT = Instruction("mbarrier.arrive.expect_tx.shared::cta.b64 _, [<address>], <size>;")
 MBARRIER_ARRIVE = Instruction("@<mask> mbarrier.arrive.shared::cta.b64 _, [<address>];")
-PREFETCH_TENSOR_MAP = Instruction("@<mask> prefetch.tensormap [<map>];")
+PREFETCH_TENSOR_MAP = Instruction("prefetch.tensormap [<map>];")
 SET_IN_TENSOR_MAP = Instruction(
     "tensormap.replace.tile.<field>.shared::cta.b1024.b<bits> [<map>], <axis><value>;"
 )

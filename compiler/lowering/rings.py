@@ -22,6 +22,7 @@ from tilery.compiler.lowering.addresses import ViewAddresses, pointer_places
 from tilery.compiler.lowering.integers import Int, conjunction
 from tilery.compiler.lowering.own_maps import OwnMap
 from tilery.compiler.lowering.registers import llvm
+from tilery.compiler.lowering.roles import elect
 from tilery.compiler.lowering.shared import Buffer, Exchange, warp_barrier, write
 from tilery.compiler.lowering.state import Lowering, Registers, rule
 from tilery.compiler.lowering.tensor_maps import Corner, map_argument
@@ -59,9 +60,8 @@ def _advance(low: Lowering, op: ir.Operation) -> _Slot:
     rows = FILLS if OPS[op.name] in FILLS else (OPS[op.name],)
     alike = [user for user in low.ring_ops[ring.result] if OPS[user.name] in rows]
     blocks = tuple(user.block for user in alike)
-    # Ops that run in step, once each in the same blocks, can share a cursor and its registers.
-    is_in_step = len(set(blocks)) == len(blocks)
-    cursor = (ring.slots, blocks) if is_in_step else (ring.result, rows)
+    # Ops that run in step, as often as one another in the same blocks, share a cursor.
+    cursor = ring.slots, blocks
 
     def step() -> tuple[Int, Int]:
         if cursor not in low.cursors:
@@ -74,7 +74,7 @@ def _advance(low: Lowering, op: ir.Operation) -> _Slot:
             emit.create("llvm.store", [], [value.value, variable])
         return index, phase
 
-    index, phase = emit.shared((cursor, op.block), step) if is_in_step else step()
+    index, phase = emit.shared((cursor, alike.index(op)), step)
     index = index if ring.slots > 1 else low.number(0)
     first = Buffer.of(low, ring.result)
     buffer = replace(first, address=first.address + index * ring.slot_bytes)
@@ -90,23 +90,26 @@ def _load_boxes(fill: MemoryOp) -> tma.Boxes:
 
 @rule(block_ops.RING_INIT)
 def lower_ring_init(low: Lowering, op: ir.Operation) -> None:
-    ring, lane = _ring_of(op), low.thread - WARP_THREADS * low.warps
-    # The producer's lanes set up one slot each.
-    mask = lane.compare("ult", ring.slots)
-    full = (low.shared_address(ring.barriers or 0) + lane * SLOT_BARRIER_BYTES).value
+    """A warp sets up one barrier at a time, however many of its lanes take part. So one thread
+    does all of a ring's, and each ring falls to another warp."""
+    emit, ring = low.emit, _ring_of(op)
     fillers = 1 if ring.ring == "tma" else WARP_THREADS * _filling_warps(low, ring)
     releases = (clusters.releases_per_warp(low) * low.warps).value if ring.paired else low.warps
     if ring.ring == "gather":
         releases = WARP_THREADS * low.warps
-    for offset, count in ((0, fillers), (_EMPTY, releases)):
-        low.emit.ptx(ptx.MBARRIER_INIT, mask=mask, address=full, offset=offset, count=count)
-    fills = (MemoryOp(user) for user in low.ring_ops[ring.result] if OPS[user.name] in FILLS)
-    for fill in fills if ring.ring == "tma" else ():
-        if low.emit.target.is_bare:  # The ring's other fills are copies of this one.
-            OwnMap(low, ring).make(tma.tensor_map(low.facts, fill, _load_boxes(fill)))
-            return
-        tensor_map = map_argument(low, fill, _load_boxes(fill))
-        low.emit.ptx(ptx.PREFETCH_TENSOR_MAP, mask=lane.compare("eq", 0), map=tensor_map)
+    users = map(MemoryOp.of, low.ring_ops[ring.result])
+    fills = list(filter(None, users)) if ring.ring == "tma" else []
+    is_bare = emit.target.is_bare
+    maps = [] if is_bare else [map_argument(low, fill, _load_boxes(fill)) for fill in fills]
+    first = low.shared_address(ring.barriers or 0).value
+    with emit.when(elect(low, list(low.ring_ops).index(ring.result) % low.warps)):
+        for tensor_map in dict.fromkeys(maps):
+            emit.ptx(ptx.PREFETCH_TENSOR_MAP, map=tensor_map)
+        for slot in range(0, ring.slots * SLOT_BARRIER_BYTES, SLOT_BARRIER_BYTES):
+            for offset, count in ((slot, fillers), (slot + _EMPTY, releases)):
+                emit.ptx(ptx.MBARRIER_INIT, mask=None, address=first, offset=offset, count=count)
+    if fills and is_bare:  # The ring's other fills are copies of the first.
+        OwnMap(low, ring).make(tma.tensor_map(low.facts, fills[0], _load_boxes(fills[0])))
 
 
 @rule(block_ops.RING_DEPTH)

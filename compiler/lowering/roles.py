@@ -44,8 +44,13 @@ def lower_elect(low: Lowering, op: ir.Operation) -> Registers:
     attributes = attributes_of(op)
     if attributes["whole"]:
         return [low.warp.compare("eq", attributes["warp"])]
+    return [elect(low, attributes["warp"])]
+
+
+def elect(low: Lowering, warp: int) -> ir.Value:
+    """True in one thread of this warp."""
     elected = low.emit.create("nvvm.elect.sync", ["i1"], []).result
-    return [low.emit.op("llvm.and", "i1", elected, low.warp.compare("eq", attributes["warp"]))]
+    return low.emit.op("llvm.and", "i1", elected, low.warp.compare("eq", warp))
 
 
 @rule(block_ops.SET_REGISTERS)

@@ -78,6 +78,10 @@ class Scheduler:
         """How many of a thread's may hold tiles."""
         self._cheap = cheap_values(kernel)
 
+    def spare(self, block: ir.Block) -> int:
+        """How many registers the block leaves free throughout."""
+        return self.registers - self._pressure(block)
+
     def start_early(self, block: ir.Block) -> None:
         """Starts each multiply straight after the earliest other one that it can follow."""
         for start in starts_in(block):
