@@ -8,6 +8,7 @@ arrive, and `empty` the warps that release it, or for a `gather` ring the thread
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from mlir import ir
@@ -27,12 +28,14 @@ from tilery.compiler.lowering.shared import Buffer, Exchange, warp_barrier, writ
 from tilery.compiler.lowering.state import Lowering, Registers, rule
 from tilery.compiler.lowering.tensor_maps import Corner, map_argument
 from tilery.compiler.target import LEAST_COPY_BYTES, SLOT_BARRIER_BYTES, VECTOR_BYTES, WARP_THREADS
-from tilery.dialect import block_ops
+from tilery.dialect import block_ops, tile
 from tilery.dialect.definition import OPS, attributes_of
+from tilery.dialect.traversal import ops_in
 from tilery.dialect.types import Layout
 
 _EMPTY = SLOT_BARRIER_BYTES // 2
 """How far a slot's `empty` barrier lies past its `full` one."""
+_FREE = (block_ops.VIEW_SHARED, tile.CONSTANT)
 
 
 @dataclass(frozen=True)
@@ -230,13 +233,28 @@ def lower_finish_fills(low: Lowering, _: ir.Operation) -> None:
 
 @rule(block_ops.RING_ACQUIRE)
 def lower_ring_acquire(low: Lowering, op: ir.Operation) -> Registers:
-    ring = _ring_of(op)
     slot = _advance(low, op)
-    if ring.has_producer:
-        low.emit.ptx(ptx.MBARRIER_WAIT, address=slot.full.value, phase=slot.phase.value)
+    if _ring_of(op).has_producer:
+        low.emit.shared(("acquired", op), partial(_await_fill, low, op, slot))
     if attributes_of(op)["fence"]:
         low.emit.ptx(ptx.PROXY_FENCE)
     return [slot.buffer.address.value]
+
+
+def _await_fill(low: Lowering, op: ir.Operation, slot: _Slot) -> None:
+    """A wait takes some 50 cycles even if the tile is there. An acquire that follows at once
+    shares them."""
+    own = {"address": slot.full.value, "phase": slot.phase.value}
+    ops = ops_in(op.block)
+    following = next(each for each in ops[ops.index(op) + 1 :] if OPS.get(each.name) not in _FREE)
+    if not (block_ops.RING_ACQUIRE.matches(following) and _ring_of(following).has_producer):
+        low.emit.ptx(ptx.MBARRIER_WAIT, **own)
+        return
+    other = _advance(low, following)
+    both = {**own, "other": other.full.value, "other_phase": other.phase.value}
+    low.emit.shared(
+        ("acquired", following), partial(low.emit.ptx, ptx.MBARRIER_WAIT_FOR_TWO, **both)
+    )
 
 
 @rule(block_ops.RING_RELEASE)

@@ -97,7 +97,9 @@ def summed_products(b):
     total = variable(b, b.constant(el.F32, shape, 0))
     with counted_loop(b, b.pick(0, 1, 2, 3, 5), b.pick(None, heads.row)) as step:
         left, right = heads.load(m, step), heads.load(shape[1], step)
-        b.emit(f"{total} = mma({left}, {right}.transpose(), {total});")
+        product = f"mma({left}, {right}.transpose(), {{}})".format
+        afresh = f"{total} - {product(b.constant(el.F32, shape, 0))}"
+        b.emit(f"{total} = {b.pick(product(total), afresh)};")
         if on_each_trip:
             add(total, step)
     add(total, b.pick(ZERO, heads.row))

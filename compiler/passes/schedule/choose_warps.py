@@ -92,6 +92,11 @@ def _for_multiplies(multiplies: list[Multiply]) -> int:
     room = group_threads * tuning.WARP_ACCUMULATORS
     if words > room or any(held_words(each.result) >= room for each in multiplies):
         return tuning.USUAL_WARPS
+    # Warps that share so small a product would mostly wait for one another, to exchange it.
+    smallest = min(type_of(each.result).size for each in multiplies)
+    is_chained = len(multiplies) > 1 and smallest <= tuning.LARGEST_UNSHARED_PRODUCT
+    if is_chained and words <= WARP_THREADS * tuning.COMFORTABLE_REGISTERS:
+        return 1
     moved = max(held_words(value) for each in multiplies for value in each.op.operands)
     return min(GROUP_WARPS, max(1, moved // tuning.WORDS_PER_MULTIPLYING_WARP))
 
@@ -121,14 +126,22 @@ def _joined_bytes(kernel: Kernel, moved_sizes: set[int]) -> int:
 
 
 def choose_residency(kernel: Kernel, target: Target) -> None:
-    """Fit two thread blocks on a multiprocessor if one has a single warpgroup to keep it busy."""
+    """Fit two thread blocks on a multiprocessor if one has a single warpgroup to keep it busy, and
+    four if it has a single warp."""
     decided, options = Decisions(kernel), Options(kernel)
     if options.resident_ctas:
         decided.residency = options.resident_ctas
     if decided.residency or not producer_rings(kernel):
         return
-    obstacle = _why_alone(kernel, target, options.stages or tuning.SLOTS_WORTH_KEEPING)
+    depth = options.stages or tuning.SLOTS_WORTH_KEEPING
+    obstacle = _why_alone(kernel, target, depth)
     decided.residency = 1 if obstacle else 2
+    if (
+        not obstacle
+        and decided.compute_warps == 1
+        and _rings_fit(kernel, target, depth, GROUP_WARPS)
+    ):
+        decided.residency = GROUP_WARPS
     if obstacle and decided.compute_warps <= GROUP_WARPS:
         notes.refuse(kernel.op, "warps", "one thread block to a multiprocessor", obstacle)
 
@@ -141,8 +154,10 @@ def _why_alone(kernel: Kernel, target: Target, depth: int) -> str | None:
     is_wide = any(held_words(each.result) > room // 2 for each in multiplies)
     if is_wide or accumulator_words(multiplies) > room:
         return "the accumulators of two would not fit"
+    return None if _rings_fit(kernel, target, depth, 2) else "the rings of two would not fit"
+
+
+def _rings_fit(kernel: Kernel, target: Target, depth: int, resident: int) -> bool:
     buffers = Allocation.all_in(kernel.body)
     needed = sum(each.slot_bytes * (depth if each.slots > 1 else 1) for each in buffers)
-    if needed > resources.operand_room(kernel, target, has_producer=True, resident=2):
-        return "the rings of two would not fit"
-    return None
+    return needed <= resources.operand_room(kernel, target, has_producer=True, resident=resident)

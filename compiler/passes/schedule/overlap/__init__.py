@@ -51,13 +51,9 @@ def _overlap(block: ir.Block, scheduler: Scheduler, takes_turns: bool) -> bool:
             deferral.defer(loop)
             return False
         no_deferral = found
-        if pairs.suit(loop, scheduler.spare(block)):
+        if pairs.suit(loop, scheduler):
             notes.record(first, "overlap", "every other one runs under the last trip's arithmetic")
-            body = pairs.pair(loop)
-            scheduler.start_early(body)
-            for each in (body, block):
-                scheduler.wait_late(each)
-                count_pending(each)
+            pairs.pair(loop, scheduler)
             return False
     scheduler.start_early(block)
     plan = rotation.plan(loop, scheduler.registers, takes_turns) if loop else None

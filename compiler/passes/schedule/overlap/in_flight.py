@@ -16,6 +16,7 @@ from tilery.compiler.analysis.multiplies import buffers_used, is_multiply, relea
 from tilery.compiler.analysis.recompute import cheap_values
 from tilery.compiler.ir.control_flow import LOOPS, ops_after, ops_before
 from tilery.compiler.ir.editing import move_all, replace
+from tilery.compiler.ir.settings import Options
 from tilery.compiler.ir.slicing import backward_slice
 from tilery.compiler.ir.views import Multiply, operand
 from tilery.compiler.target import tuning
@@ -76,6 +77,7 @@ class Scheduler:
     def __init__(self, kernel: Kernel) -> None:
         self.registers = resources.register_budget(kernel) - tuning.LOOP_SCALAR_REGISTERS
         """How many of a thread's may hold tiles."""
+        self.may_deepen_rings = Options(kernel).stages is None
         self._cheap = cheap_values(kernel)
 
     def spare(self, block: ir.Block) -> int:
