@@ -18,7 +18,7 @@ from tilery.runtime.assumptions import specialize
 from tilery.runtime.binding import find_grid
 from tilery.runtime.dispatch import remember
 from tilery.runtime.request import Request
-from tilery.runtime.resizing import resizing_for, sharing_for, with_short_axes
+from tilery.runtime.resizing import options_for, sharing_for, with_short_axes
 from tilery.runtime.variants import implies, only_demanded, with_demanded
 
 MAX_VARIANTS = 256
@@ -101,10 +101,10 @@ def demands_of(bare: Job) -> Demands:
 def for_its_grid(job: Job, demands: Demands, request: Request) -> Job:
     """Asks for a product's blocks to be resized, if that pays. Such code is right for any grid."""
     instance, options = job.instances[0], {}
-    if instance.options.keys().isdisjoint(("pack", "columns", "cluster")):
+    if instance.options.keys().isdisjoint(("pack", "columns", "rows", "cluster")):
         with suppress(LaunchError):  # The launch reports it, and compiling needs no grid.
             if demands.product:
-                options = resizing_for(demands.product, find_grid(instance.signature, request))
+                options = options_for(demands.product, instance.signature, request)
             elif demands.has_large_sum:
                 options = sharing_for(math.prod(find_grid(instance.signature, request)))
     return replace(job, instances=(replace(instance, options={**options, **instance.options}),))

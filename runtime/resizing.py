@@ -5,10 +5,12 @@ Time is counted in columns: one wave of 128x256 tiles takes 256.
 """
 
 import math
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from tilery.dialect.contract.demands import PADDING_STEP, Demands, Product
 from tilery.dialect.contract.signature import LaunchCheck, Signature
+from tilery.runtime.binding import find_grid
 from tilery.runtime.request import Request
 
 Options = dict[str, int | tuple[int, ...]]
@@ -25,35 +27,64 @@ USUAL_PROCESSORS = 132
 """Of an H100 or an H200, for which a launch sizes a product's tile."""
 LAST_WAVE_TIMES = {0: 0.0, 15: 0.3, 24: 0.45, 66: 0.62}
 """Of a last wave of up to so many blocks, which clusters share, as a part of a whole wave's."""
-FIXED_SHARE = 0.2
-"""Of a wave's time, which fewer columns do not shorten: 128 take 0.6 of the time of 256."""
-NARROW_WIDTHS = (224, 192, 144)
-"""Three give over half the gain of all seven multiples of 16, and each is a variant to compile."""
-WORTH_NARROWING = 0.94
-"""A narrower tile must promise to take at most this part of the time."""
+FIXED_SHARE = 0.3
+"""Of a wave's time, which fewer columns do not shorten. It is 0.2 for rows of whole lines."""
+NARROW_WIDTHS = (224, 208, 192, 176, 144)
+"""Five gain as much as all seven multiples of 16, and each is a variant to compile."""
+NARROW_SHARING_COST = 1.25
+"""How much longer a shared last wave takes of narrow tiles, whose exchange is no shorter."""
+LEAST_NARROW_BLOCKS_TO_SHARE = USUAL_PROCESSORS // 3
+"""Fewer are shared among more than two, and then the exchange takes much of the time."""
+_LINE_BYTES = 128
 
 
-def resizing_for(product: Product, grid: tuple[int, ...]) -> Options:
-    """The options that suit the launch. The code that they give is right for any grid."""
+def options_for(product: Product, signature: Signature, request: Request) -> Options:
+    """The options that suit the launch. The code that they give is right for any arguments."""
+    grid, extents = find_grid(signature, request), {}
+    is_misaligned = False
+    for parameter in (each for each in signature.parameters if each.kind == "tensor"):
+        array = request.arrays[parameter.name].array
+        if parameter.tile and parameter.tile[-2:] == (product.rows, product.columns):
+            extents = dict(enumerate(array.shape))
+        elif not parameter.is_output:
+            pitches = (stride * array.element.bytes for stride in array.strides if stride != 1)
+            is_misaligned |= any(pitch % _LINE_BYTES for pitch in pitches)
+    is_large = 2 * product.rows * product.columns >= _ROWS * _COLUMNS
+    options = resizing_for(product, grid, extents)
+    return {**options, "multicast": 1} if is_misaligned and is_large else options
+
+
+def resizing_for(product: Product, grid: tuple[int, ...], extents: Mapping[int, int]) -> Options:
+    """The quickest tile. `extents` are those of the results, along the grid's axes, if known."""
     if 0 in grid:
         return {}
-    along = grid[product.column_axis]
-
-    def count(columns: int) -> int:
-        return math.prod(grid) // along * math.ceil(along * product.columns / columns)
-
-    def narrowed_time(columns: int) -> float:
-        return math.ceil(count(columns) / USUAL_PROCESSORS) * _wave_time(columns)
-
     options = _joining(product, grid)
-    width = product.columns * (2 if options else 1)
-    blocks = math.ceil(math.prod(grid) / 2) if "pack" in options else count(width)
-    waves, last_wave = _waves(blocks)
-    if product.rows == _ROWS and product.columns in (_COLUMNS // 2, _COLUMNS):
-        best = min(NARROW_WIDTHS, key=narrowed_time)
-        if narrowed_time(best) < WORTH_NARROWING * (waves + last_wave) * _wave_time(width):
-            return {"columns": best, "split_k": 0}
-    return {**options, **sharing_for(blocks)}
+    blocks = math.prod(grid)
+    if "pack" in options:
+        blocks = math.ceil(blocks / 2)
+    elif options:
+        along = grid[product.column_axis]
+        blocks = blocks // along * math.ceil(along / 2)
+    width = product.rows * product.columns // _ROWS * (2 if options else 1)
+    choices = [(sum(_waves(blocks)) * _wave_time(width), {**options, **sharing_for(blocks)})]
+    for name, axis, stated, other in (
+        ("columns", product.column_axis, product.columns, product.rows),
+        ("rows", product.row_axis, product.rows, product.columns),
+    ):
+        if axis is not None and other == _ROWS and stated in (_COLUMNS // 2, _COLUMNS):
+            length = min(grid[axis] * stated, extents.get(axis) or math.inf)
+            choices += _narrowings(name, length, math.prod(grid) // grid[axis])
+    return min(choices, key=lambda choice: choice[0])[1]
+
+
+def _narrowings(name: str, length: float, across: int) -> Iterator[tuple[float, Options]]:
+    """The time and the options of each, for `across` strips of this length."""
+    for width in NARROW_WIDTHS:
+        blocks, time = across * math.ceil(length / width), _wave_time(width)
+        waves, last_wave = _waves(blocks)
+        yield (waves + math.ceil(last_wave)) * time, {name: width, "split_k": 0}
+        if blocks >= LEAST_NARROW_BLOCKS_TO_SHARE and not sharing_for(blocks):
+            yield (waves + NARROW_SHARING_COST * last_wave) * time, {name: width}
 
 
 def sharing_for(blocks: int) -> Options:

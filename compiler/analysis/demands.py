@@ -21,7 +21,7 @@ from tilery.compiler.ir.control_flow import ForLoop, nearest_loop, sources
 from tilery.compiler.ir.graphs import closure
 from tilery.compiler.ir.settings import Options
 from tilery.compiler.ir.slicing import backward_slice
-from tilery.compiler.ir.views import MemoryOp, Multiply, operand
+from tilery.compiler.ir.views import LOADS, MemoryOp, Multiply, operand
 from tilery.compiler.target import VECTOR_BYTES, Target
 from tilery.compiler.target.matrix import WGMMA
 from tilery.compiler.target.tuning import (
@@ -81,7 +81,7 @@ def demands_of(kernel: Kernel, target: Target) -> Demands:
         bool(written) and (multiplies or any(map(_could_be_reordered, accesses))),
         Options(kernel).hint(target.capability, "max_divisibility"),
         Options(kernel).deny_in_kernel_checks or any(map(_must_be_proved, ops)),
-        _product(repeated) if repeated else None,
+        _product(kernel, repeated) if repeated else None,
         _paddings(kernel) if can_resize else (),
         repeated is not None and type_of(repeated.result).size >= LIGHT_ACCUMULATOR_WORDS,
     )
@@ -92,16 +92,18 @@ def _sole_multiply_in_a_loop(kernel: Kernel) -> Multiply | None:
     return multiply if nearest_loop(multiply.op) and not others else None
 
 
-def _product(multiply: Multiply) -> Product | None:
+def _product(kernel: Kernel, multiply: Multiply) -> Product | None:
     """For a multiply of loaded 16-bit tiles."""
     factors = [before_relabels(factor)[0] for factor in multiply.factors]
     if not all(tile.LOAD_VIEW.defines(f) and type_of(f).element.bits == 16 for f in factors):
         return None
     ids = (filter(tile.GET_TILE_BLOCK_ID.defines, backward_slice([each])) for each in factors)
     left, right = ({attributes_of(each.owner)["axis"] for each in found} for found in ids)
-    own = right - left
+    down, across = left - right, right - left
+    may_turn = len(down) == 1 and len(MemoryOp.all_in(kernel.body, *LOADS)) == len(factors)
     *_, rows, columns = type_of(multiply.result).shape
-    return Product(rows, columns, own.pop()) if len(own) == 1 else None
+    row_axis = down.pop() if may_turn else None
+    return Product(rows, columns, across.pop(), row_axis) if len(across) == 1 else None
 
 
 def _paddings(kernel: Kernel) -> tuple[Padding, ...]:

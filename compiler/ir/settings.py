@@ -73,6 +73,10 @@ class Options(_Settings):
     columns = Setting[int | None](
         None, "Columns of a product that one thread block makes: a multiple of 16."
     )
+    rows = Setting[int | None](
+        None, "Rows of a product that one thread block makes, by multiplying the transposes."
+    )
+    multicast = Setting[int](0, "1 also pairs neighbours where rows start within a cache line.")
     split_k = Setting[int](1, "0 never shares a sum along K among the thread blocks of a cluster.")
     cluster = Setting[int | None](
         None, "Thread blocks in a cluster; with 1, none shares a sum or a row with another."
@@ -132,6 +136,9 @@ class Decisions(_Settings):
     )
     narrowed = Setting[tuple[int, ...]](
         (), "A grid axis, the columns of a thread block along it, and those of a logical block."
+    )
+    stored_extent = Setting[Expr | None](
+        None, "How far stores reach along the narrowed axis.", from_json, json.dumps
     )
     pack_bytes = Setting(0, "What the largest access of a pack should move, if not the usual.")
     least_warps = Setting(1, "The fewest warps that suit the chunks of a long row.")

@@ -209,8 +209,16 @@ LOADED_BYTES_PER_NANOSECOND = 100
 """Into one multiprocessor: about 64 bytes a cycle."""
 SHALLOW_BYTES_PER_NANOSECOND = 64
 """Into one of two resident thread blocks, whose shallower rings do not cover memory's latency."""
-SPLIT_SECTOR_BYTES_PER_NANOSECOND = 58
-"""The same, where rows start within a sector: 4096x4096x4104 takes 267 us, and 189 in pairs."""
+MISALIGNED_BYTES_PER_NANOSECOND = 58
+"""The same, where rows start within a sector: 4096x4096x4104 takes 267 us, and 189 in pairs.
+Where they start within a line, pairs gain up to a tenth."""
+DRIFTING_TRIPS = 2500
+"""Of one multiprocessor, over all its blocks. At 4,100, memory is read twice as often as it is
+by thread blocks that come and go; at 1,700 those are no quicker."""
+LEAST_TRIPS_TO_RESTART = 160
+"""Of one block. With 128, starting a thread block for each costs as much as it gains."""
+BLOCKS_PER_IDLE_PROCESSOR = 12
+"""Such thread blocks share no last wave, so it must be nearly full or one of many."""
 L2_BYTES_PER_NANOSECOND = 7000
 """For the whole GPU: about 5,000 if no two multiprocessors load alike, and 9,000 if most do."""
 MULTICAST_GAIN_PERCENT = 3

@@ -29,6 +29,8 @@ class Product:
     columns: int
     column_axis: int
     """Of the grid."""
+    row_axis: int | None = None
+    """The same for rows, if the kernel loads nothing but the factors."""
 
 
 @frozen

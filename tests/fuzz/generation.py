@@ -100,6 +100,10 @@ def generate(seed, arch=None):
         options["pack"] = rng.choice(((2, 1), (1, 2), (2, 2)))
     if multiplies and rng.random() < 0.25:
         options["columns"] = rng.choice((16, 48, 80, 112, 144))
+    if "columns" in options and rng.random() < 0.4:
+        options["rows"] = options.pop("columns")
+    if multiplies and rng.random() < 0.2:
+        options["multicast"] = 1
     return Case(seed, b.items, b.lines, b.arguments, grid, arch, options)
 
 

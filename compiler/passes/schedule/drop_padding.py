@@ -24,7 +24,7 @@ from tilery.compiler.ir.settings import Options
 from tilery.compiler.ir.views import FILLS, SPREADS, Allocation, MemoryOp, Multiply
 from tilery.compiler.layouts.algebra import Bases, apply, axis_bits, offset_of
 from tilery.compiler.layouts.matrix import Side
-from tilery.compiler.target import SWIZZLE_PERIOD, tuning
+from tilery.compiler.target import MAX_WARPS, SWIZZLE_PERIOD, VECTOR_BYTES, WARP_THREADS, tuning
 from tilery.dialect import block_ops, tile
 from tilery.dialect.contract.demands import PADDING_STEP
 from tilery.dialect.definition import OPS
@@ -136,8 +136,9 @@ def _shorten_fills(kernel: Kernel, multiply: Multiply) -> None:
     ring, shape = Allocation(fill.ring.owner), fill.type.shape
     fill.live = (*shape[:axis], multiply.columns, *shape[axis + 1 :])
     used = -(-_bytes_loaded(fill) // SWIZZLE_PERIOD) * SWIZZLE_PERIOD
+    # A shared sum passes through the ring, at least a vector of every thread at a time.
     is_borrowed = any(block_ops.CLUSTER_SUM.matches(op) for op in users(ring.result))
-    if used >= ring.slot_bytes or is_borrowed:
+    if used >= ring.slot_bytes or (is_borrowed and used < VECTOR_BYTES * WARP_THREADS * MAX_WARPS):
         return
     ring.live_bytes = used
     for each in producer_rings(kernel) if Options(kernel).stages is None else ():

@@ -56,11 +56,21 @@ def orient_multiplies(kernel: Kernel, target: Target) -> None:
                 )
             changed = True
     if changed:
-        simplify(kernel)
-        # Innermost first, so that a transpose that leaves one loop can leave the next.
-        for loop in reversed(ForLoop.all_in(kernel.body)):
-            _carry_transposed(loop)
-        simplify(kernel)
+        _settle(kernel)
+
+
+def transpose_product(kernel: Kernel, multiply: Multiply) -> None:
+    """Swaps the operands of one multiply, whatever they are."""
+    _swap(multiply)
+    _settle(kernel)
+
+
+def _settle(kernel: Kernel) -> None:
+    simplify(kernel)
+    # Innermost first, so that a transpose that leaves one loop can leave the next.
+    for loop in reversed(ForLoop.all_in(kernel.body)):
+        _carry_transposed(loop)
+    simplify(kernel)
 
 
 def _gains_by_swap(kernel: Kernel, target: Target, multiply: Multiply) -> bool:

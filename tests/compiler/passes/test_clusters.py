@@ -9,6 +9,7 @@ import tilery
 from support.backends import Simulator
 from tilery.compiler.passes.schedule.map_blocks.costs import Workload, ctas_in_clusters
 from tilery.dialect.contract.expressions import evaluate
+from tilery.runtime.parameters import count_clustered_ctas
 
 kernels = tilery.load(Path(__file__).with_name("clusters.rs"))
 
@@ -148,11 +149,27 @@ def test_the_launch_picks_the_size(blocks, trips, processors, launch):
     assert (size, evaluate(ctas_in_clusters(blocks, 1, size), lambda _: processors)) == launch
 
 
-@pytest.mark.parametrize(("splits_sectors", "size"), [(0, 1), (1, 2)])
-def test_neighbours_pair_up_where_rows_start_within_a_sector(splits_sectors, size):
-    load = Workload(528, 1, 64, 600, 49152, splits_sectors=splits_sectors, multicasts=True)
+@pytest.mark.parametrize(("is_misaligned", "size"), [(0, 1), (1, 2)])
+def test_neighbours_pair_up_where_rows_start_within_a_sector(is_misaligned, size):
+    load = Workload(528, 1, 64, 600, 49152, is_misaligned=is_misaligned, multicasts=True)
     assert evaluate(load.best_size(16), lambda _: 132) == size
 
 
 def test_a_short_last_band_joins_the_one_before(backend):
     check_gemm(backend, kernels.gemm, (16 * 19, 40, 16), tile=(16, 16, 16))
+
+
+@pytest.mark.parametrize(
+    ("shape", "ctas"),
+    [
+        ((1272, 28240, 31336), 1110),
+        ((1272, 28240, 31360), 132),  # Rows of whole lines.
+        ((12477, 18328, 3848), 132),  # Short blocks.
+    ],
+)
+def test_long_misaligned_products_get_a_thread_block_for_each_block(shape, ctas):
+    (m, n, k), sizes = shape, {"BM": 128, "BN": 256, "BK": 64, "ADD": False, "STEP": 1}
+    c, a, b = tilery.spec("f32", (m, n)), tilery.spec("f16", (m, k)), tilery.spec("f16", (n, k))
+    compiled = kernels.gemm.compile(c, a, b, arch="sm_90a", **sizes)
+    inputs = {**compiled.check(c, a, b, **sizes).inputs, ("processors",): 132}
+    assert count_clustered_ctas(compiled.launch_manifest, inputs.__getitem__)[0] == ctas

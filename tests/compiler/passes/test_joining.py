@@ -6,10 +6,12 @@ import numpy as np
 import pytest
 
 import tilery
+from support.backends import Simulator
 from tilery.dialect.contract.demands import Product
 from tilery.runtime.resizing import resizing_for
 
 kernels = tilery.load(Path(__file__).with_name("joining.rs"))
+gemm = tilery.load(Path(__file__).parents[3] / "examples" / "matmul.rs").gemm_transposed
 PLAIN = {"arch": "sm_90a", "NORMALISE": False}
 TILE = {"BM": 64, "BN": 32}
 
@@ -43,6 +45,24 @@ def test_a_block_makes_any_number_of_columns(backend, stated, columns):
     np.testing.assert_array_equal(arguments[0], expected)
 
 
+@pytest.mark.parametrize(("stated", "rows"), [(32, 48), (128, 80)])
+def test_a_block_makes_any_number_of_rows(backend, stated, rows):
+    *arguments, expected = operands(140, 72)
+    kernel, generics = kernels.biased.with_options(rows=rows), {"BM": stated, "BN": 64}
+    compiled = kernel.compile(*arguments, **generics, **PLAIN)
+    assert f"m64n{rows}k16" in compiled.ptx
+    backend.run(kernel, *arguments, **generics, NORMALISE=False)
+    np.testing.assert_array_equal(arguments[0], expected)
+
+
+def test_no_narrowed_block_lies_wholly_past_the_results():
+    *arguments, expected = operands(64, 136)
+    kernel = kernels.biased.with_options(columns=80, cluster=1)
+    report = Simulator(processors=8).run(kernel, *arguments, BM=64, BN=128, NORMALISE=False)
+    np.testing.assert_array_equal(arguments[0], expected)
+    assert report.ctas == 2
+
+
 @pytest.mark.parametrize(
     ("stated", "grid", "options"),
     [
@@ -55,7 +75,25 @@ def test_a_block_makes_any_number_of_columns(backend, stated, columns):
     ],
 )
 def test_the_tile_that_a_launch_picks(stated, grid, options):
-    assert resizing_for(Product(128, stated, 1), grid) == options
+    assert resizing_for(Product(128, stated, 1), grid, {}) == options
+
+
+@pytest.mark.parametrize(
+    ("shape", "options"),
+    [
+        ((4096, 4096, 4096), {"columns": 256, "split_k": 0}),
+        ((4096, 4096, 4112), {"columns": 256, "split_k": 0, "multicast": 1}),
+        ((538, 15888, 1024), {"rows": 192, "split_k": 0}),
+        ((176, 20936, 1024), {"rows": 176}),
+    ],
+)
+def test_a_launch_goes_by_its_extents_and_strides(shape, options):
+    (m, n, k), tile = shape, {"BM": 128, "BN": 128, "BK": 64, "arch": "sm_90a"}
+    arguments = [tilery.spec("bf16", each) for each in ((m, n), (m, k), (n, k))]
+    chosen, asked = (
+        gemm.with_options(**each).compile(*arguments, **tile) for each in ({}, options)
+    )
+    assert chosen.ptx == asked.ptx
 
 
 @pytest.mark.parametrize("options", [{"pack": (1, 2)}, {"columns": 48}], ids=str)

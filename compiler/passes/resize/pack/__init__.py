@@ -55,7 +55,7 @@ def pack_blocks(kernel: Kernel) -> None:
         return
     if not Multiply.all_in(kernel.body):
         _batch(kernel, asked)
-    elif asked or Options(kernel).columns:
+    elif asked or Options(kernel).columns or Options(kernel).rows:
         from tilery.compiler.passes.resize.pack.products import resize_product  # Seldom needed.
 
         resize_product(kernel, asked or UNPACKED)

@@ -9,11 +9,15 @@ the others are padding, on which `drop-padding` spends nothing.
              %b = load_view %v, %k, 0                         : tile<64x256xf16>
 """
 
+from functools import reduce
+
 from mlir import ir
 
+from tilery.compiler.analysis import Facts
 from tilery.compiler.ir.addressing import less
 from tilery.compiler.ir.editing import before, replace
 from tilery.compiler.ir.rebuild import like
+from tilery.compiler.ir.settings import Decisions
 from tilery.compiler.ir.views import VIEW_ACCESSES, MemoryOp
 from tilery.compiler.passes.resize.pack.batching import within_grid
 from tilery.compiler.passes.resize.pack.joining import Neighbours
@@ -28,12 +32,18 @@ def narrow_blocks(neighbours: Neighbours, width: int) -> None:
     """Makes each id along their grid axis stand for `width` elements of every tile that varies."""
     accesses = MemoryOp.all_in(neighbours.kernel.body, *VIEW_ACCESSES)
     axes = neighbours.axes
-    for access, axis in [(each, axes[each.tile]) for each in accesses if each.tile in axes]:
+    varying = [(each, axes[each.tile]) for each in accesses if each.tile in axes]
+    facts = Facts(neighbours.kernel)
+    stored = (view_parts(each.view)[1][axis] for each, axis in varying if each.writes)
+    extents = list(map(facts.launch_expression, stored))
+    if None not in extents:
+        Decisions(neighbours.kernel).stored_extent = reduce(lambda a, b: ("max", a, b), extents, 1)
+    for access, axis in varying:
         with before(access.op):
             view, indices = _own_part(access, axis, neighbours.grid_axis, width), access.indices
             indices[axis] = i32(0)
-            stored = [access.value] if access.writes else []
-            narrowed = like(access.op, [view, *stored, *indices], access.type.shape)
+            value = [access.value] if access.writes else []
+            narrowed = like(access.op, [view, *value, *indices], access.type.shape)
         replace(access.op, narrowed)
 
 

@@ -1,4 +1,4 @@
-"""Moves the borders between a matrix kernel's blocks, as the `pack` and `columns` options ask.
+"""Moves the borders between a matrix kernel's blocks, as `pack`, `columns` and `rows` ask.
 
 A launch sets those by its grid, so the stated tile need not be the one that the hardware runs.
 """
@@ -16,6 +16,7 @@ from tilery.compiler.ir.views import MemoryOp, Multiply
 from tilery.compiler.passes.resize.pack.joining import JoinBuilder, Neighbours
 from tilery.compiler.passes.resize.pack.narrowing import narrow_blocks
 from tilery.compiler.passes.resize.pack.variation import Variation
+from tilery.compiler.passes.schedule.orient_multiplies import transpose_product
 from tilery.compiler.passes.simplify import simplify
 from tilery.compiler.target import tuning
 from tilery.dialect.contract.demands import PADDING_STEP
@@ -25,17 +26,26 @@ from tilery.dialect.verifier import error_at
 
 
 def resize_product(kernel: Kernel, pack: Sequence[int]) -> None:
-    """`pack` allows pairs along the grid axes where it is above 1; `columns` overrides it."""
-    multiply, *others = Multiply.all_in(kernel.body)
-    (*_, rows, stated), columns = type_of(multiply.result).shape, Options(kernel).columns
+    """`pack` allows pairs along the grid axes where it is above 1. `columns` overrides it, and
+    `rows` both."""
+    (multiply, *others), options = Multiply.all_in(kernel.body), Options(kernel)
+    *_, rows, stated = type_of(multiply.result).shape
+    option, columns = "columns", options.columns
+    if options.rows:
+        option, columns, rows, stated = "rows", options.rows, stated, rows
     if columns is not None and (not isinstance(columns, int) or columns % PADDING_STEP):
-        message = f"`columns` is {columns!r}, not a multiple of {PADDING_STEP}"
+        message = f"`{option}` is {columns!r}, not a multiple of {PADDING_STEP}"
         raise error_at(kernel.op, "E0811", message)
     joins = not columns or columns > stated
     reason = "the kernel has several multiplies" if others else _obstacle(kernel, multiply, joins)
+    if columns and not target_of(kernel).has_wgmma:
+        reason = "only `wgmma` can leave columns out"
     if reason:
         notes.refuse(multiply.op, "pack", "blocks keep their stated tile", reason)
         return
+    if options.rows:
+        transpose_product(kernel, multiply)
+        (multiply,) = Multiply.all_in(kernel.body)
     variation = Variation(kernel)
     wanted = variation.of(multiply.rhs) if columns else variation.of(*multiply.factors)
     allowed = [axis for axis in sorted(wanted) if columns or pack[axis] > 1]
@@ -52,7 +62,7 @@ def resize_product(kernel: Kernel, pack: Sequence[int]) -> None:
     if columns and columns < stated << joins:
         narrow_blocks(Neighbours(kernel, Variation(kernel), axis) if joins else best, columns)
         decided.narrowed = axis, columns, stated
-        notes.record(kernel.op, "pack", f"each thread block makes {columns} columns, along {name}")
+        notes.record(kernel.op, "pack", f"each thread block makes {columns} {option}, along {name}")
     simplify(kernel)
 
 
@@ -71,8 +81,6 @@ def _obstacle(kernel: Kernel, multiply: Multiply, joins: bool) -> str | None:
         return "a pair's accumulator would not fit in registers"
     if joins and 2 * smaller + larger > tuning.MOST_JOINED_STAGE_BYTES:
         return "too few stages of a pair's operands would fit in shared memory"
-    if Options(kernel).columns and not target_of(kernel).has_wgmma:
-        return "only `wgmma` can leave columns out"
     loads = filter(None, (MemoryOp.defining(before_relabels(f)[0]) for f in multiply.factors))
     limits = (describe(load, Facts(kernel)).limit for load in loads)
     # Narrow loads go through registers, which a larger accumulator would leave too few of.

@@ -40,6 +40,10 @@ def map_blocks(kernel: Kernel) -> None:
     """Replaces every query of the logical grid."""
     decided, facts = Decisions(kernel), Facts(kernel)
     split, counts = decided.split, list(map(_count_ids, range(3), decided.blocks_per_id))
+    if decided.stored_extent is not None:
+        # The grid's last tile may reach far past the results.
+        axis, columns, _ = decided.narrowed
+        counts[axis] = ("min", counts[axis], ("ceil_div", decided.stored_extent, columns))
     width = ("mul", ("processors",), decided.resident_ctas)
     order = choose_order(kernel, counts, width)
     blocks = product([counts[axis] for axis in order.axes] + [split] * (split > 1))

@@ -46,16 +46,22 @@ class ClusterPlan:
     size: Expr
     is_worth_sharing: Expr
     sharers_per_processor: int
+    drifts: Expr = 0
+    """Whether to launch a thread block for every block, in pairs."""
 
     def loop_over_blocks(
         self, work: list[ir.Operation], ids_at: Callable[[ir.Value], Ids]
     ) -> ir.Value:
         """Moves the work into a loop, and returns the place of each trip's block in the order."""
         decided = Decisions(self.kernel)
-        decided.cluster_size = self.size
-        decided.cluster_ctas = costs.ctas_in_clusters(
-            self.blocks, decided.resident_ctas, CLUSTER_SIZE
+        chosen, ctas = (
+            self.size,
+            costs.ctas_in_clusters(self.blocks, decided.resident_ctas, CLUSTER_SIZE),
         )
+        if self.drifts != 0:
+            chosen = ("select", self.drifts, 2, chosen)
+            ctas = ("select", self.drifts, ("mul", ("ceil_div", self.blocks, 2), 2), ctas)
+        decided.cluster_size, decided.cluster_ctas = chosen, ctas
         own, width, size = block_ops.CTA_ID(), block_ops.CTA_COUNT(), block_ops.CLUSTER_SIZE()
         blocks, is_clustered = at_launch(self.blocks), less(i32(1), size)
 
@@ -120,8 +126,9 @@ def plan_clusters(kernel: Kernel, facts: Facts, order: Order, blocks: Expr) -> C
     if asked and (shared_sum or multicasts):
         chosen = plan(min(asked, largest), 1, Decisions(kernel).resident_ctas)
     elif load and (shared_sum or multicasts):
-        size = replace(load, multicasts=bool(multicasts)).best_size(largest)
-        chosen = plan(size, load.is_worth_sharing, load.sharers_per_processor)
+        load = replace(load, multicasts=bool(multicasts))
+        size = load.best_size(largest)
+        chosen = plan(size, load.is_worth_sharing, load.sharers_per_processor, load.drifts)
     else:
         return None
     if shared_sum:

@@ -38,8 +38,8 @@ class Workload:
     loaded_bytes: int
     computes: bool = False
     """Whether a trip has arithmetic too, during which a second thread block could multiply."""
-    splits_sectors: Expr = 0
-    """Whether rows of a loaded tile start in the middle of a sector."""
+    is_misaligned: Expr = 0
+    """Whether rows of a loaded tile start within a sector or a line."""
     multicasts: bool = False
     sum_bytes: int = 0
     """Of the accumulators that thread blocks exchange to share a block; 0 if they cannot."""
@@ -52,12 +52,31 @@ class Workload:
     @property
     def may_gain_from_multicast(self) -> bool:
         """If not, the code for it would only slow the loop."""
-        return self.computes or self.splits_sectors != 0
+        return self.computes or self.is_misaligned != 0
 
     @property
     def is_worth_sharing(self) -> Expr:
         """Whether even two thread blocks would save more time than their exchange takes."""
         return ("lt", 2 * self._exchange_time // self._trip_time, self.trips)
+
+    @property
+    def drifts(self) -> Expr:
+        """Whether pairs that stayed would drift so far apart that they shared little through L2.
+
+        Under the power limit, the clocks of the groups of multiprocessors differ by over 1%. With
+        a new pair for every two blocks, those that are neighbours in the order start together.
+        """
+        if self.computes or not self.multicasts or self.resident > 1:
+            return 0
+        rounded_up = ("mul", ("ceil_div", self.blocks, _PROCESSORS), _PROCESSORS)
+        idle = ("sub", rounded_up, self.blocks)
+        tests = [
+            self.is_misaligned,
+            ("le", tuning.LEAST_TRIPS_TO_RESTART, self.trips),
+            ("le", tuning.DRIFTING_TRIPS, ("div", ("mul", self.blocks, self.trips), _PROCESSORS)),
+            ("le", ("mul", idle, tuning.BLOCKS_PER_IDLE_PROCESSOR), self.blocks),
+        ]
+        return all_of(tests)
 
     @property
     def _exchange_time(self) -> int:
@@ -78,8 +97,8 @@ class Workload:
             return usual
         if self.computes:
             usual += usual * tuning.MULTICAST_GAIN_PERCENT // 100
-        slow = max(usual, self.loaded_bytes // tuning.SPLIT_SECTOR_BYTES_PER_NANOSECOND)
-        return ("select", self.splits_sectors, slow, usual) if slow > usual else usual
+        slow = max(usual, self.loaded_bytes // tuning.MISALIGNED_BYTES_PER_NANOSECOND)
+        return ("select", self.is_misaligned, slow, usual) if slow > usual else usual
 
     def best_size(self, largest: int) -> Expr:
         """The power of two that takes the least time; of equals, the smallest."""

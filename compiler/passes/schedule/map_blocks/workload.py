@@ -4,11 +4,11 @@ import math
 
 from tilery.compiler.analysis import Facts
 from tilery.compiler.ir.control_flow import ForLoop
-from tilery.compiler.ir.settings import Decisions
+from tilery.compiler.ir.settings import Decisions, Options
 from tilery.compiler.ir.slicing import backward_slice
 from tilery.compiler.ir.views import FILLS, MemoryOp, Multiply
 from tilery.compiler.passes.schedule.map_blocks.costs import Workload
-from tilery.compiler.target import SECTOR_BYTES, tuning
+from tilery.compiler.target import LINE_BYTES, SECTOR_BYTES, tuning
 from tilery.dialect.contract.conditions import any_of
 from tilery.dialect.contract.expressions import Expr
 from tilery.dialect.kernel import Kernel
@@ -38,6 +38,8 @@ def workload_of(kernel: Kernel, facts: Facts, loop: ForLoop, blocks: Expr, trips
     busy = multiplied / tuning.MULTIPLIED_BYTES_PER_NANOSECOND
     if computed:
         busy += tuning.COMPUTING_TRIP_NANOSECONDS + computed / tuning.COMPUTED_PER_NANOSECOND
+    # No variant knows that rows are whole lines, so the code for that is left out unless asked for.
+    unit = LINE_BYTES if Options(kernel).multicast else SECTOR_BYTES
     return Workload(
         blocks,
         Decisions(kernel).resident_ctas,
@@ -45,14 +47,14 @@ def workload_of(kernel: Kernel, facts: Facts, loop: ForLoop, blocks: Expr, trips
         math.ceil(busy),
         sum(fill.type.bytes * fill.parts for fill in fills),
         computes=bool(computed),
-        splits_sectors=_splits_sectors(fills, facts),
+        is_misaligned=_is_misaligned(fills, facts, unit),
     )
 
 
-def _splits_sectors(fills: list[MemoryOp], facts: Facts) -> Expr:
+def _is_misaligned(fills: list[MemoryOp], facts: Facts, unit: int) -> Expr:
     tests: dict[Expr, None] = {}
     for fill in (fill for fill in fills if fill.view is not None):
-        elements = SECTOR_BYTES // fill.type.element.bytes
+        elements = unit // fill.type.element.bytes
         for stride, extent in zip(view_parts(fill.view)[2], fill.type.shape):
             known = facts.launch_expression(stride)
             if extent > 1 and known not in (None, 1) and facts.divisor(stride) < elements:
