@@ -66,6 +66,14 @@ def total(terms: Iterable[Expr]) -> Expr:
     return _fold("add", terms, 0)
 
 
+def least(values: Iterable[Expr]) -> Expr:
+    return _fold("min", values, 0)
+
+
+def greatest(values: Iterable[Expr]) -> Expr:
+    return _fold("max", values, 0)
+
+
 def between(low: Expr, value: Expr, high: Expr) -> Expr:
     return ("and", ("le", low, value), ("le", value, high))
 

@@ -13,7 +13,6 @@ tell, by a later access to the same memory; the launch closes the window if one 
 
 import math
 from dataclasses import dataclass
-from functools import reduce
 from itertools import product
 
 from mlir import ir
@@ -38,6 +37,7 @@ from tilery.compiler.ir.views import (
 from tilery.compiler.layouts.shared import row_major
 from tilery.compiler.target import SECTOR_BYTES, tuning
 from tilery.dialect import block_ops, builder, tile
+from tilery.dialect.contract.conditions import least
 from tilery.dialect.contract.expressions import Expr
 from tilery.dialect.definition import attributes_of
 from tilery.dialect.elements import I32, I64
@@ -143,7 +143,7 @@ class _Finder:
         bounds, most, not_negative = self._bounds(index, unsigned, atomic.mask)
         if not bounds:
             return "neither the mask nor the index's type bounds the index"
-        bound = reduce(lambda a, b: ("min", a, b), bounds)
+        bound = least(bounds)
         unobserved = self._unobserved(atomic, base, ("mul", bound, size))
         if unobserved is None:
             return "a later access may touch the same memory"

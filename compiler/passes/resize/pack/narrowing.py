@@ -9,8 +9,6 @@ the others are padding, on which `drop-padding` spends nothing.
              %b = load_view %v, %k, 0                         : tile<64x256xf16>
 """
 
-from functools import reduce
-
 from mlir import ir
 
 from tilery.compiler.analysis import Facts
@@ -23,6 +21,7 @@ from tilery.compiler.passes.resize.pack.batching import within_grid
 from tilery.compiler.passes.resize.pack.joining import Neighbours
 from tilery.dialect import builder, tile
 from tilery.dialect.builder import i32
+from tilery.dialect.contract.conditions import greatest
 from tilery.dialect.elements import I32, I64
 from tilery.dialect.traversal import view_parts
 from tilery.dialect.types import scalar
@@ -36,8 +35,9 @@ def narrow_blocks(neighbours: Neighbours, width: int) -> None:
     facts = Facts(neighbours.kernel)
     stored = (view_parts(each.view)[1][axis] for each, axis in varying if each.writes)
     extents = list(map(facts.launch_expression, stored))
-    if None not in extents:
-        Decisions(neighbours.kernel).stored_extent = reduce(lambda a, b: ("max", a, b), extents, 1)
+    known = [each for each in extents if each is not None]
+    if len(known) == len(extents):
+        Decisions(neighbours.kernel).stored_extent = greatest([1, *known])
     for access, axis in varying:
         with before(access.op):
             view, indices = _own_part(access, axis, neighbours.grid_axis, width), access.indices

@@ -54,14 +54,7 @@ class ClusterPlan:
     ) -> ir.Value:
         """Moves the work into a loop, and returns the place of each trip's block in the order."""
         decided = Decisions(self.kernel)
-        chosen, ctas = (
-            self.size,
-            costs.ctas_in_clusters(self.blocks, decided.resident_ctas, CLUSTER_SIZE),
-        )
-        if self.drifts != 0:
-            chosen = ("select", self.drifts, 2, chosen)
-            ctas = ("select", self.drifts, ("mul", ("ceil_div", self.blocks, 2), 2), ctas)
-        decided.cluster_size, decided.cluster_ctas = chosen, ctas
+        decided.cluster_size, decided.cluster_ctas = self._launch_shape(decided.resident_ctas)
         own, width, size = block_ops.CTA_ID(), block_ops.CTA_COUNT(), block_ops.CLUSTER_SIZE()
         blocks, is_clustered = at_launch(self.blocks), less(i32(1), size)
 
@@ -93,6 +86,14 @@ class ClusterPlan:
             with before(terminator(self.kernel.body)):
                 block_ops.LEAVE_CLUSTER()
         return place
+
+    def _launch_shape(self, resident: int) -> tuple[Expr, Expr]:
+        """The size of a cluster, and how many thread blocks there are if that is above 1."""
+        staying = costs.ctas_in_clusters(self.blocks, resident, CLUSTER_SIZE)
+        if self.drifts == 0:
+            return self.size, staying
+        in_pairs = ("mul", ("ceil_div", self.blocks, 2), 2)
+        return ("select", self.drifts, 2, self.size), ("select", self.drifts, in_pairs, staying)
 
     def _sharers(self, left: ir.Value, width: ir.Value, size: ir.Value) -> ir.Value:
         """How many thread blocks share each of the blocks that are left for the last round."""

@@ -13,10 +13,9 @@ Everything here is an expression for the host, and times are in nanoseconds.
 """
 
 from dataclasses import dataclass
-from functools import reduce
 
 from tilery.compiler.target import tuning
-from tilery.dialect.contract.conditions import all_of
+from tilery.dialect.contract.conditions import all_of, least
 from tilery.dialect.contract.expressions import Expr
 
 _PROCESSORS = ("processors",)
@@ -104,7 +103,7 @@ class Workload:
         """The power of two that takes the least time; of equals, the smallest."""
         sizes = (1 << k for k in range(largest.bit_length())) if self.sum_bytes else (1, 2)
         ranked: list[Expr] = [("add", ("shl", self._time(n), _SIZE_BITS), n) for n in sizes]
-        return ("and", reduce(lambda a, b: ("min", a, b), ranked), (1 << _SIZE_BITS) - 1)
+        return ("and", least(ranked), (1 << _SIZE_BITS) - 1)
 
     def _time(self, size: int) -> Expr:
         if size == 1:
