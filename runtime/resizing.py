@@ -42,7 +42,9 @@ def options_for(product: Product, signature: Signature, request: Request) -> Opt
     """The options that suit the launch. The code that they give is right for any arguments."""
     grid, extents = find_grid(signature, request), {}
     is_misaligned = False
-    for parameter in (each for each in signature.parameters if each.kind == "tensor"):
+    # A build may give examples of only some arguments.
+    tensors = (each for each in signature.parameters if each.kind == "tensor")
+    for parameter in (each for each in tensors if each.name in request.arrays):
         array = request.arrays[parameter.name].array
         if parameter.tile and parameter.tile[-2:] == (product.rows, product.columns):
             extents = dict(enumerate(array.shape))

@@ -22,19 +22,25 @@ from tilery.compiler.analysis.operands import (
     only_for,
     passes_through_registers,
 )
-from tilery.compiler.ir.control_flow import ForLoop, nearest_loop
-from tilery.compiler.ir.editing import after, before, replace
+from tilery.compiler.ir.control_flow import nearest_loop
+from tilery.compiler.ir.editing import before
 from tilery.compiler.ir.rebuild import like
+from tilery.compiler.ir.transposes import (
+    carry_transposed,
+    flipped,
+    is_transpose,
+    swap_operands,
+    transpose,
+)
 from tilery.compiler.ir.views import Multiply, source_of
 from tilery.compiler.layouts.matrix import Side
 from tilery.compiler.passes.simplify import simplify
 from tilery.compiler.target import Target
 from tilery.compiler.target.matrix import INSTRUCTIONS
 from tilery.dialect import tile
-from tilery.dialect.definition import attributes_of
 from tilery.dialect.kernel import Kernel
-from tilery.dialect.traversal import find_all, is_elementwise, only_user, ops_in
-from tilery.dialect.types import TileType, type_of
+from tilery.dialect.traversal import find_all, is_elementwise, ops_in
+from tilery.dialect.types import type_of
 
 _SPEED_ORDER = list(INSTRUCTIONS.values())
 
@@ -47,30 +53,20 @@ def orient_multiplies(kernel: Kernel, target: Target) -> None:
             notes.record(
                 multiply.op, "multiply", "transposed, so that its right operand is the left"
             )
-            _swap(multiply)
+            with before(multiply.op):
+                lhs = _recomputed_across(multiply, multiply.rhs, multiply.rhs)
+            swap_operands(multiply, lhs)
             changed = True
-        elif _is_transpose(multiply.lhs) and is_computed(multiply, Side.LEFT):
+        elif is_transpose(multiply.lhs) and is_computed(multiply, Side.LEFT):
             with before(multiply.op):
                 multiply.lhs = _recomputed_across(
                     multiply, multiply.lhs, source_of(multiply.lhs.owner)
                 )
             changed = True
     if changed:
-        _settle(kernel)
-
-
-def transpose_product(kernel: Kernel, multiply: Multiply) -> None:
-    """Swaps the operands of one multiply, whatever they are."""
-    _swap(multiply)
-    _settle(kernel)
-
-
-def _settle(kernel: Kernel) -> None:
-    simplify(kernel)
-    # Innermost first, so that a transpose that leaves one loop can leave the next.
-    for loop in reversed(ForLoop.all_in(kernel.body)):
-        _carry_transposed(loop)
-    simplify(kernel)
+        simplify(kernel)
+        carry_transposed(kernel)
+        simplify(kernel)
 
 
 def _gains_by_swap(kernel: Kernel, target: Target, multiply: Multiply) -> bool:
@@ -78,7 +74,7 @@ def _gains_by_swap(kernel: Kernel, target: Target, multiply: Multiply) -> bool:
         return False
     lhs, rhs = map(type_of, multiply.factors)
     instruction, _ = best_instruction(kernel, target, lhs, rhs)
-    swapped, _ = best_instruction(kernel, target, _flipped(rhs), _flipped(lhs))
+    swapped, _ = best_instruction(kernel, target, flipped(rhs), flipped(lhs))
     if not swapped.uses_tensor_cores:
         return False
     left, right = (
@@ -105,37 +101,6 @@ def _is_used_by_rows(multiply: Multiply) -> bool:
     return any(multiply.result in since_multiplies(value) for value in used)
 
 
-def _order(rank: int) -> tuple[int, ...]:
-    return (*range(rank - 2), rank - 1, rank - 2)
-
-
-def _flipped(kind: TileType) -> TileType:
-    return kind.with_shape(tuple(kind.shape[axis] for axis in _order(len(kind.shape))))
-
-
-def _transpose(value: ir.Value) -> ir.Value:
-    return tile.PERMUTE(value, permutation=_order(len(type_of(value).shape)))
-
-
-def _is_transpose(value: ir.Value) -> bool:
-    if not tile.PERMUTE.defines(value):
-        return False
-    return bool(attributes_of(value.owner)["permutation"] == _order(len(type_of(value).shape)))
-
-
-def _swap(multiply: Multiply) -> None:
-    op, attributes = multiply.op, attributes_of(multiply.op)
-    if multiply.row is tile.MMAI:
-        attributes.update(unsigned_lhs=multiply.unsigned_rhs, unsigned_rhs=multiply.unsigned_lhs)
-    with before(op):
-        lhs = _recomputed_across(multiply, multiply.rhs, multiply.rhs)
-        product = multiply.row(
-            lhs, _transpose(multiply.lhs), _transpose(multiply.acc), **attributes
-        )
-        result = _transpose(product)
-    replace(op, result)
-
-
 def _recomputed_across(multiply: Multiply, factor: ir.Value, value: ir.Value) -> ir.Value:
     """The transpose of a value on the way to a factor, with its arithmetic done after transposing.
 
@@ -150,26 +115,6 @@ def _recomputed_across(multiply: Multiply, factor: ir.Value, value: ir.Value) ->
     made: dict[ir.Value, ir.Value] = {}
     for op in reversed(repeated):
         with op.location:
-            operands = [made[each] if each in made else _transpose(each) for each in op.operands]
-            made[op.result] = like(op, operands, _flipped(type_of(op.result)).shape)
-    return made[value] if value in made else _transpose(value)
-
-
-def _carry_transposed(loop: ForLoop) -> None:
-    """Where each trip transposes a carried tile and at last transposes it back, does so once."""
-    for place, (carried, yielded) in enumerate(zip(loop.carried, loop.yielded)):
-        first = only_user(carried)
-        if first is None or not first.results or not _is_transpose(first.results[0]):
-            continue
-        if not _is_transpose(yielded) or yielded == first.result:
-            continue
-        with before(loop.op):
-            loop.set_initial(place, _transpose(loop.initial[place]))
-        loop.set_yielded(place, source_of(yielded.owner))
-        result = loop.results[place]
-        for value in (carried, result):
-            value.set_type(first.result.type)
-        replace(first, carried)
-        with after(loop.op):
-            restored = _transpose(result)
-        result.replace_all_uses_except(restored, restored.owner.operation)
+            operands = [made[each] if each in made else transpose(each) for each in op.operands]
+            made[op.result] = like(op, operands, flipped(type_of(op.result)).shape)
+    return made[value] if value in made else transpose(value)

@@ -12,11 +12,11 @@ from tilery.compiler.analysis.multiplies import before_relabels
 from tilery.compiler.analysis.resources import held_words
 from tilery.compiler.ir.rebuild import CannotRebuild
 from tilery.compiler.ir.settings import Decisions, Options, target_of
+from tilery.compiler.ir.transposes import carry_transposed, swap_operands
 from tilery.compiler.ir.views import MemoryOp, Multiply
 from tilery.compiler.passes.resize.pack.joining import JoinBuilder, Neighbours
 from tilery.compiler.passes.resize.pack.narrowing import narrow_blocks
 from tilery.compiler.passes.resize.pack.variation import Variation
-from tilery.compiler.passes.schedule.orient_multiplies import transpose_product
 from tilery.compiler.passes.simplify import simplify
 from tilery.compiler.target import tuning
 from tilery.dialect.contract.demands import PADDING_STEP
@@ -29,10 +29,8 @@ def resize_product(kernel: Kernel, pack: Sequence[int]) -> None:
     """`pack` allows pairs along the grid axes where it is above 1. `columns` overrides it, and
     `rows` both."""
     (multiply, *others), options = Multiply.all_in(kernel.body), Options(kernel)
-    *_, rows, stated = type_of(multiply.result).shape
-    option, columns = "columns", options.columns
-    if options.rows:
-        option, columns, rows, stated = "rows", options.rows, stated, rows
+    option, columns = ("rows", options.rows) if options.rows else ("columns", options.columns)
+    stated = type_of(multiply.result).shape[-2 if options.rows else -1]
     if columns is not None and (not isinstance(columns, int) or columns % PADDING_STEP):
         message = f"`{option}` is {columns!r}, not a multiple of {PADDING_STEP}"
         raise error_at(kernel.op, "E0811", message)
@@ -44,9 +42,20 @@ def resize_product(kernel: Kernel, pack: Sequence[int]) -> None:
         notes.refuse(multiply.op, "pack", "blocks keep their stated tile", reason)
         return
     if options.rows:
-        transpose_product(kernel, multiply)
-        (multiply,) = Multiply.all_in(kernel.body)
-    variation = Variation(kernel)
+        swap_operands(multiply)
+        simplify(kernel)
+        carry_transposed(kernel)
+        simplify(kernel)
+    # That may have shown the loop never to run.
+    for multiply in Multiply.all_in(kernel.body):
+        _resize(kernel, multiply, pack, columns, option)
+
+
+def _resize(
+    kernel: Kernel, multiply: Multiply, pack: Sequence[int], columns: int | None, option: str
+) -> None:
+    *_, rows, stated = type_of(multiply.result).shape
+    joins, variation = not columns or columns > stated, Variation(kernel)
     wanted = variation.of(multiply.rhs) if columns else variation.of(*multiply.factors)
     allowed = [axis for axis in sorted(wanted) if columns or pack[axis] > 1]
     found = list(filter(None, (_neighbours(kernel, variation, axis) for axis in allowed)))
