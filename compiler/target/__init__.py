@@ -140,9 +140,9 @@ class Target:
 TARGETS = {
     arch: Target(arch, ptx, SHARED_KIB[capabilities_for(arch)[0]] * 1024, threads)
     for arch, ptx, threads in (
-        ("sm_80", 70, 2048),
-        ("sm_86", 71, 1536),
-        ("sm_87", 74, 1536),
+        ("sm_80", 75, 2048),
+        ("sm_86", 75, 1536),
+        ("sm_87", 75, 1536),
         ("sm_89", 84, 1536),
         ("sm_90", 84, 2048),
         ("sm_90a", 84, 2048),
