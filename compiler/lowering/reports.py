@@ -9,7 +9,7 @@ from mlir import ir
 
 from tilery.compiler.ir.views import Multiply, operand
 from tilery.compiler.lowering import instructions as ptx
-from tilery.compiler.lowering.integers import Int, conjunction
+from tilery.compiler.lowering.integers import conjunction
 from tilery.compiler.lowering.printing import Printed, abort, print_scalars
 from tilery.compiler.lowering.registers import llvm
 from tilery.compiler.lowering.shared import read_element
@@ -19,7 +19,6 @@ from tilery.dialect import tile
 from tilery.dialect.builder import span_of
 from tilery.dialect.contract.manifest import Fault
 from tilery.dialect.definition import attributes_of
-from tilery.dialect.elements import POINTER, U32
 from tilery.dialect.types import type_of
 
 
@@ -29,26 +28,31 @@ def lower_assert(low: Lowering, op: ir.Operation) -> None:
     holds = conjunction(emit, *dict.fromkeys(low.values[condition]))
     if holds is None:
         return
-    fails = conjunction(emit, llvm(emit, "xor", holds, 1), low.is_owner(low.layout(condition)))
+    fails, layout = llvm(emit, "xor", holds, 1), low.layout(condition)
     if emit.target.is_bare:
-        span = span_of(op)
-        place = (span.file, span.line) if span else ("", 0)
-        with emit.when(fails):
-            # Any call, even one that never runs, makes `ptxas` wait after every `wgmma`.
-            if any(each.instruction is WGMMA for each in Multiply.all_in(low.kernel.body)):
-                emit.ptx(ptx.TRAP)
-            else:
-                abort(emit, attributes_of(op)["message"], *place, low.kernel.name)
+        with emit.when(conjunction(emit, fails, low.is_owner(layout))):
+            _stop(low, op)
         return
     fault = Fault(attributes_of(op)["message"], str(span_of(op) or low.kernel.name))
-    number = low.faults.setdefault(fault, len(low.faults)) + 1
-    tag = Int(emit, low.argument(("fault_tag",), U32)).wide(unsigned=True)
-    emit.ptx(
-        ptx.REPORT_FAULT,
-        mask=fails,
-        record=low.argument(("fault_record",), POINTER),
-        fault=(tag << 32 | number).value,
-    )
+    number = low.number(low.faults.setdefault(fault, len(low.faults)) + 1)
+    if type_of(condition).shape:
+        low.report_scalar_checks()
+        low.report(number, fails, layout)
+        return
+    first = low.number(0).unless(fails, number)
+    if (earlier := low.unreported) is not None:
+        first = first.unless(earlier.compare("ne", 0), earlier)
+    low.unreported = first
+
+
+def _stop(low: Lowering, check: ir.Operation) -> None:
+    # Any call, even one that never runs, makes `ptxas` wait after every `wgmma`.
+    if any(each.instruction is WGMMA for each in Multiply.all_in(low.kernel.body)):
+        low.emit.ptx(ptx.TRAP)
+        return
+    span = span_of(check)
+    place = (span.file, span.line) if span else ("", 0)
+    abort(low.emit, attributes_of(check)["message"], *place, low.kernel.name)
 
 
 def _element(low: Lowering, value: ir.Value, index: ir.Value) -> ir.Value:

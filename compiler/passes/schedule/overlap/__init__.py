@@ -11,7 +11,7 @@ of its own takes its trips in `pairs` or, if the product comes in parts, has the
 from mlir import ir
 
 from tilery.compiler import notes
-from tilery.compiler.analysis.multiplies import consumer_block
+from tilery.compiler.analysis.multiplies import consumer_block, matrix_loops
 from tilery.compiler.ir.control_flow import ForLoop, nearest_loop
 from tilery.compiler.ir.dead_code import remove_dead_code
 from tilery.compiler.ir.editing import before
@@ -32,8 +32,9 @@ def overlap_multiplies(kernel: Kernel) -> None:
         return
     scheduler, takes_turns = Scheduler(kernel), Decisions(kernel).compute_warps > GROUP_WARPS
     blocks = list(dict.fromkeys(each.op.block for each in multiplies))
+    is_alone = len(matrix_loops(kernel)) == 1
     # Inner blocks first, since a rotation copies what its loop holds.
-    rotated = [_overlap(block, scheduler, takes_turns) for block in reversed(blocks)]
+    rotated = [_overlap(block, scheduler, takes_turns, is_alone) for block in reversed(blocks)]
     if any(rotated):
         if find_all(kernel.body, block_ops.TAKE_TURN):
             with before(ops_in(consumer_block(kernel))[0]):
@@ -41,7 +42,7 @@ def overlap_multiplies(kernel: Kernel) -> None:
         remove_dead_code(kernel)
 
 
-def _overlap(block: ir.Block, scheduler: Scheduler, takes_turns: bool) -> bool:
+def _overlap(block: ir.Block, scheduler: Scheduler, takes_turns: bool, is_alone: bool) -> bool:
     """Whether the block's loop was rotated, or has turns."""
     loop, first = ForLoop.of(block.owner), Multiply.all_in(block)[0].op
     no_deferral = "it does not run on every trip of a `for` loop"
@@ -56,7 +57,7 @@ def _overlap(block: ir.Block, scheduler: Scheduler, takes_turns: bool) -> bool:
             pairs.pair(loop, scheduler)
             return False
     scheduler.start_early(block)
-    plan = rotation.plan(loop, scheduler.registers, takes_turns) if loop else None
+    plan = rotation.plan(loop, scheduler.registers, takes_turns, is_alone) if loop else None
     if isinstance(plan, rotation.Plan):
         for second in plan.seconds:
             notes.record(second.op, "overlap", "runs under the next trip's arithmetic")

@@ -85,8 +85,11 @@ class Plan:
     shorter than the arithmetic, as with heads of 80 and 96, it does 2% better left alone."""
 
 
-def plan(loop: ForLoop, registers: int, has_groups: bool) -> Plan | str | None:
-    """How to rotate the loop, or why not. None if no product feeds a multiply."""
+def plan(loop: ForLoop, registers: int, has_groups: bool, is_alone: bool) -> Plan | str | None:
+    """How to rotate the loop, or why not. None if no product feeds a multiply.
+
+    Only a kernel's one matrix loop is cut. Beside another, its further tile in registers spills.
+    """
     starts, end = starts_in(loop.body), terminator(loop.body)
     seconds = [start for start in starts if users(wait_of(start).result) == [end]]
     firsts = [start for start in starts if all(start.op != each.op for each in seconds)]
@@ -98,7 +101,8 @@ def plan(loop: ForLoop, registers: int, has_groups: bool) -> Plan | str | None:
     scores, sums = ([wait_of(each).result for each in group] for group in (firsts, seconds))
     cut = _after_reduction(loop, scores[0])
     is_light = 2 * _registers(sums) <= _registers(scores)
-    if cut and has_groups and is_light and (found := _divide(loop, firsts, seconds, cut)):
+    may_cut = has_groups and is_alone and is_light
+    if cut and may_cut and (found := _divide(loop, firsts, seconds, cut)):
         kept = [each for each in found.crossing if type_of(each).size >= type_of(cut.result).size]
         # The next first multiply overwrites its product, so only a value made from that can cross.
         are_copies = all((op := producer(value)) and is_elementwise(op) for value in kept)
