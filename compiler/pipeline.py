@@ -81,9 +81,10 @@ def _block_passes(gpu: Target) -> list[Pass]:
         step("shorten-multiplies", partial(shorten_multiplies, target=gpu, may_hold=False)),
         # Before `strip-large-tiles`, which splits a block only if the parts' stores stay apart.
         step("check-stores", check_stores),
+        # Before the passes that size tiles.
+        step("plan-counters", plan_counters),
         step("strip-large-tiles", strip_large_tiles),
         step("shorten-held-multiplies", partial(shorten_multiplies, target=gpu, may_hold=True)),
-        step("plan-counters", plan_counters),
         step("pack-blocks", pack_blocks),
         # Before `map-blocks`, while the kernel's body is still one block's work.
         step("privatize-atomics", privatize_atomics),

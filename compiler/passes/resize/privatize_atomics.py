@@ -65,7 +65,7 @@ class _Update:
 
 
 def plan_counters(kernel: Kernel) -> None:
-    """`plan-counters`: ask `pack-blocks` for tiles that keep a whole multiprocessor busy."""
+    """`plan-counters`: ask for tiles that keep a whole multiprocessor busy."""
     updates = _find_updates(kernel, explain=False)
     if any(not loops_around(each.op) for each in updates):
         Decisions(kernel).pack_bytes = tuning.COUNTING_PACK_BYTES

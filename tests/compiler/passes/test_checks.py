@@ -194,3 +194,16 @@ def test_mapped_sub_range_needs_only_its_own_tiles(start, length, tiles):
 )
 def test_no_check_stays_in_a_yardstick_kernel(name, generics, moved):
     assert placement(yardstick[name], E="bf16", **generics) == (moved, 0)
+
+
+@pytest.mark.parametrize(("n", "first"), [(0, "one"), (1, "two"), (2, "three"), (3, "four")])
+def test_scalar_checks_share_a_report_and_the_first_to_fail_is_named(backend, n, first):
+    probe = kernel("""
+        cuda_tile_assert!(data > 0, "one");
+        cuda_tile_assert!(data > 1, "two");
+        cuda_tile_assert!(iota(shape![4]) + data > 2, "three");
+        cuda_tile_assert!(data > 3, "four");""")
+    assert probe.compile(arch="sm_90a").ptx.count("atom.relaxed.gpu.global.cas") == 3
+    z, x = np.zeros((2, 4), np.float32)
+    with pytest.raises(tilery.KernelError, match=first):
+        backend.run(probe, z, x, np.array([n], np.int32), n)

@@ -188,3 +188,10 @@ def test_two_tables_beside_a_reduction_and_an_early_return(backend, warps):
         expected = np.zeros_like(counts)
         np.add.at(expected, index, blocks.sum(1, np.int32, keepdims=True))
         np.testing.assert_array_equal(counts, expected)
+
+
+@pytest.mark.parametrize("size", [4096, 16384])
+def test_a_large_tile_of_updates_stays_whole(size):
+    compiled = scatter().compile(arch="sm_90a", E="i32", I="i32", B=size)
+    assert "red.shared" in compiled.ptx
+    assert "set split" not in compiled.ir("block")

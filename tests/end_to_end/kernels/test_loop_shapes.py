@@ -5,6 +5,7 @@ import pytest
 
 import tilery
 from support import Gpu, Interpreter, Simulator
+from tilery.compiler.target import TARGETS
 
 SOURCE = """
 type Sums = Tile<f32, { [ROWS, 64] }>;
@@ -139,3 +140,19 @@ def test_one_warp_fetches_a_scale_through_its_pointer(backend, shape):
     backend.run(kernel, z, x, scales, arch="sm_90a")
     tiles = x.reshape(3, 64, 64).astype("f4")
     np.testing.assert_array_equal(z, np.tensordot(scales, tiles @ tiles, 1))
+
+
+@pytest.mark.parametrize("arch", TARGETS)
+def test_a_masked_gather_that_is_fetched_ahead_assembles_for_every_target(arch):
+    kernel = tilery.loads("""#[cutile::entry]
+    fn k(z: &mut Tensor<f32, {[16, 16]}>, x: &Tensor<f16, {[-1, 16]}>) {
+        let mut sum: Tile<f32, { [16, 16] }> = 0.0;
+        for k in 0..x.shape()[0] {
+            let a = x.gather_tile(shape![16, 16], (iota(shape![16]) * k, 0));
+            sum = mma(a, a, sum);
+        }
+        z.store(sum);
+    }""").k
+    compiled = kernel.compile(tilery.spec("f32", (16, 16)), tilery.spec("f16", (64, 16)), arch=arch)
+    assert "ring_gather" in compiled.ir("block")
+    assert compiled.cubin

@@ -72,6 +72,8 @@ def _split_sizes(kernel: Kernel) -> tuple[int, int]:
                 max(max(kind.size for kind in products) // parts, tuning.LEAST_HINTED_PART_WORDS),
             )
         return words, words
+    if Decisions(kernel).pack_bytes:  # One thread block has a multiprocessor to itself.
+        return TILE_WORDS, TILE_WORDS
     has_rows = bool(find_all(kernel.body, tile.REDUCE, tile.SCAN))
     return tuning.SPLIT_ROWS_ABOVE if has_rows else tuning.PART_WORDS, tuning.PART_WORDS
 
