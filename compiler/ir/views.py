@@ -72,6 +72,11 @@ def with_constant(value: ir.Value, row: OpDef) -> tuple[ir.Value, int] | None:
     return None if number is None else (operand(value.owner, "lhs"), int(number))
 
 
+def is_scalar_check(op: ir.Operation) -> bool:
+    """Whether it is an `assert` on which all threads agree."""
+    return tile.ASSERT.matches(op) and not type_of(operand(op, "condition")).shape
+
+
 class OpView:
     """A tile op, seen as one of the kinds in `ROWS`."""
 

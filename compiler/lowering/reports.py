@@ -4,12 +4,13 @@ A failed check destroys the context only on a bare target, whose host reads no f
 """
 
 from functools import partial
+from itertools import pairwise
 
 from mlir import ir
 
-from tilery.compiler.ir.views import Multiply, operand
+from tilery.compiler.ir.views import Multiply, is_scalar_check, operand
 from tilery.compiler.lowering import instructions as ptx
-from tilery.compiler.lowering.integers import conjunction
+from tilery.compiler.lowering.integers import Int, conjunction
 from tilery.compiler.lowering.printing import Printed, abort, print_scalars
 from tilery.compiler.lowering.registers import llvm
 from tilery.compiler.lowering.shared import read_element
@@ -19,30 +20,49 @@ from tilery.dialect import tile
 from tilery.dialect.builder import span_of
 from tilery.dialect.contract.manifest import Fault
 from tilery.dialect.definition import attributes_of
-from tilery.dialect.types import type_of
+from tilery.dialect.elements import POINTER, U32
+from tilery.dialect.traversal import ops_in
+from tilery.dialect.types import Layout, type_of
 
 
 @rule(tile.ASSERT)
 def lower_assert(low: Lowering, op: ir.Operation) -> None:
     emit, condition = low.emit, operand(op, "condition")
-    holds = conjunction(emit, *dict.fromkeys(low.values[condition]))
-    if holds is None:
-        return
-    fails, layout = llvm(emit, "xor", holds, 1), low.layout(condition)
-    if emit.target.is_bare:
-        with emit.when(conjunction(emit, fails, low.is_owner(layout))):
-            _stop(low, op)
-        return
-    fault = Fault(attributes_of(op)["message"], str(span_of(op) or low.kernel.name))
-    number = low.number(low.faults.setdefault(fault, len(low.faults)) + 1)
-    if type_of(condition).shape:
-        low.report_scalar_checks()
-        low.report(number, fails, layout)
-        return
-    first = low.number(0).unless(fails, number)
-    if (earlier := low.unreported) is not None:
-        first = first.unless(earlier.compare("ne", 0), earlier)
-    low.unreported = first
+    if (holds := conjunction(emit, *dict.fromkeys(low.values[condition]))) is not None:
+        fails = llvm(emit, "xor", holds, 1)
+        if emit.target.is_bare:
+            with emit.when(conjunction(emit, fails, low.is_owner(low.layout(condition)))):
+                _stop(low, op)
+            return
+        fault = Fault(attributes_of(op)["message"], str(span_of(op) or low.kernel.name))
+        low.unreported.append((fails, low.faults.setdefault(fault, len(low.faults)) + 1))
+    sharing = emit.shared(("checks", op.block), partial(_before_another, op.block))
+    if low.unreported and op not in sharing:
+        _report(low, low.layout(condition))
+
+
+def _before_another(block: ir.Block) -> set[ir.Operation]:
+    """The scalar checks that another follows in straight-line code. A report is two branches, so
+    such a run shares one."""
+    steps = (op for op in ops_in(block) if op.regions or tile.ASSERT.matches(op))
+    return {a for a, b in pairwise(steps) if is_scalar_check(a) and is_scalar_check(b)}
+
+
+def _report(low: Lowering, layout: Layout) -> None:
+    """Writes the number of the first check that fails, unless the record has one already."""
+    any_fails, last = low.unreported.pop()
+    emit, first = low.emit, low.number(last)
+    while low.unreported:
+        fails, number = low.unreported.pop()
+        any_fails, first = llvm(emit, "or", any_fails, fails), first.unless(fails, number)
+    mask = conjunction(emit, any_fails, low.is_owner(layout))
+    tag = Int(emit, low.argument(("fault_tag",), U32)).wide(unsigned=True)
+    emit.ptx(
+        ptx.REPORT_FAULT,
+        mask=mask,
+        record=low.argument(("fault_record",), POINTER),
+        fault=(tag << 32 | first.wide()).value,
+    )
 
 
 def _stop(low: Lowering, check: ir.Operation) -> None:

@@ -13,18 +13,17 @@ from tilery.compiler.analysis import Facts
 from tilery.compiler.ir.settings import Decisions
 from tilery.compiler.ir.views import FILLS, operand
 from tilery.compiler.layouts.algebra import Bases, replicated, span
-from tilery.compiler.lowering import instructions as ptx
 from tilery.compiler.lowering import words
 from tilery.compiler.lowering.conversions import constant_register
 from tilery.compiler.lowering.emitter import Emitter, mlir_type, register_type
-from tilery.compiler.lowering.integers import Int, conjunction
+from tilery.compiler.lowering.integers import Int
 from tilery.compiler.lowering.registers import paired, unpaired
 from tilery.compiler.target import WARP_THREADS
 from tilery.dialect import block_ops
 from tilery.dialect.contract.expressions import Expr
 from tilery.dialect.contract.manifest import Fault, TensorMap
 from tilery.dialect.definition import OPS, OpDef
-from tilery.dialect.elements import BOOL, I32, POINTER, U32, Element
+from tilery.dialect.elements import BOOL, I32, Element
 from tilery.dialect.kernel import Kernel
 from tilery.dialect.tile import MULHII, MULI
 from tilery.dialect.traversal import find_all, ops_in
@@ -65,9 +64,8 @@ class Lowering:
         self.values: dict[ir.Value, Registers] = {}
         self.arguments: dict[Expr | TensorMap, tuple[str, ir.Value]] = {}
         self.faults: dict[Fault, int] = {}
-        self.unreported: Int | None = None
-        """The number of the first scalar check to fail since the last report, or 0. A report is two
-        branches, so the checks of straight-line code share one."""
+        self.unreported: list[tuple[ir.Value, int]] = []
+        """The checks that wait for a later one's report: whether each fails, and its number."""
         self.cursors: dict[Hashable, Registers] = {}
         self.thread = Int(emit, emit.thread_id)
         """Counted from the first of the role."""
@@ -112,30 +110,12 @@ class Lowering:
         *body, end = ops_in(block)
         for op in body:
             self.emit.location = op.location
-            if op.regions:
-                self.report_scalar_checks()
             if op.name not in RULES:
                 raise error_at(op, "E0901", f"`{op.name}` cannot appear in the block stage")
             registers = RULES[op.name](self, op)
             if registers is not None and op.name in OPS:
                 self.values[op.result] = list(registers)
-        self.report_scalar_checks()
         return self.flatten(end.operands)
-
-    def report_scalar_checks(self) -> None:
-        if (number := self.unreported) is not None:
-            self.unreported = None
-            self.report(number, number.compare("ne", 0), replicated(1, self.warps))
-
-    def report(self, number: Int, fails: ir.Value, layout: Layout) -> None:
-        """Writes a failed check's number to the fault record, unless another is there."""
-        tag = Int(self.emit, self.argument(("fault_tag",), U32)).wide(unsigned=True)
-        self.emit.ptx(
-            ptx.REPORT_FAULT,
-            mask=conjunction(self.emit, fails, self.is_owner(layout)),
-            record=self.argument(("fault_record",), POINTER),
-            fault=(tag << 32 | number.wide(unsigned=True)).value,
-        )
 
     def flatten(self, values: Sequence[ir.Value]) -> Registers:
         """The registers that carry the values through control flow, 16-bit elements in pairs."""

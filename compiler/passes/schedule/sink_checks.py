@@ -11,12 +11,11 @@ from mlir import ir
 
 from tilery.compiler.ir.control_flow import ForLoop, carry_more
 from tilery.compiler.ir.editing import before
-from tilery.compiler.ir.views import Multiply, operand, set_operand
+from tilery.compiler.ir.views import Multiply, is_scalar_check, operand, set_operand
 from tilery.compiler.target import Target
 from tilery.dialect import builder, tile
 from tilery.dialect.kernel import Kernel
 from tilery.dialect.traversal import ops_in
-from tilery.dialect.types import type_of
 
 
 def sink_checks(kernel: Kernel, target: Target) -> None:
@@ -25,13 +24,9 @@ def sink_checks(kernel: Kernel, target: Target) -> None:
         return
     for loop in reversed(ForLoop.all_in(kernel.body)):
         ops = ops_in(loop.body)
-        checks = list(filter(_is_scalar_check, ops))
+        checks = list(filter(is_scalar_check, ops))
         if checks and any(map(Multiply.of, ops)):
             _sink(loop, checks)
-
-
-def _is_scalar_check(op: ir.Operation) -> bool:
-    return tile.ASSERT.matches(op) and not type_of(operand(op, "condition")).shape
 
 
 def _sink(loop: ForLoop, checks: list[ir.Operation]) -> None:
