@@ -105,7 +105,8 @@ def _find_place(
 ) -> ir.Value:
     """Where in the order the block lies that the work is done for."""
     decided, has_counters = Decisions(kernel), bool(find_all(kernel.body, block_ops.CLEAR_COUNTERS))
-    if not has_counters and (not producer_rings(kernel) or communication(kernel)):
+    gains = producer_rings(kernel) and order.may_persist and not communication(kernel)
+    if not (has_counters or gains):
         decided.ctas = blocks
         return block_ops.CTA_ID()
     decided.ctas = ctas = ("min", blocks, width)

@@ -7,7 +7,7 @@ near square. For attention, the sweep is over the queries that share a head's ke
 """
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from mlir import ir
@@ -17,6 +17,7 @@ from tilery.compiler.analysis.multiplies import matrix_loops
 from tilery.compiler.ir.addressing import at_launch, both, less
 from tilery.compiler.ir.control_flow import ForLoop, loops_around, sources
 from tilery.compiler.ir.graphs import closure
+from tilery.compiler.ir.settings import Decisions
 from tilery.compiler.ir.slicing import backward_slice
 from tilery.compiler.ir.views import MemoryOp
 from tilery.compiler.target import tuning
@@ -41,6 +42,8 @@ class Order:
     out_and_back: bool = False
     """Whether every other round is dealt in reverse, which evens out work that grows steadily."""
     shortest_band: int = 1
+    may_persist: bool = True
+    """Whether each thread block can be given its share of the order beforehand."""
 
     def __str__(self) -> str:
         names = ", then ".join("xyz"[axis] for axis in self.axes)
@@ -110,8 +113,11 @@ def choose_order(kernel: Kernel, counts: list[Expr], width: Expr) -> Order:
     if swept in bounds and private:
         banded = min(private, key=bounds.__contains__)
         if any(map(MemoryOp.defining, backward_slice(ends))):
-            # Nothing is known of ragged work, but that the blocks of one band have the same.
             widest = ("max", 1, ("div", width, tuning.RAGGED_SHARERS))
+            if Decisions(kernel).resident_ctas > 1:
+                # One covers another's start, so the hardware can deal the blocks as they finish.
+                return replace(order(swept, banded, band=widest), may_persist=False)
+            # Nothing is known of ragged work, but that the blocks of one band have the same.
             return order(banded, swept, band=widest)
         # A band lasts two rounds, out and back. Shorter ones would deal the heavy blocks unevenly.
         sweep = counts[swept]
