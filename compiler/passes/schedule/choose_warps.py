@@ -135,13 +135,8 @@ def choose_residency(kernel: Kernel, target: Target) -> None:
         return
     depth = options.stages or tuning.SLOTS_WORTH_KEEPING
     obstacle = _why_alone(kernel, target, depth)
-    decided.residency = 1 if obstacle else 2
-    if (
-        not obstacle
-        and decided.compute_warps == 1
-        and _rings_fit(kernel, target, depth, GROUP_WARPS)
-    ):
-        decided.residency = GROUP_WARPS
+    fits_four = decided.compute_warps == 1 and _rings_fit(kernel, target, depth, 4)
+    decided.residency = 1 if obstacle else 4 if fits_four else 2
     if obstacle and decided.compute_warps <= GROUP_WARPS:
         notes.refuse(kernel.op, "warps", "one thread block to a multiprocessor", obstacle)
 

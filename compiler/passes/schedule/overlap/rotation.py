@@ -98,23 +98,31 @@ def plan(loop: ForLoop, registers: int, has_groups: bool, is_alone: bool) -> Pla
         return None
     if reason := _obstacle(loop, firsts, seconds, registers):
         return reason
-    scores, sums = ([wait_of(each).result for each in group] for group in (firsts, seconds))
-    cut = _after_reduction(loop, scores[0])
-    is_light = 2 * _registers(sums) <= _registers(scores)
-    may_cut = has_groups and is_alone and is_light
-    if cut and may_cut and (found := _divide(loop, firsts, seconds, cut)):
-        kept = [each for each in found.crossing if type_of(each).size >= type_of(cut.result).size]
-        # The next first multiply overwrites its product, so only a value made from that can cross.
-        are_copies = all((op := producer(value)) and is_elementwise(op) for value in kept)
-        lefts = {each.lhs for each in seconds}
-        if are_copies and _registers([*scores, *sums, *lefts, *kept]) <= registers:
-            return found
+    cut = _after_reduction(loop, wait_of(firsts[0]).result)
+    may_cut = has_groups and is_alone
+    if cut and may_cut and (found := _cut_in_two(loop, firsts, seconds, cut, registers)):
+        return found
     if (found := _divide(loop, firsts, seconds, None)) is None:
         return "its accumulators take part in other arithmetic"
     found.takes_turns = has_groups
     if cut and _columns(seconds) >= _columns(firsts):
         found.barrier = next(filter(tile.REDUCE.matches, found.arithmetic), None)
     return found
+
+
+def _cut_in_two(
+    loop: ForLoop, firsts: list[Multiply], seconds: list[Multiply], cut: ir.Operation, room: int
+) -> Plan | None:
+    """None unless the second multiplies are short, and what crosses the cut fits in `room`."""
+    scores, sums = ([wait_of(each).result for each in group] for group in (firsts, seconds))
+    is_light = 2 * _registers(sums) <= _registers(scores)
+    if not (is_light and (found := _divide(loop, firsts, seconds, cut))):
+        return None
+    kept = [each for each in found.crossing if type_of(each).size >= type_of(cut.result).size]
+    # The next first multiply overwrites its product, so only a value made from that can cross.
+    are_copies = all((op := producer(value)) and is_elementwise(op) for value in kept)
+    lefts = {each.lhs for each in seconds}
+    return found if are_copies and _registers([*scores, *sums, *lefts, *kept]) <= room else None
 
 
 def _registers(tiles: Iterable[ir.Value]) -> int:
