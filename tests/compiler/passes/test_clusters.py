@@ -1,5 +1,6 @@
 """Clusters change who loads and who sums, and never the answer. Small integers keep sums exact."""
 
+import re
 from pathlib import Path
 
 import numpy as np
@@ -173,3 +174,21 @@ def test_long_misaligned_products_get_a_thread_block_for_each_block(shape, ctas)
     compiled = kernels.gemm.compile(c, a, b, arch="sm_90a", **sizes)
     inputs = {**compiled.check(c, a, b, **sizes).inputs, ("processors",): 132}
     assert count_clustered_ctas(compiled.launch_manifest, inputs.__getitem__)[0] == ctas
+
+
+def test_every_part_of_a_shared_sum_releases_an_operand_that_was_loaded_once():
+    kernel = tilery.loads("""#[cutile::entry]
+    fn k(c: &mut Tensor<f32, {[32, 32]}>, a: &Tensor<f16, {[-1, 32]}>) {
+        let left = a.load_tile(shape![32, 32], [0, 0]);
+        let mut sum = constant(0.0f32, shape![32, 32]);
+        for k in 0..a.shape()[0] / 32 {
+            sum = mma(left, a.load_tile(shape![32, 32], [k, 0]), sum);
+        }
+        c.store(sum);
+    }""").k.with_options(cluster=2)
+    c, a = np.zeros((32, 32), np.float32), whole_numbers(128, 32)
+    block = kernel.compile(c, a, arch="sm_90a").ir("block")
+    acquired, released = re.findall(r"^( *).*ring_(?:acquire|release) %left\b", block, re.M)
+    assert "cluster_sum" in block and acquired == released  # They are nested equally deep.
+    Simulator(processors=2).run(kernel, c, a)
+    np.testing.assert_array_equal(c, a[:32].astype("f4") @ a.reshape(4, 32, 32).sum(0))

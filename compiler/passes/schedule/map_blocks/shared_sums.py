@@ -15,10 +15,10 @@ from mlir import ir
 
 from tilery.compiler.analysis import Facts
 from tilery.compiler.analysis.memory import writes
-from tilery.compiler.analysis.multiplies import accumulating_multiplies, matrix_loops
+from tilery.compiler.analysis.multiplies import accumulating_multiplies, matrix_loops, release_of
 from tilery.compiler.ir.addressing import less, together
 from tilery.compiler.ir.control_flow import ForLoop, anchor, ops_after, ops_before
-from tilery.compiler.ir.editing import after, before, move_here
+from tilery.compiler.ir.editing import after, before, move_all, move_here
 from tilery.compiler.ir.settings import Decisions
 from tilery.compiler.ir.views import Allocation, Multiply
 from tilery.compiler.passes.schedule.map_blocks.workload import count_trips
@@ -74,8 +74,12 @@ class SharedSum:
         for total, places in zip(totals, uses):
             for user, position in places:
                 user.operands[position] = total
+        # Every part has acquired the operands that were loaded ahead of the loop.
+        acquired = (op.result for op in ops_before(loop.op) if block_ops.RING_ACQUIRE.matches(op))
+        releases = [op for op in map(release_of, acquired) if op is not None and op in rest]
         with before(end):
             builder.if_else(is_first, [], partial(move_here, *rest))
+        move_all(releases, end)
 
 
 def find_shared_sum(kernel: Kernel, facts: Facts) -> SharedSum | str | None:
