@@ -117,6 +117,7 @@ def _grouped_figures(results: list[Result]) -> str:
         means[name] = {
             "rows": str(len(ratios)),
             "geometric mean": statistics.geometric_mean(ratios.values()),
+            "median": statistics.median(ratios.values()),
             "worst": ratios[worst],
             "worst row": worst,
         }

@@ -63,9 +63,9 @@ def test_each_spelling_has_a_row_and_each_group_a_mean(tmp_path, monkeypatch):
     ]
     report.store({"machine": MACHINE, "suites": {"workloads": results}})
     page = report.page(report.stored())
-    assert "| All | 3 | 2.00 | 0.50 | moe pointers |" in page
-    assert "| Serving | 2 | 1.00 | 0.50 | moe pointers |" in page
-    assert "| Products | 1 | 8.00 | 8.00 | gemm plain |" in page
+    assert "| All | 3 | 2.00 | 2.00 | 0.50 | moe pointers |" in page
+    assert "| Serving | 2 | 1.00 | 1.25 | 0.50 | moe pointers |" in page
+    assert "| Products | 1 | 8.00 | 8.00 | 8.00 | gemm plain |" in page
     assert "| moe view | 2.00 | 8x4 | 10.0 | 20.0 | cuBLAS |" in page
     assert "| moe example | 0.25 |" in page
     assert "| gemm atomic | failed |" in page
