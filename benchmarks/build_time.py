@@ -8,14 +8,14 @@ import json
 import os
 import pickle
 import shutil
-import statistics
 import subprocess
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 from unittest import mock
 
-from benchmarks.compile_time import EXAMPLES, Sample, _timed
+from benchmarks.compile_time import EXAMPLES, Sample, medians, timed
 from benchmarks.tables import Tables, markdown
 from tilery.build.products import compile_project, recipes_of
 from tilery.build.project import read_project
@@ -23,7 +23,7 @@ from tilery.build.project import read_project
 ARCHS = ["sm_80", "sm_89", "sm_90a"]
 PROCESSES = max(os.cpu_count() or 1, 8)
 """Each costs something to start, so even a small machine is made to start several."""
-REBUILDS = 7
+BUILDS, REBUILDS = 5, 7
 
 KERNELS = [
     *(("add", {"E": each, "B": 1024}) for each in ("f32", "f16", "bf16", "i32", "f64")),
@@ -70,7 +70,7 @@ def _jobs(path: Path) -> bytes:
 
 def _python(*arguments: object, stdin: bytes = b"") -> Sample:
     command = [sys.executable, *map(str, arguments)]
-    return _timed(lambda: subprocess.run(command, input=stdin, check=True))
+    return timed(lambda: subprocess.run(command, input=stdin, check=True))
 
 
 def run() -> Tables:
@@ -79,13 +79,16 @@ def run() -> Tables:
         shutil.copy(EXAMPLES / "yardstick.rs", folder)
         (project := folder / "tilery.toml").write_text(_project_text())
         build = ("-m", "tilery", "build", project, "-o", folder / "out", "-j", PROCESSES)
-        os.environ["TILERY_CACHE"] = str(folder / "ours")
-        first = _python(*build)
-        rebuilds = [_python(*build) for _ in range(REBUILDS)]
-        jobs = _jobs(project)
-        os.environ["TILERY_CACHE"] = str(folder / "theirs")
-        peer = _python("-c", _PEER, stdin=jobs)
-    again = {key: statistics.median(sample[key] for sample in rebuilds) for key in first}
+
+        def from_nothing(*arguments: object, stdin: bytes = b"") -> Sample:
+            os.environ["TILERY_CACHE"] = tempfile.mkdtemp(dir=folder)
+            shutil.rmtree(folder / "out", ignore_errors=True)
+            return _python(*arguments, stdin=stdin)
+
+        from_nothing(*build)
+        (again,) = medians(partial(_python, *build), count=REBUILDS)
+        by_python = partial(from_nothing, "-c", _PEER, stdin=_jobs(project))
+        first, peer = medians(partial(from_nothing, *build), by_python, count=BUILDS)
     samples = {"`tilery build`": first, "One Python process": peer, "Nothing changed": again}
     rows = {row: {key: ms / 1e3 for key, ms in sample.items()} for row, sample in samples.items()}
     rows["`tilery build`"]["processor, share of Python's"] = first["processor"] / peer["processor"]

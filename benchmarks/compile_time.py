@@ -29,7 +29,7 @@ from benchmarks.tables import Tables, markdown
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
 ARCH = "sm_90a"
-SAMPLES = 7
+SAMPLES = 21
 LENGTHS = (20, 200)
 """How many times the long kernel repeats its five statements."""
 
@@ -61,7 +61,7 @@ def _processor_seconds() -> float:
     return time.process_time() + children.ru_utime + children.ru_stime
 
 
-def _timed(work: Callable[[], object]) -> Sample:
+def timed(work: Callable[[], object]) -> Sample:
     wall, cpu = time.perf_counter(), _processor_seconds()
     work()
     return {
@@ -70,7 +70,7 @@ def _timed(work: Callable[[], object]) -> Sample:
     }
 
 
-def _medians(*samplers: Callable[[], Sample], count: int = SAMPLES) -> list[Sample]:
+def medians(*samplers: Callable[[], Sample], count: int = SAMPLES) -> list[Sample]:
     """Interleaves the samplers, and drops the first round as a warm-up."""
     rounds = [[sample() for sample in samplers] for _ in range(count + 1)][1:]
     return [
@@ -107,7 +107,7 @@ def compile_tilery(source: str, name: str, generics: dict[str, Any]) -> Sample:
         ended("assembler")
 
     with mock.patch.dict(os.environ, TILERY_CACHE="off"):
-        return _timed(work) | phases
+        return timed(work) | phases
 
 
 def compile_triton(name: str) -> Sample:
@@ -147,12 +147,12 @@ def compile_triton(name: str) -> Sample:
         tempfile.TemporaryDirectory() as cache,
         mock.patch.dict(os.environ, TRITON_CACHE_DIR=cache),
     ):
-        return _timed(lambda: kernel.run(*arguments, **options))
+        return timed(lambda: kernel.run(*arguments, **options))
 
 
 def cold_compile(name: str) -> list[Sample]:
     source = (EXAMPLES / "yardstick.rs").read_text()
-    return _medians(
+    return medians(
         lambda: compile_tilery(source, name, GENERICS[name]), lambda: compile_triton(name)
     )
 
@@ -162,7 +162,7 @@ def start_up() -> dict[str, Sample]:
 
     def python(*arguments: str, text: str = "") -> Sample:
         command = [sys.executable, *arguments]
-        return _timed(
+        return timed(
             lambda: subprocess.run(command, input=text.encode(), check=True, capture_output=True)
         )
 
@@ -171,7 +171,7 @@ def start_up() -> dict[str, Sample]:
         return python("-m", "tilery", "compile", "-", "-G", "E=f32", "-G", "B=1024", text=text)
 
     with tempfile.TemporaryDirectory() as cache, mock.patch.dict(os.environ, TILERY_CACHE=cache):
-        ours, floor = _medians(compile_add, lambda: python("-c", "import mlir.ir, lark, numpy"))
+        ours, floor = medians(compile_add, lambda: python("-c", "import mlir.ir, lark, numpy"))
     return {"`tilery compile` of `add`": ours, "`import mlir.ir, lark, numpy`": floor}
 
 
@@ -194,7 +194,7 @@ def long_kernel(repeats: int) -> str:
 
 
 def growth(repeats: int) -> Sample:
-    (sample,) = _medians(lambda: compile_tilery(long_kernel(repeats), "long", {}), count=1)
+    (sample,) = medians(lambda: compile_tilery(long_kernel(repeats), "long", {}), count=1)
     peak_megabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
     return {
         "elapsed, ms": sample["elapsed"],
