@@ -15,6 +15,7 @@ from mlir import ir
 
 from tilery.compiler.analysis import boxes as tma
 from tilery.compiler.analysis.accesses import decided
+from tilery.compiler.ir.control_flow import ops_after
 from tilery.compiler.ir.views import FILLS, Allocation, MemoryOp, operand
 from tilery.compiler.layouts.algebra import log2, span
 from tilery.compiler.lowering import clusters
@@ -30,7 +31,6 @@ from tilery.compiler.lowering.tensor_maps import Corner, map_argument
 from tilery.compiler.target import LEAST_COPY_BYTES, SLOT_BARRIER_BYTES, VECTOR_BYTES, WARP_THREADS
 from tilery.dialect import block_ops, tile
 from tilery.dialect.definition import OPS, attributes_of
-from tilery.dialect.traversal import ops_in
 from tilery.dialect.types import Layout
 
 _EMPTY = SLOT_BARRIER_BYTES // 2
@@ -245,8 +245,7 @@ def _await_fill(low: Lowering, op: ir.Operation, slot: _Slot) -> None:
     """A wait takes some 50 cycles even if the tile is there. An acquire that follows at once
     shares them."""
     own = {"address": slot.full.value, "phase": slot.phase.value}
-    ops = ops_in(op.block)
-    following = next(each for each in ops[ops.index(op) + 1 :] if OPS.get(each.name) not in _FREE)
+    following = next(each for each in ops_after(op) if OPS.get(each.name) not in _FREE)
     if not (block_ops.RING_ACQUIRE.matches(following) and _ring_of(following).has_producer):
         low.emit.ptx(ptx.MBARRIER_WAIT, **own)
         return

@@ -175,10 +175,11 @@ def _divide(
     finish = [*waits, *dict.fromkeys(op for each in seconds for op in releases_of(body, each))]
     places = [loop.yielded.index(wait.result) for wait in waits]
 
-    for place, value in enumerate(loop.yielded):
-        sources = backward_slice([value], lambda op: op.block == body)
-        if cut and cut.result in sources and place not in places:
-            places.append(place)
+    if cut:
+        for place, value in enumerate(loop.yielded):
+            sources = backward_slice([value], lambda op: op.block == body)
+            if cut.result in sources and place not in places:
+                places.append(place)
 
     delayed = {loop.carried[place] for place in places}
     tail: list[ir.Operation] = []
