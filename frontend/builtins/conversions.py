@@ -144,7 +144,7 @@ def _unsigned_twin(site: Site) -> None:
 @lanewise(
     "+from_bits",
     "<E: AnyFloat, U: Integer>(bits: U) -> E",
-    "The inverse, written `f32::from_bits(bits)`.",
+    "The inverse of `.to_bits`, written `f32::from_bits(bits)`.",
     _unsigned_twin,
 )
 @builtin("bitcast", _conversion("ElementType", "ElementType"), "The same bits, at one width.")

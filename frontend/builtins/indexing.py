@@ -228,7 +228,7 @@ def _update(call: Call, tensor: Tensor, index: Any, value: Tile) -> Tile:
 @builtin(
     "+.[]",
     "<E, X, I, R>(tile: Tile<E, X>, index: I) -> R",
-    "Likewise, of a tile.",
+    "`tile[index]`, with the indices that a tensor takes.",
     _elements,
 )
 def _pick(call: Call, source: Tile, index: Any) -> Tile:

@@ -73,7 +73,8 @@ def _checked_range(call: Call, view: View, axis: int, start: Tile, length: Tile)
 @builtin(
     ".iter_indices_within",
     f"<E, S, M>({_SELF}, {_RANGES}) -> {_INDICES}",
-    "Only within a checked `(start, length)` on each axis. A literal length of -1 is the rest.",
+    "As `.iter_indices`, but only within a checked `(start, length)` on each axis. A literal "
+    "length of -1 is the rest.",
 )
 def _indices_within(call: Call, view: View, ranges: Sequence[Tiles], *others: View) -> Span:
     assert view.map is not None

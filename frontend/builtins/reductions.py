@@ -19,7 +19,7 @@ _COMBINERS = {"sum": "add", "prod": "mul", "min": "min", "max": "max"}
 _IDENTITIES = {"addf": 0, "addi": 0, "mulf": 1, "muli": 1}
 _CLOSURE = "F: Fn(E, E) -> E"
 _SEVERAL = (
-    "`a` may be a tuple of tiles of one shape; then `identity` and `f` have tuples of scalars."
+    "`a` may be† a tuple of tiles of one shape; then `identity` and `f` have tuples of scalars."
 )
 
 

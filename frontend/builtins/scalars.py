@@ -118,8 +118,8 @@ def _float_method(call: Call, *operands: Tile) -> Tile:
 @builtin("scalar_to_tile", "<E: ElementType>(x: E) -> Tile<E, {[]}>", "A tile of rank 0.")
 @builtin("tile_to_scalar", "<E: ElementType>(x: Tile<E, {[]}>) -> E", "Its one element.")
 @builtin("Dim::new Dim::from .into_dim", "(size: i32) -> Dim", "A count that a `for` can walk.")
-@builtin(".into_dim", "(size: Dim) -> Dim", "Itself.")
-@builtin(".value", "(size: Dim) -> i32", "The count.")
+@builtin(".into_dim", "(size: Dim) -> Dim", "The same `Dim`.")
+@builtin(".value", "(size: Dim) -> i32", "The count that a `Dim` holds.")
 def _unchanged(_: Call, value: Any) -> Any:
     return value
 

@@ -24,7 +24,7 @@ _CUT = "x: &Tensor<E, X>, tile: Shape<S>"
 @builtin(
     "make_partition_view",
     f"<E, X, S, M>({_CUT}, padding: padding::Mode, order: M, token: Token) -> Partition<E, S>",
-    "With any padding. `order` is `dim_map::Identity` or an `Array`.",
+    "As `.partition`, with any padding. `order` is `dim_map::Identity` or an `Array`.",
 )
 def _partition_with(call: Call, tensor: Tensor, _: Any, padding: str, order: Any, __: Any) -> View:
     if terms.head(call["M"]) == "Array":

@@ -4,8 +4,8 @@
 // type. A key and its position share an integer twice as wide, which makes the order stable.
 #[cutile::module]
 mod sorting {
-    /// The position of the first largest element along the axis. Here and below, NaN is above every
-    /// number.
+    /// The position of the first largest element along the axis. NaN is above every number, here and
+    /// in sorting.
     pub fn argmax<E: Number, S, const A: i32>(x: Tile<E, S>, axis: Const<A>) -> Tile<i32, { S.without(A) }> {
         // Two plain reductions take half the instructions of one over pairs. But a row that is too
         // long for one warp would be exchanged twice, or even read twice.
