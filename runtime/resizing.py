@@ -7,6 +7,7 @@ Time is counted in columns: one wave of 128x256 tiles takes 256.
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from typing import NamedTuple
 
 from tilery.dialect.contract.demands import PADDING_STEP, Demands, Product
 from tilery.dialect.contract.signature import LaunchCheck, Signature
@@ -35,6 +36,12 @@ NARROW_SHARING_COST = 1.25
 """How much longer a shared last wave takes of narrow tiles, whose exchange is no shorter."""
 LEAST_NARROW_BLOCKS_TO_SHARE = USUAL_PROCESSORS // 3
 """Fewer are shared among more than two, and then the exchange takes much of the time."""
+LARGE_WIDTHS = (144, 160, 176)
+"""Of a tile whose other side is 256, for a grid that is a little over a whole number of waves."""
+LARGE_TILE_COST = 1.04
+"""For each column of such a tile, whose results take longer to leave."""
+MOST_LARGE_DEPTH = 64
+"""Three stages of a large tile's operands then fit in shared memory."""
 _LINE_BYTES = 128
 
 
@@ -69,24 +76,47 @@ def resizing_for(product: Product, grid: tuple[int, ...], extents: Mapping[int, 
         blocks = blocks // along * math.ceil(along / 2)
     width = product.rows * product.columns // _ROWS * (2 if options else 1)
     choices = [(sum(_waves(blocks)) * _wave_time(width), {**options, **sharing_for(blocks)})]
-    for name, axis, stated, other in (
-        ("columns", product.column_axis, product.columns, product.rows),
-        ("rows", product.row_axis, product.rows, product.columns),
-    ):
-        if axis is not None and other == _ROWS and stated in (_COLUMNS // 2, _COLUMNS):
-            length = min(grid[axis] * stated, extents.get(axis) or math.inf)
-            choices += _narrowings(name, length, math.prod(grid) // grid[axis])
+    columns = _Side("columns", product.column_axis, product.columns)
+    rows = _Side("rows", product.row_axis, product.rows)
+    is_usual = sorted((rows.stated, columns.stated)) in ([_ROWS, _ROWS], [_ROWS, _COLUMNS])
+    for side, other in ((columns, rows), (rows, columns)):
+        if side.axis is None or not is_usual:
+            continue
+        length = min(grid[side.axis] * side.stated, extents.get(side.axis) or math.inf)
+        strips = math.prod(grid) // grid[side.axis]
+        if other.stated == _ROWS:
+            choices += _narrowings(side.name, length, strips)
+        if other.axis is not None and product.depth <= MOST_LARGE_DEPTH:
+            along = grid[other.axis]
+            strips = strips // along * math.ceil(along * other.stated / _COLUMNS)
+            choices += _enlargements(side.name, other.name, length, strips)
     return min(choices, key=lambda choice: choice[0])[1]
 
 
-def _narrowings(name: str, length: float, across: int) -> Iterator[tuple[float, Options]]:
-    """The time and the options of each, for `across` strips of this length."""
+class _Side(NamedTuple):
+    name: str
+    """Of the option that sets it."""
+    axis: int | None
+    stated: int
+
+
+def _narrowings(name: str, length: float, strips: int) -> Iterator[tuple[float, Options]]:
+    """The time and the options of each way to cut strips of this length, 128 across."""
     for width in NARROW_WIDTHS:
-        blocks, time = across * math.ceil(length / width), _wave_time(width)
+        blocks, time = strips * math.ceil(length / width), _wave_time(width)
         waves, last_wave = _waves(blocks)
         yield (waves + math.ceil(last_wave)) * time, {name: width, "split_k": 0}
         if blocks >= LEAST_NARROW_BLOCKS_TO_SHARE and not sharing_for(blocks):
             yield (waves + NARROW_SHARING_COST * last_wave) * time, {name: width}
+
+
+def _enlargements(
+    name: str, other: str, length: float, strips: int
+) -> Iterator[tuple[float, Options]]:
+    """The same for strips that are 256 across."""
+    for width in LARGE_WIDTHS:
+        waves = math.ceil(strips * math.ceil(length / width) / USUAL_PROCESSORS)
+        yield waves * 2 * width * LARGE_TILE_COST, {name: width, other: _COLUMNS, "split_k": 0}
 
 
 def sharing_for(blocks: int) -> Options:

@@ -102,8 +102,8 @@ def _product(kernel: Kernel, multiply: Multiply) -> Product | None:
     down, across = left - right, right - left
     may_turn = len(down) == 1 and len(MemoryOp.all_in(kernel.body, *LOADS)) == len(factors)
     *_, rows, columns = type_of(multiply.result).shape
-    row_axis = down.pop() if may_turn else None
-    return Product(rows, columns, across.pop(), row_axis) if len(across) == 1 else None
+    row_axis, depth = down.pop() if may_turn else None, type_of(multiply.lhs).shape[-1]
+    return Product(rows, columns, across.pop(), row_axis, depth) if len(across) == 1 else None
 
 
 def _paddings(kernel: Kernel) -> tuple[Padding, ...]:

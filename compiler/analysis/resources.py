@@ -125,14 +125,20 @@ def _peak(
     return max(accumulate(changes), default=0)
 
 
-def accumulator_words(multiplies: list[Multiply]) -> int:
+def product_words(kernel: Kernel, multiply: Multiply) -> int:
+    """The registers of a product. The columns that narrowing leaves out take none."""
+    return int(held_words(multiply.result) * Decisions(kernel).made_share)
+
+
+def accumulator_words(kernel: Kernel) -> int:
     """The most accumulator registers that one block of ops has."""
+    multiplies = Multiply.all_in(kernel.body)
     totals: dict[ir.Block, int] = defaultdict(int)
     for multiply in multiplies:
         if not block_ops.MMA_WAIT.defines(multiply.acc):
-            totals[multiply.op.block] += held_words(multiply.result)
+            totals[multiply.op.block] += product_words(kernel, multiply)
     # Multiplies that merely follow one another are not all live at once.
-    largest = max((held_words(multiply.result) for multiply in multiplies), default=0)
+    largest = max((product_words(kernel, multiply) for multiply in multiplies), default=0)
     return max(largest, min(max(totals.values(), default=0), 3 * largest))
 
 

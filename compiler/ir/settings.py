@@ -146,6 +146,7 @@ class Decisions(_Settings):
     compute_warps = Setting(0, "Warps that hold tiles; 0 until they are chosen.")
     residency = Setting(0, "Thread blocks that must fit on a multiprocessor; 0 for no promise.")
     persistent = Setting(False, "Whether each thread block loops over logical blocks.")
+    holds_in_shared = Setting(False, "Whether what all rows load alike waits in shared memory.")
     ctas = Setting[Expr | None](None, "Thread blocks to launch.", from_json, json.dumps)
     cluster_size = Setting[Expr | None](None, "If it gains from clusters.", from_json, json.dumps)
     cluster_ctas = Setting[Expr | None](None, "`ctas`, with clusters.", from_json, json.dumps)
@@ -171,6 +172,14 @@ class Decisions(_Settings):
             axis, columns, stated = self.narrowed
             shares[axis] = Fraction(columns, stated)
         return tuple(shares)
+
+    @property
+    def made_share(self) -> Fraction:
+        """Of the columns of a product's tile. Narrowing leaves the rest as padding."""
+        if not self.narrowed:
+            return Fraction(1)
+        axis, *_ = self.narrowed
+        return self.blocks_per_id[axis] / self.packed[axis]
 
     @property
     def resident_ctas(self) -> int:

@@ -95,8 +95,10 @@ USUAL_PACK_WORDS = 8192
 """The largest tile of a pack: 32 registers for each thread of eight warps."""
 MOST_PACK_WORDS = 16384
 """Twice that is still better than reading parts of sectors, or refusing what a user asks."""
-MOST_JOINED_STAGE_BYTES = 48 * 1024
-"""Four such stages fit in shared memory."""
+MOST_JOINED_WORDS = 256 * 192
+"""Of an accumulator: 192 registers for each thread of two warpgroups."""
+MOST_JOINED_STAGE_BYTES = 56 * 1024
+"""Three such stages fit in shared memory, beside the results on their way out."""
 
 # Counters in shared memory
 

@@ -31,6 +31,8 @@ class Product:
     """Of the grid."""
     row_axis: int | None = None
     """The same for rows, if the kernel loads nothing but the factors."""
+    depth: int = 64
+    """How far along K one multiply goes."""
 
 
 @frozen

@@ -104,6 +104,8 @@ def generate(seed, arch=None):
         options["rows"] = options.pop("columns")
     if multiplies and rng.random() < 0.2:
         options["multicast"] = 1
+    if len(unset := {"rows", "columns"} - options.keys()) == 1 and rng.random() < 0.4:
+        options[unset.pop()] = rng.choice((64, 128, 256))
     return Case(seed, b.items, b.lines, b.arguments, grid, arch, options)
 
 

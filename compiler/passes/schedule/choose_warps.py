@@ -10,7 +10,7 @@ from tilery.compiler.analysis import resources
 from tilery.compiler.analysis.index_bits import entangled_bits
 from tilery.compiler.analysis.multiplies import producer_rings
 from tilery.compiler.analysis.recompute import cheap_values
-from tilery.compiler.analysis.resources import accumulator_words, held_words
+from tilery.compiler.analysis.resources import accumulator_words, held_words, product_words
 from tilery.compiler.ir.editing import in_registers
 from tilery.compiler.ir.settings import Decisions, Options
 from tilery.compiler.ir.views import ACCESSES, Allocation, MemoryOp, Multiply
@@ -39,7 +39,7 @@ def choose_warps(kernel: Kernel) -> None:
     _refuse_what_no_warps_hold(kernel, multiplies)
     live = resources.peak_words(kernel)
     if multiplies:
-        warps, reason = _for_multiplies(multiplies), "for the accumulators"
+        warps, reason = _for_multiplies(kernel, multiplies), "for the accumulators"
     else:
         warps, reason = _for_memory(kernel), "to keep memory busy"
     if not any(multiply.instruction.uses_tensor_cores for multiply in multiplies):
@@ -76,14 +76,14 @@ def _refuse_what_no_warps_hold(kernel: Kernel, multiplies: list[Multiply]) -> No
         error = error_at(largest.owner.operation, "E0810", message, "use a smaller tile")
         raise DoesNotFit.of(kernel, error)
     room = WARP_THREADS * tuning.USUAL_WARPS * tuning.MOST_ACCUMULATORS
-    for multiply in (each for each in multiplies if held_words(each.result) > room):
+    for multiply in (each for each in multiplies if product_words(kernel, each) > room):
         message = f"the accumulator, {type_of(multiply.result)}, does not fit in registers"
         advice = f"use at most {tuning.TILE_WORDS} elements of 32 bits"
         raise DoesNotFit.of(kernel, error_at(multiply.op, "E0810", message, advice))
 
 
-def _for_multiplies(multiplies: list[Multiply]) -> int:
-    words, group_threads = accumulator_words(multiplies), WARP_THREADS * GROUP_WARPS
+def _for_multiplies(kernel: Kernel, multiplies: list[Multiply]) -> int:
+    words, group_threads = accumulator_words(kernel), WARP_THREADS * GROUP_WARPS
     by_group = [type_of(each.result) for each in multiplies if each.instruction is WGMMA]
     if by_group:
         rows = max(kind.size // kind.shape[-1] for kind in by_group)
@@ -147,7 +147,7 @@ def _why_alone(kernel: Kernel, target: Target, depth: int) -> str | None:
         return "its warpgroups already keep the tensor cores busy"
     # Half of the registers at launch must hold a whole instruction, and later all accumulators.
     is_wide = any(held_words(each.result) > room // 2 for each in multiplies)
-    if is_wide or accumulator_words(multiplies) > room:
+    if is_wide or accumulator_words(kernel) > room:
         return "the accumulators of two would not fit"
     return None if _rings_fit(kernel, target, depth, 2) else "the rings of two would not fit"
 

@@ -1,5 +1,6 @@
 """Joining the blocks of a matrix kernel in pairs."""
 
+import re
 from pathlib import Path
 
 import numpy as np
@@ -53,6 +54,33 @@ def test_a_block_makes_any_number_of_rows(backend, stated, rows):
     assert f"m64n{rows}k16" in compiled.ptx
     backend.run(kernel, *arguments, **generics, NORMALISE=False)
     np.testing.assert_array_equal(arguments[0], expected)
+
+
+@pytest.mark.parametrize(
+    ("stated", "rows", "columns"),
+    [((64, 32), 128, 48), ((64, 32), 80, 64), ((128, 256), 256, 160), ((128, 128), 144, 256)],
+)
+def test_a_narrowed_block_joins_its_neighbour_along_the_other_axis(backend, stated, rows, columns):
+    *arguments, expected = operands(300, 328)
+    kernel = kernels.biased.with_options(rows=rows, columns=columns)
+    generics = dict(zip(TILE, stated))
+    report = explained(kernel, *arguments, **generics, NORMALISE=False)
+    assert f"2 along {'x' if rows == 2 * stated[0] else 'y'}" in report
+    assert re.search(f"makes ({rows} rows|{columns} columns)", report)
+    backend.run(kernel, *arguments, **generics, NORMALISE=False)
+    np.testing.assert_array_equal(arguments[0], expected)
+
+
+def test_a_pair_that_would_not_fit_stays_apart():
+    kernel = kernels.biased.with_options(rows=256, columns=224)
+    report = explained(kernel, *operands(300, 328)[:-1], BM=128, BN=256, NORMALISE=False)
+    assert "a pair's accumulator would not fit in registers" in report
+
+
+def test_only_one_side_can_be_narrowed():
+    kernel = kernels.biased.with_options(rows=48, columns=48)
+    with pytest.raises(tilery.CompileError, match="neither `rows` nor `columns` is a power of two"):
+        kernel.compile(*operands(70, 72)[:-1], **TILE, **PLAIN)
 
 
 def test_no_narrowed_block_lies_wholly_past_the_results():

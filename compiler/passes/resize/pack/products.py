@@ -3,7 +3,10 @@
 A launch sets those by its grid, so the stated tile need not be the one that the hardware runs.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from fractions import Fraction
+
+from mlir import ir
 
 from tilery.compiler import notes
 from tilery.compiler.analysis import Facts
@@ -21,76 +24,113 @@ from tilery.compiler.passes.simplify import simplify
 from tilery.compiler.target import tuning
 from tilery.dialect.contract.demands import PADDING_STEP
 from tilery.dialect.kernel import Kernel
-from tilery.dialect.types import type_of
+from tilery.dialect.types import is_power_of_two, type_of
 from tilery.dialect.verifier import error_at
 
 
 def resize_product(kernel: Kernel, pack: Sequence[int]) -> None:
-    """`pack` allows pairs along the grid axes where it is above 1. `columns` overrides it, and
-    `rows` both."""
-    (multiply, *others), options = Multiply.all_in(kernel.body), Options(kernel)
-    option, columns = ("rows", options.rows) if options.rows else ("columns", options.columns)
-    stated = type_of(multiply.result).shape[-2 if options.rows else -1]
-    if columns is not None and (not isinstance(columns, int) or columns % PADDING_STEP):
-        message = f"`{option}` is {columns!r}, not a multiple of {PADDING_STEP}"
-        raise error_at(kernel.op, "E0811", message)
-    joins = not columns or columns > stated
-    reason = "the kernel has several multiplies" if others else _obstacle(kernel, multiply, joins)
-    if columns and not target_of(kernel).has_wgmma:
+    """`pack` allows a pair along one of the grid axes where it is above 1. `rows` and `columns`
+    override it."""
+    (multiply, *others), (rows, columns) = Multiply.all_in(kernel.body), _asked_sides(kernel)
+    reason = "the kernel has several multiplies" if others else _load_obstacle(kernel, multiply)
+    if (rows or columns) and not target_of(kernel).has_wgmma:
         reason = "only `wgmma` can leave columns out"
     if reason:
         notes.refuse(multiply.op, "pack", "blocks keep their stated tile", reason)
         return
-    if options.rows:
+    if not (rows or columns):
+        _join_either(kernel, multiply, pack)
+        return
+    name = "columns"
+    if rows and not (columns and is_power_of_two(rows)):
+        name, rows, columns = "rows", columns, rows
         swap_operands(multiply)
         simplify(kernel)
         carry_transposed(kernel)
         simplify(kernel)
-    # That may have shown the loop never to run.
+    # Simplifying may show the loop never to run.
     for multiply in Multiply.all_in(kernel.body):
-        _resize(kernel, multiply, pack, columns, option)
-
-
-def _resize(
-    kernel: Kernel, multiply: Multiply, pack: Sequence[int], columns: int | None, option: str
-) -> None:
-    *_, rows, stated = type_of(multiply.result).shape
-    joins, variation = not columns or columns > stated, Variation(kernel)
-    wanted = variation.of(multiply.rhs) if columns else variation.of(*multiply.factors)
-    allowed = [axis for axis in sorted(wanted) if columns or pack[axis] > 1]
-    found = list(filter(None, (_neighbours(kernel, variation, axis) for axis in allowed)))
-    if not found:
-        return
-    # Towards a square, and from there towards the widest instruction.
-    best = max(found, key=lambda each: (multiply.rhs in each.axes) == (stated <= rows))
-    decided, axis, name = Decisions(kernel), best.grid_axis, "xyz"[best.grid_axis]
-    if joins:
-        JoinBuilder(best).rebuild()
-        decided.packed = tuple(2 if k == axis else 1 for k in range(3))
-        notes.record(kernel.op, "pack", f"each thread block runs 2 blocks: 2 along {name}")
-    if columns and columns < stated << joins:
-        narrow_blocks(Neighbours(kernel, Variation(kernel), axis) if joins else best, columns)
-        decided.narrowed = axis, columns, stated
-        notes.record(kernel.op, "pack", f"each thread block makes {columns} {option}, along {name}")
+        _set_columns(kernel, multiply, columns, name)
+    for multiply in Multiply.all_in(kernel.body):
+        if rows > type_of(multiply.result).shape[-2]:
+            for neighbours in _sharing(kernel, multiply.rhs, multiply.lhs):
+                _join(neighbours, multiply, Decisions(kernel).made_share)
     simplify(kernel)
 
 
-def _neighbours(kernel: Kernel, variation: Variation, axis: int) -> Neighbours | None:
-    try:
-        return Neighbours(kernel, variation, axis)
-    except CannotRebuild as obstacle:
-        what = f"blocks are not joined along {'xyz'[axis]}"
-        notes.refuse(obstacle.op, "pack", what, str(obstacle))
-        return None
+def _asked_sides(kernel: Kernel) -> tuple[int, int]:
+    """`rows` and `columns`, or 0."""
+    asked = {"rows": Options(kernel).rows or 0, "columns": Options(kernel).columns or 0}
+    for name, size in asked.items():
+        if not isinstance(size, int) or size % PADDING_STEP:
+            message = f"`{name}` is {size!r}, not a multiple of {PADDING_STEP}"
+            raise error_at(kernel.op, "E0811", message)
+    if all(asked.values()) and not any(map(is_power_of_two, asked.values())):
+        raise error_at(kernel.op, "E0811", "neither `rows` nor `columns` is a power of two")
+    return asked["rows"], asked["columns"]
 
 
-def _obstacle(kernel: Kernel, multiply: Multiply, joins: bool) -> str | None:
-    smaller, larger = sorted(type_of(factor).bytes for factor in multiply.factors)
-    if joins and 2 * held_words(multiply.result) > tuning.TILE_WORDS:
-        return "a pair's accumulator would not fit in registers"
-    if joins and 2 * smaller + larger > tuning.MOST_JOINED_STAGE_BYTES:
-        return "too few stages of a pair's operands would fit in shared memory"
+def _join_either(kernel: Kernel, multiply: Multiply, pack: Sequence[int]) -> None:
+    """Towards a square, and from there towards the widest instruction."""
+    (*_, rows, columns), variation = type_of(multiply.result).shape, Variation(kernel)
+    allowed = (axis for axis in variation.of(*multiply.factors) if pack[axis] > 1)
+    if found := _neighbours(kernel, variation, allowed):
+        best = max(found, key=lambda each: (multiply.rhs in each.axes) == (columns <= rows))
+        _join(best, multiply, Fraction(1))
+        simplify(kernel)
+
+
+def _set_columns(kernel: Kernel, multiply: Multiply, columns: int, name: str) -> None:
+    """`name` is what the columns are in the kernel as it was written."""
+    stated = type_of(multiply.result).shape[-1]
+    for neighbours in _sharing(kernel, multiply.lhs, multiply.rhs):
+        axis, width = neighbours.grid_axis, stated if columns <= stated else 2 * stated
+        share = Fraction(min(columns, width), width)
+        if width > stated and not _join(neighbours, multiply, share):
+            return
+        if share < 1:
+            narrow_blocks(Neighbours(kernel, Variation(kernel), axis), columns)
+            Decisions(kernel).narrowed = axis, columns, stated
+            text = f"each thread block makes {columns} {name}, along {'xyz'[axis]}"
+            notes.record(kernel.op, "pack", text)
+
+
+def _join(neighbours: Neighbours, multiply: Multiply, share: Fraction) -> bool:
+    """False if a pair would not fit, even with only this share of its columns."""
+    kernel, axis = neighbours.kernel, neighbours.grid_axis
+    left, right = (type_of(f).bytes << (f in neighbours.axes) for f in multiply.factors)
+    if 2 * held_words(multiply.result) * share > tuning.MOST_JOINED_WORDS:
+        reason = "a pair's accumulator would not fit in registers"
+    elif left + right * share > tuning.MOST_JOINED_STAGE_BYTES:
+        reason = "too few stages of a pair's operands would fit in shared memory"
+    else:
+        JoinBuilder(neighbours).rebuild()
+        decided = Decisions(kernel)
+        decided.packed = tuple(2 if k == axis else n for k, n in enumerate(decided.packed))
+        notes.record(kernel.op, "pack", f"each thread block runs 2 blocks: 2 along {'xyz'[axis]}")
+        return True
+    notes.refuse(multiply.op, "pack", f"blocks are not joined along {'xyz'[axis]}", reason)
+    return False
+
+
+def _sharing(kernel: Kernel, common: ir.Value, own: ir.Value) -> list[Neighbours]:
+    """The neighbours, if there are any, that have one factor in common and not the other."""
+    variation = Variation(kernel)
+    return _neighbours(kernel, variation, variation.of(own) - variation.of(common))[:1]
+
+
+def _neighbours(kernel: Kernel, variation: Variation, axes: Iterable[int]) -> list[Neighbours]:
+    found = []
+    for axis in sorted(axes):
+        try:
+            found.append(Neighbours(kernel, variation, axis))
+        except CannotRebuild as obstacle:
+            what = f"blocks are not joined along {'xyz'[axis]}"
+            notes.refuse(obstacle.op, "pack", what, str(obstacle))
+    return found
+
+
+def _load_obstacle(kernel: Kernel, multiply: Multiply) -> str | None:
+    """Narrow loads go through registers, which a larger accumulator would leave too few of."""
     loads = filter(None, (MemoryOp.defining(before_relabels(f)[0]) for f in multiply.factors))
-    limits = (describe(load, Facts(kernel)).limit for load in loads)
-    # Narrow loads go through registers, which a larger accumulator would leave too few of.
-    return next(filter(None, limits), None)
+    return next(filter(None, (describe(load, Facts(kernel)).limit for load in loads)), None)

@@ -1,9 +1,9 @@
 """Streams the rows that are spread over a cluster through thread blocks that stay.
 
 Such a row leaves few thread blocks on a multiprocessor, too few to cover one another's loads. So
-each cluster loops over rows. What all rows load alike, such as a norm's gains, stays in registers.
-`copy-in-bulk` then has the copy engine fetch the next row's stretch meanwhile, and move a
-misaligned one in whole vectors.
+each cluster loops over rows. What all rows load alike, such as a norm's gains, stays in registers,
+or in shared memory if more thread blocks then fit. `copy-in-bulk` has the copy engine fetch the
+next row's stretch meanwhile, and move a misaligned one in whole vectors.
 
     Before:  for %row { %t = load_view %x, %row, %rank; ...; store_view %y, %u, %row, %rank }
     After:   fetch_in_bulk %in, %x, 0, %rank
@@ -20,7 +20,15 @@ from tilery.compiler import notes
 from tilery.compiler.analysis import Facts, Memory, lookahead, resources
 from tilery.compiler.analysis.accesses import describe
 from tilery.compiler.ir.control_flow import ForLoop
-from tilery.compiler.ir.editing import after, before, layout_of, move_all, replace, with_layout
+from tilery.compiler.ir.editing import (
+    after,
+    before,
+    in_new_buffer,
+    layout_of,
+    move_all,
+    replace,
+    with_layout,
+)
 from tilery.compiler.ir.settings import Decisions, Options, target_of
 from tilery.compiler.ir.slicing import backward_slice
 from tilery.compiler.ir.views import ACCESSES, VIEW_ACCESSES, Allocation, MemoryOp, operand
@@ -48,11 +56,14 @@ class Stream:
     """The long loads that are the same for every row."""
     warps: int
     resident: int
+    holds_in_shared: bool
 
     def ctas(self, blocks: Expr) -> Expr:
         """Settles the size of a thread block, and returns how many to launch."""
         decided = Decisions(self.kernel)
         decided.compute_warps, decided.residency = self.warps, self.resident
+        if self.holds_in_shared:
+            decided.holds_in_shared = True
         text = f"each cluster loops over rows, with {self.warps} warps in a thread block"
         notes.record(self.kernel.op, "cluster", text)
         return costs.ctas_that_stay(blocks, self.resident, decided.fixed_cluster)
@@ -91,19 +102,30 @@ def plan_stream(kernel: Kernel, facts: Facts) -> Stream | None:
     if len(held) == len(loads) or not all(_may_run_early(each.op, memory) for each in loads):
         return None
     warps = options.warps or max(1, loads[0].type.size // (WARP_THREADS * tuning.STREAMED_ELEMENTS))
-    words = sum(resources.working_words(each.result) for each in loads)
-    words = max(words, resources.peak_words(kernel, resources.fused_words))
-    resident = REGISTER_FILE // (WARP_THREADS * warps * resources.thread_registers(words, warps))
-    staged = [each for each in stretches if each in narrow or not each.writes]
-    needed = sum(each.type.bytes for each in staged if each.op not in held)
-    needed += tuning.BOOKKEEPING_BYTES + decided.shared_shortfall
-    while resident and needed > target_of(kernel).shared_capacity(resident):
-        resident -= 1
+    fetched = [each for each in loads if each.op not in held]
+    stored = [each for each in narrow if each.writes]
+    resident = _residency(kernel, warps, in_registers=loads, in_shared=fetched + stored)
+    with_shared = _residency(kernel, warps, in_registers=fetched, in_shared=loads + stored)
     if not resident:
         why = "its stretches would not fit in registers and shared memory"
         notes.refuse(kernel.op, "cluster", "each cluster does one row", why)
         return None
-    return Stream(kernel, held, warps, options.resident_ctas or resident)
+    best = options.resident_ctas or max(resident, with_shared)
+    return Stream(kernel, held, warps, best, holds_in_shared=resident < best <= with_shared)
+
+
+def _residency(
+    kernel: Kernel, warps: int, in_registers: list[MemoryOp], in_shared: list[MemoryOp]
+) -> int:
+    """How many thread blocks fit on a multiprocessor, with these accesses' tiles in each place."""
+    words = sum(resources.working_words(each.result) for each in in_registers)
+    words = max(words, resources.peak_words(kernel, resources.fused_words))
+    resident = REGISTER_FILE // (WARP_THREADS * warps * resources.thread_registers(words, warps))
+    needed = sum(each.type.bytes for each in in_shared)
+    needed += tuning.BOOKKEEPING_BYTES + Decisions(kernel).shared_shortfall
+    while resident and needed > target_of(kernel).shared_capacity(resident):
+        resident -= 1
+    return resident
 
 
 def _stretches(block: ir.Block, facts: Facts) -> list[MemoryOp]:
@@ -161,6 +183,22 @@ def copy_in_bulk(kernel: Kernel) -> None:
     if stores:
         with before(terminator(kernel.body)):
             block_ops.FINISH_STORES()
+    if Decisions(kernel).holds_in_shared:
+        for held in _stretches(kernel.body, memory.facts):
+            _hold_in_shared(held)
+
+
+def _hold_in_shared(load: MemoryOp) -> None:
+    """Each use reads the tile back, in whole vectors."""
+    layout = layout_of(load.result)
+    users = [(use.owner.operation, use.operand_number) for use in load.result.uses]
+    with after(load.op):
+        order = shared.for_conversion(layout, layout, load.type.element.bytes)
+        buffer = in_new_buffer(load.result, order)
+    for user, position in users:
+        with before(user):
+            user.operands[position] = block_ops.LOAD_SHARED(buffer, result=load.type)
+    notes.record(load.op, "hoist", "kept in shared memory, so that more thread blocks fit")
 
 
 def _fetch_ahead(loop: ForLoop, load: MemoryOp, buffer: ir.Value, how: Attributes) -> None:

@@ -35,7 +35,10 @@ def workload_of(kernel: Kernel, facts: Facts, loop: ForLoop, blocks: Expr, trips
     maps = (op for op in walk(loop.body) if is_elementwise(op))
     tiles = (type_of(op.result) for op in maps if op.result in summed)
     computed = sum(kind.size for kind in tiles if kind.shape)
-    busy = multiplied / tuning.MULTIPLIED_BYTES_PER_NANOSECOND
+    share = Decisions(kernel).made_share
+    # Narrowing leaves the same part of the right operand unloaded.
+    unloaded = sum(type_of(each.rhs).bytes for each in multiplies) * (1 - share)
+    busy = float(multiplied * share / tuning.MULTIPLIED_BYTES_PER_NANOSECOND)
     if computed:
         busy += tuning.COMPUTING_TRIP_NANOSECONDS + computed / tuning.COMPUTED_PER_NANOSECOND
     # No variant knows that rows are whole lines, so the code for that is left out unless asked for.
@@ -45,7 +48,7 @@ def workload_of(kernel: Kernel, facts: Facts, loop: ForLoop, blocks: Expr, trips
         Decisions(kernel).resident_ctas,
         trips,
         math.ceil(busy),
-        sum(fill.type.bytes * fill.parts for fill in fills),
+        sum(fill.type.bytes * fill.parts for fill in fills) - int(unloaded),
         computes=bool(computed),
         is_misaligned=_is_misaligned(fills, facts, unit),
     )
