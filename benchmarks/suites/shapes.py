@@ -6,7 +6,7 @@ from dataclasses import replace
 from benchmarks.cases import Case, Operand, Pace
 from benchmarks.suites import fused, memory, wide
 
-SEED = 13
+SEED = 2027
 SHAPES = 40
 PACE = Pace(final_rounds=5)
 """One of these products takes up to 50 ms."""
