@@ -14,7 +14,6 @@ from mlir import ir
 
 from tilery.compiler.lowering.instructions import Instruction
 from tilery.compiler.target import Target
-from tilery.dialect import builder
 from tilery.dialect import elements as el
 from tilery.dialect.caches import cache_in_context
 from tilery.dialect.elements import Element
@@ -156,8 +155,8 @@ class Emitter:
 
     @contextmanager
     def when(self, condition: ir.Value) -> Iterator[None]:
-        op = self._structured("scf.if", [], [condition], [[]], regions=2)
-        with self.inside(builder.body_of(op)):
+        op = self._create("scf.if", [], [condition], {}, regions=2)
+        with self._new_block(op.regions[0]):
             yield
             self.create("scf.yield", [], [])
 
@@ -168,9 +167,9 @@ class Emitter:
         then: Callable[[], Values],
         otherwise: Callable[[], Values],
     ) -> list[ir.Value]:
-        op = self._structured("scf.if", results, [condition], [[], []], regions=2)
-        for region, arm in enumerate((then, otherwise)):
-            with self.inside(builder.body_of(op, region)):
+        op = self._create("scf.if", results, [condition], {}, regions=2)
+        for region, arm in zip(op.regions, (then, otherwise)):
+            with self._new_block(region):
                 self.create("scf.yield", [], arm())
         return list(op.results)
 
@@ -185,13 +184,11 @@ class Emitter:
     ) -> list[ir.Value]:
         """An `scf.for`. If `rolled`, neither LLVM nor `ptxas` may peel or unroll it."""
         types = [value.type for value in initial]
-        operands = [start, stop, step, *initial]
-        op = self._structured("scf.for", types, operands, [[start.type, *types]], regions=1)
+        op = self._create("scf.for", types, [start, stop, step, *initial], {}, regions=1)
         if rolled:
             annotation = "#llvm.loop_annotation<unroll = <disable = true>>"
             op.attributes["loop_annotation"] = attribute(annotation)
-        index, *carried = builder.body_of(op).arguments
-        with self.inside(builder.body_of(op)):
+        with self._new_block(op.regions[0], start.type, *types) as (index, *carried):
             self.create("scf.yield", [], body(index, carried))
         return list(op.results)
 
@@ -203,20 +200,20 @@ class Emitter:
         after: Callable[[list[ir.Value]], Values],
     ) -> list[ir.Value]:
         """An `scf.while`. `before` returns the condition, and then the values to pass on."""
-        blocks = [[value.type for value in initial], results]
-        op = self._structured("scf.while", results, initial, blocks, regions=2)
-        for region, (arm, end) in enumerate(((before, "scf.condition"), (after, "scf.yield"))):
-            block = builder.body_of(op, region)
-            with self.inside(block):
-                self.create(end, [], arm(list(block.arguments)))
+        op = self._create("scf.while", results, initial, {}, regions=2)
+        with self._new_block(op.regions[0], *(value.type for value in initial)) as carried:
+            self.create("scf.condition", [], before(carried))
+        with self._new_block(op.regions[1], *results) as passed:
+            self.create("scf.yield", [], after(passed))
         return list(op.results)
 
     @contextmanager
-    def inside(self, block: ir.Block) -> Iterator[None]:
-        """Appends to a nested block. What is memoised there is forgotten on leaving."""
+    def _new_block(self, region: ir.Region, *types: ir.Type) -> Iterator[list[ir.Value]]:
+        """Builds in it, given its arguments. What is memoised there is forgotten on leaving."""
+        block = region.blocks.append(*types, arg_locs=[self.location] * len(types))
         point, known = self._point, len(self._memo)
         self._point = ir.InsertionPoint(block)
-        yield
+        yield list(block.arguments)
         self._point = point
         for _ in range(len(self._memo) - known):
             self._memo.popitem()
@@ -232,19 +229,6 @@ class Emitter:
         return ir.Operation.create(
             name, results, operands, attributes, None, regions, self.location, self._point
         )
-
-    def _structured(
-        self,
-        name: str,
-        results: Sequence[ir.Type],
-        operands: Values,
-        blocks: Sequence[Sequence[ir.Type]],
-        regions: int,
-    ) -> ir.Operation:
-        op = self._create(name, results, operands, {}, regions)
-        for region, types in zip(op.regions, blocks):
-            region.blocks.append(*types, arg_locs=[self.location] * len(types))
-        return op
 
     def inline(
         self, statements: Sequence[Statement], results: Sequence[str] = (), tied: Values = ()
