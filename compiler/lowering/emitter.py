@@ -4,6 +4,7 @@ Pure ops are memoised, so asking twice for the same value costs nothing. That le
 rule spell out what it needs and share it with the others without any plumbing.
 """
 
+import hashlib
 import re
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
@@ -55,6 +56,11 @@ def register_type(element: Element) -> str:
     if element is el.TF32:
         return "f32"
     return "i8" if element.bits in (4, 8) else element.mlir
+
+
+def digest(text: str) -> str:
+    """Stands for the text in the name of a symbol."""
+    return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
 class Emitter:
@@ -152,6 +158,14 @@ class Emitter:
         """Adds a global or a function declaration, given as MLIR text, unless it is there."""
         if symbol not in ir.SymbolTable(self.gpu_module.owner.operation):
             self.gpu_module.append(ir.Operation.parse(text))
+
+    def global_pointer(
+        self, name: str, linkage: str, initial: str, kind: str, alignment: int, space: int = 1
+    ) -> ir.Value:
+        """To a variable in global memory or another address space, declared on first use."""
+        symbol, place = f'@"{name}"', f"{{addr_space = {space} : i32, alignment = {alignment}}}"
+        self.declare(name, f"llvm.mlir.global {linkage} {symbol}({initial}) {place} : {kind}")
+        return self.op("llvm.mlir.addressof", f"!llvm.ptr<{space}>", global_name=symbol)
 
     @contextmanager
     def when(self, condition: ir.Value) -> Iterator[None]:

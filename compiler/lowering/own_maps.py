@@ -5,14 +5,13 @@ lock for each. As a thread block starts, one of its warps locks a place, writes 
 ring's empty slot, and copies it there. The place's number stays in shared memory.
 """
 
-import hashlib
-
 from mlir import ir
 
 from tilery.compiler.analysis.boxes import MAP_OPERATORS
 from tilery.compiler.ir.views import Allocation
 from tilery.compiler.layouts.algebra import log2
 from tilery.compiler.lowering import instructions as ptx
+from tilery.compiler.lowering.emitter import digest
 from tilery.compiler.lowering.integers import Int
 from tilery.compiler.lowering.shared import warp_barrier
 from tilery.compiler.lowering.state import Lowering
@@ -147,13 +146,7 @@ class OwnMap:
 
     def _pool(self) -> Int:
         """The maps, and then their locks."""
-        emit, kernel = self._low.emit, hashlib.sha256(self._low.kernel.name.encode()).hexdigest()
-        name = f"tilery_maps${kernel[:16]}${self._number}"
-        emit.declare(
-            name,
-            f'llvm.mlir.global internal @"{name}"(#llvm.zero)'
-            f" {{addr_space = 1 : i32, alignment = {TENSOR_MAP_BYTES}}}"
-            f" : !llvm.array<{self._places * (TENSOR_MAP_BYTES + 4)} x i8>",
-        )
-        base = emit.op("llvm.mlir.addressof", "!llvm.ptr<1>", global_name=f'@"{name}"')
+        emit, name = self._low.emit, f"tilery_maps${digest(self._low.kernel.name)}${self._number}"
+        kind = f"!llvm.array<{self._places * (TENSOR_MAP_BYTES + 4)} x i8>"
+        base = emit.global_pointer(name, "internal", "#llvm.zero", kind, TENSOR_MAP_BYTES)
         return Int(emit, emit.op("llvm.ptrtoint", "i64", base))

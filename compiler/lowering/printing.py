@@ -1,6 +1,5 @@
 """Prints from one thread, through `vprintf`. The text equals the interpreter's."""
 
-import hashlib
 import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -8,7 +7,7 @@ from typing import NamedTuple
 from mlir import ir
 
 from tilery.compiler.lowering import conversions
-from tilery.compiler.lowering.emitter import Emitter
+from tilery.compiler.lowering.emitter import Emitter, digest
 from tilery.compiler.lowering.registers import call, cast, compare, llvm, select
 from tilery.dialect import printf
 from tilery.dialect.elements import F64
@@ -127,14 +126,10 @@ def abort(emit: Emitter, message: str, file: str, line: int, function: str) -> N
 
 
 def _c_string(emit: Emitter, text: str) -> ir.Value:
-    data = text.encode() + b"\0"
-    symbol = f"tilery_format_{hashlib.sha256(data).hexdigest()[:16]}"
-    escaped = "".join(f"\\{byte:02X}" for byte in data)
-    in_global_memory = "{addr_space = 1 : i32}"
-    emit.declare(
-        symbol, f'llvm.mlir.global internal constant @{symbol}("{escaped}") {in_global_memory}'
-    )
-    address = emit.op("llvm.mlir.addressof", "!llvm.ptr<1>", global_name=f"@{symbol}")
+    text += "\0"
+    escaped = "".join(f"\\{byte:02X}" for byte in text.encode())
+    name, kind = f"tilery_format_{digest(text)}", f"!llvm.array<{len(text.encode())} x i8>"
+    address = emit.global_pointer(name, "internal constant", f'"{escaped}"', kind, alignment=1)
     return cast(emit, "addrspacecast", address, "!llvm.ptr")
 
 

@@ -1,6 +1,5 @@
 """What the walk over a kernel knows: each tile's registers, and what the launch must supply."""
 
-import hashlib
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
@@ -15,10 +14,10 @@ from tilery.compiler.ir.views import FILLS, operand
 from tilery.compiler.layouts.algebra import Bases, replicated, span
 from tilery.compiler.lowering import words
 from tilery.compiler.lowering.conversions import constant_register
-from tilery.compiler.lowering.emitter import Emitter, mlir_type, register_type
+from tilery.compiler.lowering.emitter import Emitter, digest, mlir_type, register_type
 from tilery.compiler.lowering.integers import Int
 from tilery.compiler.lowering.registers import paired, unpaired
-from tilery.compiler.target import WARP_THREADS
+from tilery.compiler.target import SWIZZLE_PERIOD, WARP_THREADS
 from tilery.dialect import block_ops
 from tilery.dialect.contract.expressions import Expr
 from tilery.dialect.contract.manifest import Fault, TensorMap
@@ -197,15 +196,10 @@ class Lowering:
     def shared_address(self, offset: int) -> Int:
         name, linkage, size = SHARED_SYMBOL, "external", 0
         if self.emit.target.is_bare:  # Its shared memory is static, and each kernel's own.
-            name += f"${hashlib.sha256(self.kernel.name.encode()).hexdigest()[:16]}"
+            name += f"${digest(self.kernel.name)}"
             linkage, size = "internal", self.decided.shared_bytes
-        symbol = f'@"{name}"'
-        self.emit.declare(
-            name,
-            f"llvm.mlir.global {linkage} {symbol}() {{addr_space = 3 : i32, alignment = 1024}}"
-            f" : !llvm.array<{size} x i8>",
-        )
-        base = self.emit.op("llvm.mlir.addressof", "!llvm.ptr<3>", global_name=symbol)
+        kind = f"!llvm.array<{size} x i8>"
+        base = self.emit.global_pointer(name, linkage, "", kind, SWIZZLE_PERIOD, space=3)
         return Int(self.emit, self.emit.op("llvm.ptrtoint", "i32", base)) + offset
 
     def argument(self, value: Expr | TensorMap, element: Element | None = None) -> ir.Value:

@@ -108,31 +108,18 @@ def lower_launch_dependents(low: Lowering, _: ir.Operation) -> None:
 
 @rule(tile.GET_GLOBAL)
 def lower_get_global(low: Lowering, op: ir.Operation) -> Registers:
-    attributes = attributes_of(op)
-    symbol = _variable_name(attributes["symbol"])
-    words = attributes["size"] // 8
-    initial = "#llvm.zero"
+    emit, attributes = low.emit, attributes_of(op)
+    symbol, words = _variable_name(attributes["symbol"]), attributes["size"] // 8
+    kind, initial = f"!llvm.array<{words} x i64>", "#llvm.zero"
     if attributes["bits"]:
         initial = f'dense<"0x{global_bytes(attributes).hex()}"> : tensor<{words}xi64>'
-    low.emit.declare(
-        symbol,
-        f'llvm.mlir.global external @"{symbol}"({initial})'
-        f" {{addr_space = 1 : i32, alignment = {attributes['alignment']}}}"
-        f" : !llvm.array<{words} x i64>",
-    )
-    address = low.emit.op("llvm.ptrtoint", "i64", _address_of(low, symbol))
-    if low.emit.target.is_bare:
+    pointer = emit.global_pointer(symbol, "external", initial, kind, attributes["alignment"])
+    address = emit.op("llvm.ptrtoint", "i64", pointer)
+    if emit.target.is_bare:
         return [address]
     # The host may point every variant of a kernel at one copy: see `Manifest.statics`.
-    offset = symbol + STATIC_OFFSET_SUFFIX
-    low.emit.declare(
-        offset,
-        f'llvm.mlir.global external @"{offset}"(0 : i64)'
-        " {addr_space = 1 : i32, alignment = 8} : i64",
-    )
-    return [
-        llvm(low.emit, "add", address, low.emit.op("llvm.load", "i64", _address_of(low, offset)))
-    ]
+    offset = emit.global_pointer(symbol + STATIC_OFFSET_SUFFIX, "external", "0 : i64", "i64", 8)
+    return [llvm(emit, "add", address, emit.op("llvm.load", "i64", offset))]
 
 
 def statics_of(kernel: Kernel) -> tuple[str, ...]:
@@ -143,7 +130,3 @@ def statics_of(kernel: Kernel) -> tuple[str, ...]:
 
 def _variable_name(symbol: str) -> str:
     return f"global${ptx_name(symbol)}"
-
-
-def _address_of(low: Lowering, variable: str) -> ir.Value:
-    return low.emit.op("llvm.mlir.addressof", "!llvm.ptr<1>", global_name=f'@"{variable}"')
