@@ -5,13 +5,13 @@ import math
 from mlir import ir
 
 from tilery.dialect import builder, tile
-from tilery.dialect.definition import OPS, Attributes
+from tilery.dialect.definition import OPS, Attributes, OpDef
 from tilery.dialect.elements import BOOL, Element
 from tilery.dialect.kernel import Kernel
 from tilery.dialect.traversal import row_of, terminator
 from tilery.dialect.types import TileType, type_of
 
-BOOLEAN_COMBINERS = {"addi": tile.XORI, "muli": tile.ANDI, "maxi": tile.ORI, "mini": tile.ANDI}
+_BOOLEAN_COMBINERS = {"addi": tile.XORI, "muli": tile.ANDI, "maxi": tile.ORI, "mini": tile.ANDI}
 _COMMUTATIVE = (tile.MAXF, tile.MINF, tile.ANDI, tile.ORI, tile.XORI)
 
 
@@ -22,6 +22,12 @@ def commutes(kernel: Kernel, how: Attributes) -> bool:
     body = kernel.function(how["function"])
     (result,) = terminator(body).operands
     return row_of(result) in _COMMUTATIVE and set(result.owner.operands) == set(body.arguments)
+
+
+def built_in(how: Attributes, element: Element) -> OpDef | None:
+    """The op that combines such elements; None if a function of the kernel's does."""
+    name = how["combiner"]
+    return _BOOLEAN_COMBINERS.get(name) if element is BOOL else OPS.get(f"tile.{name}")
 
 
 def neutral(how: Attributes, element: Element) -> float:
@@ -43,11 +49,8 @@ def identity(how: Attributes, result: TileType) -> ir.Value:
 
 def combine(how: Attributes, earlier: ir.Value, later: ir.Value) -> ir.Value:
     """Combines two tiles element by element, as a `reduce` with these attributes would."""
-    kind, combiner = type_of(earlier), how["combiner"]
-    if combiner and kind.element is BOOL:
-        return BOOLEAN_COMBINERS[combiner](earlier, later)
-    if combiner:
-        row = OPS[f"tile.{combiner}"]
+    kind = type_of(earlier)
+    if row := built_in(how, kind.element):
         return row(earlier, later, **{name: how[name] for name in {"unsigned"} & {*row.attributes}})
     axis = len(kind.shape)
     pair = (builder.reshape(value, (*kind.shape, 1)) for value in (earlier, later))

@@ -1,7 +1,5 @@
 """Lowers the elementwise ops: from a thread's registers of each operand to those of the result."""
 
-from collections.abc import Sequence
-
 from mlir import ir
 
 from tilery.compiler.lowering import arithmetic_integers, conversions
@@ -11,33 +9,9 @@ from tilery.compiler.lowering.registers import cast, compare, select
 from tilery.dialect import tile
 from tilery.dialect.definition import Attributes, OpDef
 from tilery.dialect.elements import Element
-from tilery.dialect.types import TileType
 
 
 def lower_elementwise(
-    emit: Emitter,
-    row: OpDef,
-    attributes: Attributes,
-    operand_types: Sequence[TileType],
-    result_type: TileType,
-    columns: Columns,
-) -> list[ir.Value]:
-    """`columns[k]` holds the registers of operand `k`. Missing attributes take their defaults.
-
-    Places with equal operands get the same result register. Of the rest, neighbours share an
-    instruction where there is a packed one, so list elements that are adjacent in memory together.
-    """
-    complete = {name: attributes.get(name, spec.default) for name, spec in row.attributes.items()}
-    source, result = operand_types[-1].element, result_type.element
-    lanes = list(zip(*columns))
-    distinct = dict.fromkeys(lanes)
-    if len(distinct) == len(lanes):
-        return _lower(emit, row, complete, source, result, columns)
-    results = dict(zip(distinct, _lower(emit, row, complete, source, result, list(zip(*distinct)))))
-    return [results[lane] for lane in lanes]
-
-
-def _lower(
     emit: Emitter,
     row: OpDef,
     attributes: Attributes,
@@ -45,12 +19,17 @@ def _lower(
     result: Element,
     columns: Columns,
 ) -> list[ir.Value]:
+    """`columns[k]` holds the registers of operand `k`, and `source` is the last one's element.
+
+    Neighbours share an instruction where there is a packed one, so list elements that are adjacent
+    in memory together.
+    """
     if rule := arithmetic_integers.RULES.get(row.name):
         return [rule(emit, attributes, *lane) for lane in zip(*columns)]
     values, unsigned = columns[0], attributes.get("unsigned", False)
     rounding, kind = attributes.get("rounding", ""), register_type(result)
     match row:
-        case tile.ASSUME | tile.INT_TO_PTR | tile.PTR_TO_INT | tile.BITCAST:
+        case tile.INT_TO_PTR | tile.PTR_TO_INT | tile.BITCAST:
             return [cast(emit, "bitcast", value, kind) for value in values]
         case tile.CUSTOM:
             from tilery.compiler.lowering.custom import lower_custom

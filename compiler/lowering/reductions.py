@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from mlir import ir
 
 from tilery.compiler.analysis.index_bits import bits_along
-from tilery.compiler.ir.combining import BOOLEAN_COMBINERS, commutes, neutral
+from tilery.compiler.ir.combining import built_in, commutes, neutral
 from tilery.compiler.ir.views import source_of
 from tilery.compiler.layouts.algebra import LANE_BITS, Bases, span
 from tilery.compiler.lowering import words
@@ -18,9 +18,9 @@ from tilery.compiler.lowering.registers import select
 from tilery.compiler.lowering.shared import Items
 from tilery.compiler.lowering.state import Lowering, Registers, rule
 from tilery.dialect import block_ops, tile
-from tilery.dialect.definition import OPS, attributes_of
-from tilery.dialect.elements import BOOL, I32
-from tilery.dialect.types import scalar, type_of
+from tilery.dialect.definition import attributes_of
+from tilery.dialect.elements import I32
+from tilery.dialect.types import type_of
 from tilery.dialect.verifier import error_at
 
 
@@ -40,7 +40,7 @@ class Combiner:
         self.how = attributes_of(op)
         *_, last = op.operands
         self.element, self.layout = type_of(last).element, low.layout(last)
-        self.is_builtin = bool(self.how["combiner"])
+        self.row = built_in(self.how, self.element)
         self.commutes = commutes(low.kernel, self.how)
         self.reverse = self.how.get("reverse", False)
         self.bits = bits_along(op) if "axis" in self.how else ()
@@ -48,14 +48,12 @@ class Combiner:
             raise error_at(op, "E0901", "the axis spans warps: run `combine-across-warps` first")
 
     def __call__(self, earlier: ir.Value, later: ir.Value) -> ir.Value:
-        if not self.is_builtin:
+        if self.row is None:
             body = self.low.kernel.function(self.how["function"])
             self.low.bind(body.arguments, [earlier, later])
             return self.low.lower_block(body)[0]
-        name, kind = self.how["combiner"], scalar(self.element)
-        row = BOOLEAN_COMBINERS[name] if self.element is BOOL else OPS[f"tile.{name}"]
-        columns = [[earlier], [later]]
-        return lower_elementwise(self.emit, row, self.how, [kind, kind], kind, columns)[0]
+        element, columns = self.element, [[earlier], [later]]
+        return lower_elementwise(self.emit, self.row, self.how, element, element, columns)[0]
 
     def is_later(self, bit: int) -> ir.Value:
         """Whether this lane's elements come after those of its partner across the bit."""
@@ -132,7 +130,7 @@ class Combiner:
         return results
 
     def _only_if(self, condition: ir.Value, value: ir.Value) -> Prefix:
-        if not self.is_builtin:
+        if self.row is None:
             return Prefix(value, condition)
         identity = self.low.constant(neutral(self.how, self.element), self.element)
         return Prefix(select(self.emit, condition, value, identity))

@@ -8,7 +8,7 @@ from tilery.compiler.lowering.arithmetic import lower_elementwise
 from tilery.compiler.lowering.emitter import register_type
 from tilery.compiler.lowering.instructions import LAUNCH_DEPENDENTS, MUL_WIDE_U32
 from tilery.compiler.lowering.registers import cast, llvm
-from tilery.compiler.lowering.state import Lowering, Registers, rule
+from tilery.compiler.lowering.state import RULES, Lowering, Registers, rule
 from tilery.dialect import block_ops, tile
 from tilery.dialect.composites import global_bytes
 from tilery.dialect.contract.expressions import from_json
@@ -26,21 +26,16 @@ def ptx_name(name: str) -> str:
     return f"{spelled}$" if spelled in ("_", "WARP_SZ", "vprintf") else spelled
 
 
-_HAVE_OWN_RULES = (
-    block_ops.COMBINE,
-    block_ops.BITS_TO_FLOAT,
-    block_ops.ADD_SCALED,
-    block_ops.NIBBLES_AT,
-    tile.ASSUME,
-)
-
-
-@rule(*(row for row in OPS.values() if row.elementwise and row not in _HAVE_OWN_RULES))
+@rule(*(name for name, row in OPS.items() if row.elementwise and name not in RULES))
 def lower_map(low: Lowering, op: ir.Operation) -> Registers:
-    types = [type_of(operand) for operand in op.operands]
-    columns = [low.values[operand] for operand in op.operands]
-    row, result = OPS[op.name], type_of(op.result)
-    return lower_elementwise(low.emit, row, attributes_of(op), types, result, columns)
+    """Any elementwise op with no rule of its own. Places with equal operands share a register."""
+    lanes = list(zip(*(low.values[operand] for operand in op.operands)))
+    distinct = dict.fromkeys(lanes)
+    row, attributes, columns = OPS[op.name], attributes_of(op), list(zip(*distinct))
+    source, result = type_of(op.operands[-1]).element, type_of(op.result).element
+    registers = lower_elementwise(low.emit, row, attributes, source, result, columns)
+    by_operands = dict(zip(distinct, registers))
+    return [by_operands[lane] for lane in lanes]
 
 
 @rule(tile.MULI, tile.MULHII)
