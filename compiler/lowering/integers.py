@@ -25,6 +25,10 @@ _FOLDS: dict[str, Callable[[int, int], int]] = {
 }
 
 
+def _operator(name: str, neutral: int) -> Callable[["Int", Operand], "Int"]:
+    return lambda self, other: self.binary(name, other, neutral)
+
+
 @dataclass(frozen=True, eq=False)
 class Int:
     """An integer register of any width."""
@@ -59,23 +63,12 @@ class Int:
             return self.like(0)
         return Int(self.emit, self.emit.op(f"llvm.{name}", self.type, self.value, rhs.value))
 
-    def __add__(self, other: Operand) -> "Int":
-        return self.binary("add", other, 0)
-
-    def __sub__(self, other: Operand) -> "Int":
-        return self.binary("sub", other, 0)
-
-    def __mul__(self, other: Operand) -> "Int":
-        return self.binary("mul", other, 1)
-
-    def __and__(self, other: Operand) -> "Int":
-        return self.binary("and", other, -1)
-
-    def __or__(self, other: Operand) -> "Int":
-        return self.binary("or", other, 0)
-
-    def __xor__(self, other: Operand) -> "Int":
-        return self.binary("xor", other, 0)
+    __add__ = _operator("add", neutral=0)
+    __sub__ = _operator("sub", neutral=0)
+    __mul__ = _operator("mul", neutral=1)
+    __and__ = _operator("and", neutral=-1)
+    __or__ = _operator("or", neutral=0)
+    __xor__ = _operator("xor", neutral=0)
 
     def __lshift__(self, count: int) -> "Int":
         return self.binary("shl", count, 0) if count >= 0 else self >> -count

@@ -50,6 +50,16 @@ def registers_at_launch(warps: int, resident_ctas: int) -> int:
 
 
 @dataclass(frozen=True)
+class _Since:
+    """A feature of every target from this compute capability on."""
+
+    capability: int
+
+    def __get__(self, gpu: "Target", _: type) -> bool:
+        return gpu.capability >= self.capability
+
+
+@dataclass(frozen=True)
 class Target:
     arch: str
     ptx_version: int
@@ -61,23 +71,27 @@ class Target:
     """Whether the host reads no manifest, as cuTile's do not. It launches the user's own grid,
     with the entry's own parameters and no dynamic shared memory, and checks nothing."""
 
+    has_fp8 = _Since(89)
+    has_stmatrix = _Since(90)
+    has_tma = _Since(90)
+    """The copy engine, and the mbarriers that count its bytes."""
+    rounds_to_tf32 = _Since(90)
+    """Whether one instruction does so to nearest even."""
+    has_dependent_launch = _Since(90)
+    """Whether a kernel can start under the tail of the one before it."""
+    has_wide_atomics = _Since(90)
+    """Atomic adds of `bf16`, and of vectors of floats."""
+    has_paired_f32 = _Since(100)
+    """Adds and multiplies of two `f32`s at once."""
+
     @property
     def capability(self) -> int:
         return capabilities_for(self.arch)[0]
 
     @property
-    def has_fp8(self) -> bool:
-        return self.capability >= 89
-
-    @property
     def has_short_fp8_sums(self) -> bool:
         """Whether the tensor cores drop what is under 2^-13 of the largest term of an fp8 sum."""
         return self.capability in (89, 90)
-
-    @property
-    def has_tma(self) -> bool:
-        """The copy engine, and the mbarriers that count its bytes."""
-        return self.capability >= 90
 
     @property
     def makes_tensor_maps(self) -> bool:
@@ -93,30 +107,6 @@ class Target:
     def largest_bare_cluster(self) -> int:
         """Of those that a kernel can ask for by itself, in place of each block of the grid."""
         return LARGEST_PORTABLE_CLUSTER if self.capability >= 90 else 1
-
-    @property
-    def rounds_to_tf32(self) -> bool:
-        """Whether one instruction does so to nearest even."""
-        return self.capability >= 90
-
-    @property
-    def has_stmatrix(self) -> bool:
-        return self.capability >= 90
-
-    @property
-    def has_dependent_launch(self) -> bool:
-        """Whether a kernel can start under the tail of the one before it."""
-        return self.capability >= 90
-
-    @property
-    def has_wide_atomics(self) -> bool:
-        """Atomic adds of `bf16`, and of vectors of floats."""
-        return self.capability >= 90
-
-    @property
-    def has_paired_f32(self) -> bool:
-        """Adds and multiplies of two `f32`s at once."""
-        return self.capability >= 100
 
     @property
     def f64_rows(self) -> int:
