@@ -29,6 +29,11 @@ Bit = tuple[ir.Value | ir.Operation, int]
 """One bit of the index of a tile, or of the domain of an op that has no result."""
 
 
+def tile_of(holder: ir.Value | ir.Operation) -> ir.Value:
+    """The tile itself, or the op's domain."""
+    return holder if isinstance(holder, ir.Value) else domain(holder)
+
+
 class BitClasses(UnionFind[Bit]):
     """Joins the bits that ops tie together, across a whole kernel.
 
@@ -66,11 +71,9 @@ class BitClasses(UnionFind[Bit]):
 
     def of(self, holder: ir.Value | ir.Operation) -> list[Bit]:
         """The class of each bit of a tied tile, or of a tile op's domain."""
-        if isinstance(holder, ir.Value):
-            return [self.find((holder, bit)) for bit in index_bits(holder)]
-        if holder.results:
-            return self.of(holder.result)
-        return [self.find((holder, bit)) for bit in index_bits(domain(holder))]
+        if not isinstance(holder, ir.Value) and holder.results:
+            holder = holder.result
+        return [self.find((holder, bit)) for bit in index_bits(tile_of(holder))]
 
     def _visit(self, op: ir.Operation) -> None:
         row = OPS[op.name]

@@ -5,9 +5,6 @@ may spread over a cluster too. Whatever is still too large then runs as loops ov
 that allows none of that is left as it is.
 """
 
-from dataclasses import replace
-from typing import TYPE_CHECKING
-
 from mlir import ir
 
 from tilery.compiler.analysis import Facts
@@ -30,9 +27,6 @@ from tilery.dialect.kernel import Kernel
 from tilery.dialect.traversal import find_all, walk
 from tilery.dialect.types import is_power_of_two, type_of
 from tilery.dialect.verifier import error_at
-
-if TYPE_CHECKING:
-    from tilery.compiler.passes.resize.strip.order import Hazards
 
 
 def strip_large_tiles(kernel: Kernel) -> None:
@@ -113,37 +107,34 @@ def _split(kernel: Kernel, target: int, may_check: bool) -> None:
     from tilery.compiler.passes.resize.strip.parts import PartBuilder, choose_split
     from tilery.compiler.passes.resize.strip.rows import StretchBuilder, choose_row_split
 
-    facts, classes = Facts(kernel), BitClasses(kernel)
-    hazards = Hazards(kernel, facts, may_check)
-    fixed = choose_split(kernel, classes, hazards, target)
+    classes, hazards = BitClasses(kernel), Hazards(kernel, may_check)
+    fixed = choose_split(classes, hazards, target)
     has_clusters = target_of(kernel).largest_cluster > 1 and not Options(kernel).chunk
     ranked = choose_row_split(kernel, classes, hazards, fixed) if has_clusters else None
     decided = Decisions(kernel)
     if isinstance(ranked, str):
         refuse(kernel.op, "strip", "no row is spread over a cluster", ranked)
     if isinstance(ranked, list):
-        StretchBuilder(kernel, facts, classes, ranked, fixed).rebuild()
+        StretchBuilder(hazards, classes, ranked, fixed).rebuild()
         decided.fixed_cluster, fixed = 1 << len(ranked), ranked + fixed
         record(kernel.op, "strip", f"each row is spread over a cluster of {decided.fixed_cluster}")
     elif fixed:
-        PartBuilder(kernel, facts, classes, fixed).rebuild()
+        PartBuilder(hazards, classes, fixed).rebuild()
     else:
         refuse(kernel.op, "strip", "not split", "a block's work has no independent parts")
         return
     decided.split = 1 << len(fixed)
     record(kernel.op, "strip", f"each block is split among {decided.split} thread blocks")
-    _finish(kernel, hazards)
+    hazards.add_checks()
+    simplify(kernel)
 
 
 def _take_turns(kernel: Kernel) -> None:
-    from tilery.compiler.analysis.bit_classes import BitClasses
-    from tilery.compiler.passes.resize.strip.order import Hazards
     from tilery.compiler.passes.resize.strip.turns import take_turns
 
-    hazards = Hazards(kernel, Facts(kernel), may_check=False)
-    if (parts := take_turns(kernel, BitClasses(kernel), hazards)) > 1:
+    if (parts := take_turns(kernel)) > 1:
         record(kernel.op, "strip", f"each product is done in {parts} parts, one after another")
-        _finish(kernel, hazards)
+        simplify(kernel)
 
 
 def _loop_over_chunks(kernel: Kernel, limit: int, asked: int | None, may_check: bool) -> None:
@@ -153,12 +144,11 @@ def _loop_over_chunks(kernel: Kernel, limit: int, asked: int | None, may_check: 
     reduced = [source_of(op) for op in find_all(kernel.body, tile.REDUCE)]
     stored = [MemoryOp(op).tile for op in find_all(kernel.body, *STORES)]
     rereads = all(any(type_of(v).size > limit for v in values) for values in (reduced, stored))
-    facts = Facts(kernel)
-    chunk, warps = _for_rereading(kernel, facts, limit) if rereads else (tuning.CHUNK_ELEMENTS, 1)
+    chunk, warps = _for_rereading(kernel, limit) if rereads else (tuning.CHUNK_ELEMENTS, 1)
     chunk = min(limit, asked or chunk)
-    hazards = Hazards(kernel, facts, may_check)
+    hazards = Hazards(kernel, may_check)
     try:
-        SinkScheduler(kernel, facts, hazards, limit, chunk).rebuild()
+        SinkScheduler(hazards, limit, chunk).rebuild()
     except CannotRebuild as obstacle:
         if _holds_more_than(kernel, LARGEST_TILE):
             message = f"a tile is too large for the registers, and cannot be cut up: {obstacle}"
@@ -169,25 +159,19 @@ def _loop_over_chunks(kernel: Kernel, limit: int, asked: int | None, may_check: 
     if rereads and not asked:
         Decisions(kernel).least_warps = warps
         Decisions(kernel).evict_stores = True
-    _finish(kernel, hazards)
+    hazards.add_checks()
+    simplify(kernel)
     hoist_invariants(kernel)
 
 
-def _for_rereading(kernel: Kernel, facts: Facts, limit: int) -> tuple[int, int]:
+def _for_rereading(kernel: Kernel, limit: int) -> tuple[int, int]:
     """The chunk and the warps for several passes over a row. With one large thread block on a
     multiprocessor, few rows are in flight, so each is still in the cache when it is read again."""
     loads = (op for op in find_all(kernel.body, *LOADS) if type_of(op.result).size > limit)
+    facts = Facts(kernel)
     accesses = [describe(MemoryOp(op), facts) for op in loads]
-    if any(access.width * access.element.bytes < 4 for access in accesses):
+    if any(access.width_bytes < 4 for access in accesses):
         # Such narrow loads need a second block to hide their latency.
         return tuning.CHUNK_ELEMENTS, MAX_WARPS // 2
     widest = max((access.element.bytes for access in accesses), default=4)
     return tuning.REREAD_BYTES // max(2, widest), MAX_WARPS
-
-
-def _finish(kernel: Kernel, hazards: "Hazards") -> None:
-    for check in hazards.checks:
-        if check not in kernel.signature.checks:
-            record(kernel.op, "strip", f"checked at launch, for {check.location}: {check.message}")
-            kernel.signature = replace(kernel.signature, checks=(*kernel.signature.checks, check))
-    simplify(kernel)

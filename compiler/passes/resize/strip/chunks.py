@@ -16,7 +16,6 @@ from itertools import groupby
 
 from mlir import ir
 
-from tilery.compiler.analysis import Facts
 from tilery.compiler.analysis.bit_classes import BitClasses
 from tilery.compiler.analysis.index_bits import (
     ACROSS_ELEMENTS,
@@ -48,7 +47,6 @@ from tilery.compiler.target.tuning import FEW_PIECES, MOST_RECOMPUTATIONS
 from tilery.dialect import builder, tile
 from tilery.dialect.definition import OPS, attributes_of
 from tilery.dialect.elements import BOOL
-from tilery.dialect.kernel import Kernel
 from tilery.dialect.traversal import (
     blocks_of,
     is_elementwise,
@@ -64,11 +62,9 @@ from tilery.dialect.types import to_mlir, type_of
 class ChunkBuilder(PieceBuilder):
     """Tiles of more than `limit` elements are large, and are taken `chunk` elements at a time."""
 
-    def __init__(
-        self, kernel: Kernel, facts: Facts, hazards: Hazards, limit: int, chunk: int
-    ) -> None:
-        super().__init__(kernel, facts)
-        self.classes, self.hazards = BitClasses(kernel), hazards
+    def __init__(self, hazards: Hazards, limit: int, chunk: int) -> None:
+        super().__init__(hazards.kernel, hazards.facts)
+        self.classes, self.hazards = BitClasses(self.kernel), hazards
         self.limit, self.chunk = limit, chunk
         self.exported: set[ir.Value] = set()
         """Small values made inside a branch, which yields them for its large results."""
@@ -78,7 +74,7 @@ class ChunkBuilder(PieceBuilder):
         self.loop: ChunkLoop | None = None
         self.loops_made = 0
         self.pieces_made: list[tuple[ir.Operation, Cut]] = []
-        self._most_pieces = MOST_RECOMPUTATIONS * len(list(walk(kernel.body))) + FEW_PIECES
+        self._most_pieces = MOST_RECOMPUTATIONS * len(list(walk(self.kernel.body))) + FEW_PIECES
 
     def is_large(self, *values: ir.Value) -> bool:
         """Whether any of them is."""

@@ -12,9 +12,7 @@ from collections import defaultdict
 
 from mlir import ir
 
-from tilery.compiler.analysis import Facts
-from tilery.compiler.analysis.bit_classes import Bit, BitClasses
-from tilery.compiler.analysis.index_bits import domain
+from tilery.compiler.analysis.bit_classes import Bit, BitClasses, tile_of
 from tilery.compiler.analysis.memory import communication
 from tilery.compiler.analysis.resources import working_words
 from tilery.compiler.ir.control_flow import LOOPS
@@ -33,21 +31,15 @@ from tilery.dialect.types import type_of
 
 
 def choose_split(
-    kernel: Kernel,
-    classes: BitClasses,
-    hazards: Hazards,
-    target: int,
-    among: set[Bit] | None = None,
+    classes: BitClasses, hazards: Hazards, target: int, among: set[Bit] | None = None
 ) -> list[Bit]:
     """The classes to fix to shrink tiles towards `target` registers, nearest in memory first.
 
     By default they are `among` those that divide the whole block's work.
     """
+    kernel = hazards.kernel
     independent = _independent(kernel, classes, hazards, target) if among is None else among
-    sizes = {
-        holder: working_words(holder if isinstance(holder, ir.Value) else domain(holder))
-        for holder in classes.tied
-    }
+    sizes = {holder: working_words(tile_of(holder)) for holder in classes.tied}
     spans = {
         holder: [bit for bit in classes.of(holder) if bit in independent]
         for holder, size in sizes.items()
@@ -125,8 +117,8 @@ def kept_apart(kernel: Kernel, classes: BitClasses, hazards: Hazards, bits: set[
 class PartBuilder(PieceBuilder):
     """Rebuilds a kernel as one part of itself, in which `get_part` spells the `fixed` classes."""
 
-    def __init__(self, kernel: Kernel, facts: Facts, classes: BitClasses, fixed: list[Bit]) -> None:
-        super().__init__(kernel, facts)
+    def __init__(self, hazards: Hazards, classes: BitClasses, fixed: list[Bit]) -> None:
+        super().__init__(hazards.kernel, hazards.facts)
         self.classes = classes
         self.fixed = fixed
         self.part: ir.Value | None = None

@@ -23,18 +23,19 @@ from tilery.dialect.kernel import Kernel
 from tilery.dialect.traversal import find_all, ops_in, users, walk, work_in
 
 
-def take_turns(kernel: Kernel, classes: BitClasses, hazards: Hazards) -> int:
+def take_turns(kernel: Kernel) -> int:
     """Returns the number of parts, which is 1 if the kernel is as it was."""
+    classes, hazards = BitClasses(kernel), Hazards(kernel, may_check=False)
     tiles = (holder for holder in classes.tied if isinstance(holder, ir.Value))
     large = [owner_of(value) for value in tiles if working_words(value) > TILE_WORDS]
     trip = _innermost_around(large) if large else kernel.body
     if trip == kernel.body:
         return 1
-    fixed = choose_split(kernel, classes, hazards, TILE_WORDS, _local_to(trip, classes, hazards))
+    fixed = choose_split(classes, hazards, TILE_WORDS, _local_to(trip, classes, hazards))
     repeated = _affected(trip, classes, fixed)
     if not fixed or ops_in(trip)[-1] in repeated:
         return 1
-    _TurnBuilder(kernel, hazards, classes, fixed, repeated).rebuild()
+    _TurnBuilder(hazards, classes, fixed, repeated).rebuild()
     return 1 << len(fixed)
 
 
@@ -78,14 +79,9 @@ class _TurnBuilder(PartBuilder):
     """Puts the `repeated` ops of one block in a loop over the parts, after its other ops."""
 
     def __init__(
-        self,
-        kernel: Kernel,
-        hazards: Hazards,
-        classes: BitClasses,
-        fixed: list[Bit],
-        repeated: list[ir.Operation],
+        self, hazards: Hazards, classes: BitClasses, fixed: list[Bit], repeated: list[ir.Operation]
     ) -> None:
-        super().__init__(kernel, hazards.facts, classes, fixed)
+        super().__init__(hazards, classes, fixed)
         self._repeated = repeated
 
     def emit_block(self, block: ir.Block) -> None:
