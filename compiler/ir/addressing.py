@@ -110,10 +110,13 @@ def at_launch(expression: Expr) -> ir.Value:
     return block_ops.LAUNCH_VALUE(expression=json.dumps(expression))
 
 
-def to_float(value: ir.Value, element: Element) -> ir.Value:
-    """A tile of floats, as floats of this type."""
+def slice_along(value: ir.Value, axis: int, count: int, index: ir.Value) -> ir.Value:
+    """One of `count` equal slices of the tile."""
     kind = type_of(value)
-    return value if kind.element is element else tile.FTOF(value, result=kind.with_element(element))
+    shape, indices = list(kind.shape), [builder.i32(0)] * len(kind.shape)
+    shape[axis] //= count
+    indices[axis] = index
+    return tile.EXTRACT(value, *indices, result=kind.with_shape(tuple(shape)))
 
 
 def resized(value: ir.Value, element: Element, unsigned: bool = False) -> ir.Value:

@@ -12,13 +12,14 @@ and multiplied once. Either way nothing overflows on the way unless the result d
 from mlir import ir
 
 from tilery.compiler import notes
-from tilery.compiler.ir.addressing import splat, to_float, together
+from tilery.compiler.ir.addressing import slice_along, splat, together
 from tilery.compiler.ir.editing import before, replace
 from tilery.compiler.ir.views import operand
 from tilery.compiler.layouts.matrix import Side
 from tilery.compiler.passes.simplify import simplify
 from tilery.compiler.target.matrix import PROMOTION_DEPTH, STEP_BYTES
 from tilery.dialect import block_ops, builder, rules, tile
+from tilery.dialect.composites import ftof
 from tilery.dialect.elements import BF16, F8E4M3FN, F8E8M0FNU, F16, F32, F64, Element
 from tilery.dialect.kernel import Kernel
 from tilery.dialect.traversal import before_broadcast, find_all
@@ -66,16 +67,16 @@ def _are_narrow(op: ir.Operation) -> bool:
 
 def _scale_operands(op: ir.Operation, element: Element) -> ir.Value:
     def scaled(side: Side) -> ir.Value:
-        value, scales = operand(op, _NAMES[side]), to_float(_scales(op, side), element)
+        value, scales = operand(op, _NAMES[side]), ftof(_scales(op, side), element)
         shape, given = type_of(value).shape, type_of(scales).shape
         axis = len(shape) + side.depth_axis
         outer, inner = given[: axis + 1], given[axis + 1 :]
         runs = builder.reshape(scales, (*outer, 1, *inner))
         spread = builder.broadcast(runs, (*outer, shape[axis] // given[axis], *inner))
-        return tile.MULF(to_float(value, element), builder.reshape(spread, shape))
+        return tile.MULF(ftof(value, element), builder.reshape(spread, shape))
 
-    acc = to_float(operand(op, "acc"), F64 if element is F64 else F32)
-    return to_float(tile.MMAF(scaled(Side.LEFT), scaled(Side.RIGHT), acc), F32)
+    acc = ftof(operand(op, "acc"), F64 if element is F64 else F32)
+    return ftof(tile.MMAF(scaled(Side.LEFT), scaled(Side.RIGHT), acc), F32)
 
 
 def _scale_runs(op: ir.Operation, depth: int) -> ir.Value:
@@ -84,31 +85,22 @@ def _scale_runs(op: ir.Operation, depth: int) -> ir.Value:
         element = F16
     elif element not in rules.ACCUMULATORS:
         element = F8E4M3FN
-    factors = {side: to_float(operand(op, _NAMES[side]), element) for side in Side}
+    factors = {side: ftof(operand(op, _NAMES[side]), element) for side in Side}
     count = type_of(_scales(op, Side.LEFT)).shape[-1]
-    for number in range(count):
-        lhs, rhs = (_run(factors[side], side, number, count) for side in Side)
-        rows, columns = (_run_scales(op, side, number, count) for side in Side)
+    for run in map(builder.i32, range(count)):
+        lhs, rhs = (slice_along(factors[side], side.depth_axis, count, run) for side in Side)
+        rows, columns = (_run_scales(op, side, run, count) for side in Side)
         acc = _add_scaled(acc, tile.MMAF(lhs, rhs, splat(0.0, acc)), rows, columns)
     return acc
 
 
-def _run(value: ir.Value, side: Side, number: int, count: int) -> ir.Value:
-    """One of so many slices along K."""
-    kind = type_of(value)
-    shape, indices = list(kind.shape), [0] * len(kind.shape)
-    shape[side.depth_axis] //= count
-    indices[side.depth_axis] = number
-    return tile.EXTRACT(value, *map(builder.i32, indices), result=kind.with_shape(tuple(shape)))
-
-
-def _run_scales(op: ir.Operation, side: Side, number: int, count: int) -> ir.Value:
+def _run_scales(op: ir.Operation, side: Side, run: ir.Value, count: int) -> ir.Value:
     """One run's scales as `f32`, with no more elements than can differ."""
     scales = before_broadcast(_scales(op, side))
     shape = type_of(scales).shape
     if shape and shape[side.depth_axis] > 1:
-        scales = _run(scales, side, number, count)
-    return to_float(scales, F32)
+        scales = slice_along(scales, side.depth_axis, count, run)
+    return ftof(scales, F32)
 
 
 def _add_scaled(acc: ir.Value, product: ir.Value, rows: ir.Value, columns: ir.Value) -> ir.Value:

@@ -4,13 +4,14 @@ from mlir import ir
 
 from tilery.compiler import notes
 from tilery.compiler.analysis.operands import fixed_slice
-from tilery.compiler.ir.addressing import is_at, resized, splat, to_float
+from tilery.compiler.ir.addressing import is_at, resized, splat
 from tilery.compiler.ir.editing import before, replace
 from tilery.compiler.ir.views import Multiply, indices_of, source_of
 from tilery.compiler.target import Target, tuning
 from tilery.compiler.target.matrix import STEP_BYTES
 from tilery.dialect import builder, tile
 from tilery.dialect import elements as el
+from tilery.dialect.composites import ftof
 from tilery.dialect.kernel import Kernel
 from tilery.dialect.traversal import find_all, users
 from tilery.dialect.types import type_of
@@ -29,8 +30,8 @@ def widen_multiplies(kernel: Kernel, target: Target) -> None:
             if lacks_fp8:
                 why = f"{target.arch} has no fp8"
                 notes.refuse(op, "multiply", f"{lhs.element} widened to f16", why)
-                factors = to_float(multiply.lhs, el.F16), to_float(multiply.rhs, el.F16)
-            product = to_float(multiply.like(*factors, to_float(multiply.acc, el.F32)), result)
+                factors = ftof(multiply.lhs, el.F16), ftof(multiply.rhs, el.F16)
+            product = ftof(multiply.like(*factors, ftof(multiply.acc, el.F32)), result)
         replace(op, product)
 
 

@@ -15,11 +15,7 @@ stays in registers if it comes from another multiply, or is converted or transpo
 from mlir import ir
 
 from tilery.compiler import notes
-from tilery.compiler.analysis.multiplies import (
-    before_relabels,
-    follows_a_multiply,
-    hold_until,
-)
+from tilery.compiler.analysis.multiplies import before_relabels, follows_a_multiply, hold_until
 from tilery.compiler.analysis.operands import (
     best_instruction,
     is_readable,
@@ -27,7 +23,7 @@ from tilery.compiler.analysis.operands import (
     natural_view,
     passes_through_registers,
 )
-from tilery.compiler.ir.addressing import resized, to_float
+from tilery.compiler.ir.addressing import resized
 from tilery.compiler.ir.dead_code import remove_dead_code
 from tilery.compiler.ir.editing import after, before, in_new_buffer, replace
 from tilery.compiler.ir.parts import viewed
@@ -37,6 +33,7 @@ from tilery.compiler.layouts.matrix import Side
 from tilery.compiler.target import Target, tuning
 from tilery.compiler.target.matrix import FMA, WGMMA, MatrixInstruction
 from tilery.dialect import block_ops, tile
+from tilery.dialect.composites import ftof
 from tilery.dialect.definition import attributes_of, set_attribute
 from tilery.dialect.kernel import Kernel
 from tilery.dialect.traversal import find_all, only_user, producer, users
@@ -84,7 +81,7 @@ def _widened(multiply: Multiply, side: Side) -> ir.Value:
     """The operand in the accumulator's type, as plain multiply-adds want it."""
     value, element = multiply.factor(side), type_of(multiply.result).element
     if element.is_float:
-        return to_float(value, element)
+        return ftof(value, element)
     return resized(value, element, multiply.is_unsigned(side))
 
 

@@ -5,14 +5,11 @@ from collections.abc import Callable
 from mlir import ir
 
 from tilery.compiler.ir import combining
-from tilery.compiler.ir.addressing import less, resized, to_float, together
+from tilery.compiler.ir.addressing import less, resized, slice_along, together
 from tilery.compiler.ir.rebuild import CannotRebuild, like, zeros
-from tilery.compiler.passes.resize.strip.pieces import (
-    Cut,
-    axis_cuts,
-    is_interval,
-)
+from tilery.compiler.passes.resize.strip.pieces import Cut, axis_cuts, is_interval
 from tilery.dialect import builder, tile
+from tilery.dialect.composites import ftof
 from tilery.dialect.definition import attributes_of
 from tilery.dialect.elements import F32
 from tilery.dialect.types import TileType, to_mlir, type_of
@@ -78,7 +75,7 @@ class ChunkLoop:
         """The reduction's result. Built-in combiners cross threads only here, once."""
         if attributes_of(op)["function"]:
             return carried
-        return to_float(tile.REDUCE(carried, **attributes_of(op)), type_of(op.result).element)
+        return ftof(tile.REDUCE(carried, **attributes_of(op)), type_of(op.result).element)
 
     def scan(self, op: ir.Operation, cut: Cut, chunk: ir.Value) -> ir.Value:
         """Scans a chunk, going on from where the chunk before it ended."""
@@ -90,19 +87,16 @@ class ChunkLoop:
         self._go(op, descending=how["reverse"])
         local = tile.SCAN(chunk if how["function"] else _widened(chunk), **how)
         kind, last = type_of(local), (1 << len(fixed)) - 1
-        edge = kind.with_shape(
-            tuple(1 if k == how["axis"] else n for k, n in enumerate(kind.shape))
-        )
-        before = self._carry(edge, zeros)
+        edge = tuple(1 if k == how["axis"] else n for k, n in enumerate(kind.shape))
+        before = self._carry(kind.with_shape(edge), zeros)
         place = tile.ANDI(self.counter, builder.i32(last))
         is_first = tile.CMPI(place, builder.i32(last * how["reverse"]), predicate="equal")
         continued = combining.combine(how, builder.broadcast(before, kind.shape), local)
         running = tile.SELECT(*together(is_first, local, continued))
-        ends = (
-            builder.i32(0 if how["reverse"] else n // m - 1) for n, m in zip(kind.shape, edge.shape)
-        )
-        self._next.append(tile.EXTRACT(running, *ends, result=edge))
-        return to_float(running, type_of(op.result).element)
+        length = kind.shape[how["axis"]]
+        end = builder.i32(0 if how["reverse"] else length - 1)
+        self._next.append(slice_along(running, how["axis"], length, end))
+        return ftof(running, type_of(op.result).element)
 
     def _carry(self, kind: TileType, initial: Callable[[TileType], ir.Value]) -> ir.Value:
         self._initial.append(lambda: initial(kind))
@@ -117,7 +111,7 @@ class ChunkLoop:
 def _widened(chunk: ir.Value) -> ir.Value:
     """A running total in 16 bits would stop growing, where a tree of sums does not."""
     element = type_of(chunk).element
-    return to_float(chunk, F32) if element.is_float and element.bits == 16 else chunk
+    return ftof(chunk, F32) if element.is_float and element.bits == 16 else chunk
 
 
 def _add_repeatedly(total: ir.Value, chunk: ir.Value, repeats: ir.Value) -> ir.Value:

@@ -15,13 +15,14 @@ from tilery.compiler import notes
 from tilery.compiler.analysis import Facts, Memory
 from tilery.compiler.analysis.index_bits import MMAS, consumed, operand_images
 from tilery.compiler.analysis.resources import operand_room
+from tilery.compiler.ir.addressing import slice_along
 from tilery.compiler.ir.control_flow import ops_after
 from tilery.compiler.ir.editing import before, replace
 from tilery.compiler.ir.rebuild import like
 from tilery.compiler.ir.slicing import backward_slice
 from tilery.compiler.ir.views import FREE_OPS, LOADS, Multiply
 from tilery.compiler.layouts.algebra import bits_of, log2
-from tilery.compiler.passes.resize.strip.pieces import Cut, PieceBuilder, fixing, piece_shape
+from tilery.compiler.passes.resize.strip.pieces import Cut, PieceBuilder, fixing
 from tilery.compiler.passes.simplify import simplify
 from tilery.compiler.target import Target, tuning
 from tilery.dialect import builder, tile
@@ -90,13 +91,9 @@ class _StepBuilder(PieceBuilder):
         return fixing(self._factors[side], depth[-log2(self._count) :], step)
 
     def _piece_at(self, side: int, step: ir.Value) -> ir.Value:
-        operand, cut = self._factors[side], self._cut(side, step)
         if self.recomputes[side]:
-            return self.piece(operand, cut)
-        kind = type_of(operand).with_shape(piece_shape(operand, cut))
-        indices = [i32(0)] * len(kind.shape)
-        indices[-1 - side] = step
-        return tile.EXTRACT(operand, *indices, result=kind)
+            return self.piece(self._factors[side], self._cut(side, step))
+        return slice_along(self._factors[side], -1 - side, self._count, step)
 
     def _can_recompute(self, side: int) -> bool:
         operand = self._factors[side]
