@@ -6,9 +6,9 @@ from typing import Self
 
 from mlir import ir
 
-from tilery.compiler.ir.editing import replace
+from tilery.compiler.ir.editing import clone_all, mapped, replace
 from tilery.dialect.builder import body_of
-from tilery.dialect.traversal import blocks_of, ops_in, terminator, walk
+from tilery.dialect.traversal import blocks_of, ops_in, terminator, walk, work_in
 
 LOOPS = ("scf.for", "scf.while")
 _CONTROL_OPERANDS = {"scf.for": 3, "scf.if": 1, "scf.while": 0}
@@ -84,6 +84,12 @@ class ForLoop(_Structure):
 
     def set_yielded(self, place: int, value: ir.Value) -> None:
         terminator(self.body).operands[place] = value
+
+    def copy_trip(self, index: ir.Value, carried: Sequence[ir.Value]) -> list[ir.Value]:
+        """Builds one trip at the insertion point, and returns what it yields."""
+        mapping = dict(zip(self.body.arguments, [index, *carried]))
+        clone_all(work_in(self.body), mapping)
+        return mapped(self.yielded, mapping)
 
 
 class WhileLoop(_Structure):

@@ -11,7 +11,7 @@ from mlir import ir
 
 from tilery.compiler import notes
 from tilery.compiler.analysis.multiplies import producer_rings
-from tilery.compiler.ir.editing import replace
+from tilery.compiler.ir.editing import move_here, replace
 from tilery.compiler.ir.settings import Decisions, Options
 from tilery.dialect import block_ops, builder, tile
 from tilery.dialect.builder import i32
@@ -32,8 +32,7 @@ def keep_grid(kernel: Kernel) -> None:
     queries = find_all(kernel.body, tile.GET_PART)
 
     def run_part(part: ir.Value, _: list[ir.Value]) -> list[ir.Value]:
-        for op in work:
-            part.owner.append(op)
+        move_here(*work)
         for query in queries:
             replace(query, part)
         return []

@@ -6,7 +6,7 @@ Such a loop spends much of its time moving what it carries from one trip to the 
 from mlir import ir
 
 from tilery.compiler.ir.control_flow import ForLoop
-from tilery.compiler.ir.editing import before, clone_all, in_registers, layout_of, mapped, replace
+from tilery.compiler.ir.editing import before, in_registers, layout_of, replace
 from tilery.compiler.target import tuning
 from tilery.dialect import builder, tile
 from tilery.dialect.definition import OPS
@@ -26,9 +26,7 @@ def unroll_loops(kernel: Kernel) -> None:
         carried = loop.initial
         with before(loop.op):
             for index in indices:
-                mapping = {loop.index: builder.i32(index), **dict(zip(loop.carried, carried))}
-                clone_all(work_in(loop.body), mapping)
-                carried = mapped(loop.yielded, mapping)
+                carried = loop.copy_trip(builder.i32(index), carried)
         replace(loop.op, *carried)
 
 

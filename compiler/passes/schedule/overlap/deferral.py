@@ -21,13 +21,13 @@ from tilery.dialect import block_ops, builder
 from tilery.dialect.traversal import constant_value, is_inside, ops_in, terminator
 
 
-def outlasts_trip(buffer: ir.Value, loop: ForLoop) -> bool:
-    """Whether nothing overwrites the buffer until it is released."""
-    allocation = Allocation.behind(buffer)
-    if not is_inside(slot_of(buffer), loop.op):
-        return True
+def overwrites_buffers(loop: ForLoop) -> bool:
+    """Whether the next trip may write a buffer that a multiply reads, before it is released."""
+    factors = (value for start in starts_in(loop.body) for value in start.factors)
+    buffers = (value for value in factors if not in_registers(value))
+    rings = (Allocation.behind(each) for each in buffers if is_inside(slot_of(each), loop.op))
     # Holding one slot while waiting for the next takes two.
-    return allocation is not None and allocation.has_producer and allocation.slots > 1
+    return not all(ring and ring.has_producer and ring.slots > 1 for ring in rings)
 
 
 def obstacle(loop: ForLoop) -> str | None:
@@ -40,13 +40,9 @@ def obstacle(loop: ForLoop) -> str | None:
         return "the loop uses the product"
     if not all(_is_left_alone(loop, start) for start in starts if in_registers(start.lhs)):
         return "the next trip overwrites its left operand"
-    if not all(outlasts_trip(value, loop) for start in starts for value in _buffers(start)):
+    if overwrites_buffers(loop):
         return "the next trip overwrites its operands' buffers"
     return None
-
-
-def _buffers(start: Multiply) -> list[ir.Value]:
-    return [value for value in start.factors if not in_registers(value)]
 
 
 def _first_drain(loop: ForLoop) -> ir.Operation | None:

@@ -14,9 +14,9 @@ from tilery.compiler.analysis.lookahead import trips_from
 from tilery.compiler.analysis.resources import tile_registers
 from tilery.compiler.ir.addressing import less
 from tilery.compiler.ir.control_flow import ForLoop
-from tilery.compiler.ir.editing import before, clone_all, in_registers, mapped
+from tilery.compiler.ir.editing import before, in_registers
 from tilery.compiler.ir.views import Allocation, Multiply, operand
-from tilery.compiler.passes.schedule.overlap.deferral import outlasts_trip
+from tilery.compiler.passes.schedule.overlap.deferral import overwrites_buffers
 from tilery.compiler.passes.schedule.overlap.in_flight import Scheduler, count_pending, starts_in
 from tilery.dialect import block_ops, builder, tile
 from tilery.dialect.builder import i32
@@ -31,7 +31,7 @@ def suit(loop: ForLoop, scheduler: Scheduler) -> bool:
         return False
     if any(op.regions for op in work_in(loop.body)) or Effect.WRITE in effects(loop.op):
         return False
-    if any(in_registers(each) or not outlasts_trip(each, loop) for each in starts[0].factors):
+    if any(map(in_registers, starts[0].factors)) or overwrites_buffers(loop):
         return False
     return bool(loop.results) and tile_registers(starts[0].result) <= scheduler.spare(loop.body)
 
@@ -45,9 +45,7 @@ def pair(loop: ForLoop, scheduler: Scheduler) -> None:
     def two_trips(number: ir.Value, carried: list[ir.Value]) -> list[ir.Value]:
         for half in (0, 1):
             index = index_of(tile.ADDI(tile.ADDI(number, number), i32(half)))
-            mapping = dict(zip(loop.body.arguments, [index, *carried]))
-            clone_all(work_in(loop.body), mapping)
-            carried = mapped(loop.yielded, mapping)
+            carried = loop.copy_trip(index, carried)
         return carried
 
     with before(loop.op):

@@ -34,7 +34,7 @@ from tilery.compiler.ir.editing import (
 )
 from tilery.compiler.ir.slicing import backward_slice
 from tilery.compiler.ir.views import Multiply
-from tilery.compiler.passes.schedule.overlap.deferral import outlasts_trip
+from tilery.compiler.passes.schedule.overlap.deferral import overwrites_buffers
 from tilery.compiler.passes.schedule.overlap.in_flight import (
     count_pending,
     releases_of,
@@ -53,6 +53,7 @@ from tilery.dialect.traversal import (
     producer,
     terminator,
     users,
+    work_in,
 )
 from tilery.dialect.types import type_of
 
@@ -152,8 +153,7 @@ def _obstacle(
         return "the loop writes memory, or has multiplies that do not run on every trip"
     if any(wait_of(first).is_before_in_block(firsts[-1].op) for first in firsts):
         return "its first multiplies cannot all be in flight at once"
-    buffers = [value for each in starts for value in each.factors if not in_registers(value)]
-    if not all(outlasts_trip(buffer, loop) for buffer in buffers):
+    if overwrites_buffers(loop):
         return "the next trip overwrites its operands' buffers"
     if not all(in_registers(each.lhs) for each in seconds):
         return "a second multiply takes its left operand from shared memory"
@@ -167,7 +167,6 @@ def _divide(
 ) -> Plan | None:
     """The second stage takes all that follows from the accumulators, and from `cut`."""
     body, multiplies = loop.body, [each.op for each in seconds]
-    *ops, _ = ops_in(body)
     buffers = (value for each in seconds for value in (slot_of(each.rhs), each.rhs))
     fetched = [value for value in dict.fromkeys(buffers) if is_inside(value, loop.op)]
     fetch = [value.owner.operation for value in fetched]
@@ -184,7 +183,7 @@ def _divide(
     delayed = {loop.carried[place] for place in places}
     tail: list[ir.Operation] = []
     head: list[ir.Operation] = []
-    for op in (op for op in ops if op not in fetch + multiplies + finish):
+    for op in (op for op in work_in(body) if op not in fetch + multiplies + finish):
         is_delayed = (cut is not None and op == cut) or not delayed.isdisjoint(operands_within(op))
         delayed.update(op.results if is_delayed else ())
         (tail if is_delayed else head).append(op)
@@ -216,19 +215,19 @@ def _divide(
 
 def rotate(plan: Plan) -> None:
     """The new loop carries the old one's values, and then the plan's crossing ones."""
-    loop, rotation = plan.loop, _Rotation(plan)
+    loop = plan.loop
     start, stop, step, initial = loop.start, loop.stop, loop.step, loop.initial
 
     def run() -> list[ir.Value]:
-        state = rotation.trip(start, initial, overlapped=False)
+        state = _trip(plan, start, initial, overlapped=False)
         following = tile.ADDI(start, step)
         if constant_value(step) != 1:
             # The sum could overflow, but only if there is no second trip.
             has_more = less(step, tile.SUBI(stop, start), unsigned=True)
             following = tile.SELECT(has_more, following, stop)
-        later = partial(rotation.trip, overlapped=True)
+        later = partial(_trip, plan, overlapped=True)
         state = builder.for_loop(following, stop, step, state, later)
-        rotation.finish_second(rotation.start_second(state), state)
+        _finish_second(plan, _start_second(plan, state), state)
         count_pending(ir.InsertionPoint.current.block)
         return state[: len(initial)]
 
@@ -238,43 +237,39 @@ def rotate(plan: Plan) -> None:
     replace(loop.op, *results)
 
 
-@dataclass(frozen=True)
-class _Rotation:
-    plan: Plan
+def _trip(plan: Plan, index: ir.Value, state: list[ir.Value], overlapped: bool) -> list[ir.Value]:
+    mapping = dict(zip(plan.loop.body.arguments, [index, *state]))
+    clone_all(plan.prepare, mapping)
+    if plan.takes_turns:
+        block_ops.TAKE_TURN()
+    clone_all(plan.start_first, mapping)
+    second = _start_second(plan, state) if overlapped else None
+    if plan.takes_turns:
+        block_ops.PASS_TURN()
+    for op in plan.arithmetic:
+        clone(op, mapping)
+        if overlapped and op is plan.barrier:
+            block_ops.KEEP_ORDER()
+    sums = list(state)
+    if second is not None:
+        _finish_second(plan, second, sums)
+    clone_all(plan.late, mapping)
+    count_pending(ir.InsertionPoint.current.block)
+    carried = mapped([*plan.loop.yielded, *plan.crossing], mapping)
+    for place in plan.places:
+        carried[place] = sums[place]
+    return carried
 
-    def trip(self, index: ir.Value, state: list[ir.Value], overlapped: bool) -> list[ir.Value]:
-        plan = self.plan
-        mapping = dict(zip(plan.loop.body.arguments, [index, *state]))
-        clone_all(plan.prepare, mapping)
-        if plan.takes_turns:
-            block_ops.TAKE_TURN()
-        clone_all(plan.start_first, mapping)
-        second = self.start_second(state) if overlapped else None
-        if plan.takes_turns:
-            block_ops.PASS_TURN()
-        for op in plan.arithmetic:
-            clone(op, mapping)
-            if overlapped and op is plan.barrier:
-                block_ops.KEEP_ORDER()
-        sums = list(state)
-        if second is not None:
-            self.finish_second(second, sums)
-        clone_all(plan.late, mapping)
-        count_pending(ir.InsertionPoint.current.block)
-        carried = mapped([*plan.loop.yielded, *plan.crossing], mapping)
-        for place in plan.places:
-            carried[place] = sums[place]
-        return carried
 
-    def start_second(self, state: list[ir.Value]) -> Mapping:
-        loop = self.plan.loop
-        mapping = dict(zip(self.plan.crossing, state[len(loop.results) :]))
-        mapping.update((loop.carried[place], state[place]) for place in self.plan.places)
-        clone_all(self.plan.start_second, mapping)
-        return mapping
+def _start_second(plan: Plan, state: list[ir.Value]) -> Mapping:
+    mapping = dict(zip(plan.crossing, state[len(plan.loop.results) :]))
+    mapping.update((plan.loop.carried[place], state[place]) for place in plan.places)
+    clone_all(plan.start_second, mapping)
+    return mapping
 
-    def finish_second(self, mapping: Mapping, state: list[ir.Value]) -> None:
-        """Puts the sums in their places in `state`."""
-        clone_all(self.plan.finish_second, mapping)
-        for place in self.plan.places:
-            state[place] = mapping[self.plan.loop.yielded[place]]
+
+def _finish_second(plan: Plan, mapping: Mapping, state: list[ir.Value]) -> None:
+    """Puts the sums in their places in `state`."""
+    clone_all(plan.finish_second, mapping)
+    for place in plan.places:
+        state[place] = mapping[plan.loop.yielded[place]]
