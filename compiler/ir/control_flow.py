@@ -47,21 +47,26 @@ class _Bound:
         structure.op.operands[self._position] = value
 
 
+class _Region:
+    def __init__(self, position: int) -> None:
+        self._position = position
+
+    def __get__(self, structure: _Structure, _: type) -> ir.Block:
+        return body_of(structure.op, self._position)
+
+
 class ForLoop(_Structure):
     """An `scf.for`. `initial`, `carried`, `yielded` and `results` match place for place."""
 
     NAME = "scf.for"
     start, stop, step = _Bound(0), _Bound(1), _Bound(2)
+    body = _Region(0)
 
     @classmethod
     def of_index(cls, value: ir.Value) -> Self | None:
         """The loop whose index this is."""
         is_first = isinstance(value, ir.BlockArgument) and value.arg_number == 0
         return cls.of(value.owner.owner) if is_first else None
-
-    @property
-    def body(self) -> ir.Block:
-        return body_of(self.op)
 
     @property
     def index(self) -> ir.Value:
@@ -96,14 +101,7 @@ class WhileLoop(_Structure):
     """An `scf.while`: `before` decides whether to go on, and passes values to `after` or out."""
 
     NAME = "scf.while"
-
-    @property
-    def before(self) -> ir.Block:
-        return body_of(self.op)
-
-    @property
-    def after(self) -> ir.Block:
-        return body_of(self.op, 1)
+    before, after = _Region(0), _Region(1)
 
     @property
     def initial(self) -> list[ir.Value]:
@@ -126,11 +124,7 @@ class Branch(_Structure):
     """An `scf.if`."""
 
     NAME = "scf.if"
-    condition = _Bound(0)
-
-    @property
-    def then_block(self) -> ir.Block:
-        return body_of(self.op)
+    condition, then_block = _Bound(0), _Region(0)
 
     @property
     def else_block(self) -> ir.Block | None:
