@@ -6,7 +6,7 @@ from tilery.compiler.analysis.integers.facts import Facts
 from tilery.compiler.ir.control_flow import blocks_around
 from tilery.compiler.ir.settings import target_of
 from tilery.compiler.ir.views import ATOMICS, MemoryOp
-from tilery.compiler.layouts.algebra import Bases, axis_bits, long_axes, vector_length
+from tilery.compiler.layouts.algebra import Bases, axis_bits, long_axes, run_length
 from tilery.compiler.layouts.blocked import blocked
 from tilery.compiler.target import VECTOR_BYTES
 from tilery.dialect.elements import F64, Element
@@ -41,7 +41,7 @@ class Access:
 
     def vector(self, layout: Layout) -> int:
         """How many elements one instruction moves in this layout."""
-        return vector_length(layout, self.run, self.width)
+        return min(run_length(self.run, layout.registers), self.width)
 
     def copy_layout(self, warps: int) -> Layout:
         """In which so many warps copy the tile to shared memory, each vector whole."""

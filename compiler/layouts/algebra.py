@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Sequence
 from functools import cache
-from itertools import pairwise
+from itertools import pairwise, takewhile
 from typing import TypeVar
 
 from tilery.dialect.types import Layout, SharedLayout
@@ -172,11 +172,6 @@ def offset_of(shared: SharedLayout, index: int) -> int:
     return apply(invert(shared.offsets), index)
 
 
-def vector_length(layout: Layout, run: Bases, most: int) -> int:
-    """How many elements in a row along `run` each thread holds, up to `most`."""
-    length = 1
-    for bit in run:
-        if bit not in layout.registers or length >= most:
-            break
-        length *= 2
-    return length
+def run_length(run: Bases, held: Bases) -> int:
+    """How many elements in a row along `run` differ only in the `held` bits."""
+    return 1 << len(list(takewhile(held.__contains__, run)))

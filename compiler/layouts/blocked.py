@@ -51,13 +51,3 @@ def for_reduction(layout: Layout, order: Bases, reduced: int, element_bytes: int
         if spare and threads[i] & reduced and threads[i] not in line:
             threads[i] = spare.pop(0)
     return spread(size_of(layout), threads[:LANE_BITS], threads[LANE_BITS:])
-
-
-def contiguous_per_warp(layout: Layout, run: Bases, vector: int) -> int:
-    """How many elements in a row along `run` one instruction of a warp touches."""
-    length = vector
-    for bit in run[log2(vector) :]:
-        if bit not in layout.lanes:
-            break
-        length *= 2
-    return length

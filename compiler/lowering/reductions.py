@@ -11,7 +11,7 @@ from mlir import ir
 from tilery.compiler.analysis.index_bits import bits_along
 from tilery.compiler.ir.combining import built_in, commutes, neutral
 from tilery.compiler.ir.views import source_of
-from tilery.compiler.layouts.algebra import LANE_BITS, Bases, span
+from tilery.compiler.layouts.algebra import LANE_BITS, Bases, log2, run_length, span
 from tilery.compiler.lowering import words
 from tilery.compiler.lowering.arithmetic import lower_elementwise
 from tilery.compiler.lowering.registers import select
@@ -112,8 +112,8 @@ class Combiner:
     def _scan_registers(
         self, items: Items, bits: Bases, inclusive: bool
     ) -> dict[int, Prefix | None]:
-        count = next((i for i, bit in enumerate(bits) if bit not in self.layout.registers), None)
-        run, rest = bits[:count], bits[len(bits[:count]) :]
+        count = log2(run_length(bits, self.layout.registers))
+        run, rest = bits[:count], bits[count:]
         steps = span(run)[:: -1 if self.reverse else 1]
         running: dict[int, list[ir.Value]] = {}
         for group in (index for index in items if not index & sum(run)):

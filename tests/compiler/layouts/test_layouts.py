@@ -110,9 +110,10 @@ def test_blocked_layouts_walk_memory_in_order():
         assert algebra.has_replicas(layout) == (size < 32 * warps)
 
         run = algebra.axis_bits(shape, axis)
-        length = algebra.vector_length(layout, run, vector)
+        length = min(algebra.run_length(run, layout.registers), vector)
         assert length == max(1, min(vector, size // (32 * warps)))
-        assert blocked.contiguous_per_warp(layout, run, length) == min(shape[axis], 32 * length)
+        lanes = algebra.run_length(run[algebra.log2(length) :], layout.lanes)
+        assert lanes * length == min(shape[axis], 32 * length)
 
         reduced = sum(algebra.axis_bits(shape, rng.randrange(len(shape))))
         traded = blocked.for_reduction(layout, blocked.memory_order(shape, axis), reduced, 4)

@@ -21,19 +21,12 @@ from tilery.compiler.analysis.multiplies import roles
 from tilery.compiler.analysis.recompute import cheap_values
 from tilery.compiler.analysis.resources import exchange_bytes, launch_registers
 from tilery.compiler.ir.control_flow import receivers
-from tilery.compiler.ir.editing import (
-    after,
-    before,
-    clone,
-    convert,
-    in_registers,
-    with_layout,
-)
+from tilery.compiler.ir.editing import after, before, clone, convert, in_registers, with_layout
 from tilery.compiler.ir.settings import Decisions
 from tilery.compiler.ir.slicing import backward_slice
 from tilery.compiler.ir.views import ACCESSES, MemoryOp, Multiply, operand, source_of
 from tilery.compiler.layouts import algebra
-from tilery.compiler.layouts.blocked import blocked, contiguous_per_warp
+from tilery.compiler.layouts.blocked import blocked
 from tilery.compiler.passes.distribute.assign_layouts.classes import Classes, tiles_of
 from tilery.compiler.target import LINE_BYTES, SECTOR_BYTES, VECTOR_BYTES, tuning
 from tilery.compiler.target.matrix import WGMMA
@@ -59,8 +52,8 @@ def _serves(layout: Layout, access: Access, warps: int) -> bool:
     vector, element_bytes = access.vector(layout), access.element.bytes
     is_wide = vector == access.width or vector * element_bytes >= VECTOR_BYTES // 2
     wanted = (SECTOR_BYTES if is_wide else LINE_BYTES // 2) // element_bytes
-    length = contiguous_per_warp(layout, access.run, vector)
-    return length >= min(wanted, access.shape[access.axis])
+    per_warp = vector * algebra.run_length(access.run[algebra.log2(vector) :], layout.lanes)
+    return per_warp >= min(wanted, access.shape[access.axis])
 
 
 def _for_scan(op: ir.Operation, layout: Layout, warps: int) -> Layout:
