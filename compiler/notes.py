@@ -38,24 +38,20 @@ def collecting() -> Iterator[list[Note]]:
         _notes.reset(token)
 
 
-def record(op: ir.Operation, topic: str, text: str) -> None:
+def record(op: ir.Operation, topic: str, text: str, is_refusal: bool = False) -> None:
     """Attaches a note to the op's source. For the whole kernel, pass its function."""
-    notes = _notes.get()
-    if notes is not None:
-        notes.append(Note(topic, text, site_of(op)))
+    if (notes := _notes.get()) is not None:
+        notes.append(Note(topic, text, site_of(op), is_refusal))
 
 
 def refuse(op: ir.Operation, topic: str, what: str, why: str) -> None:
     """Records that an optimisation was refused: `what` happens instead, and `why`."""
-    notes = _notes.get()
-    if notes is not None:
-        notes.append(Note(topic, f"{what}: {why}", site_of(op), is_refusal=True))
+    record(op, topic, f"{what}: {why}", is_refusal=True)
 
 
 def retract(op: ir.Operation, topic: str) -> None:
     """Drops what earlier passes said of the op on this topic, since it no longer holds."""
-    notes = _notes.get()
-    if notes is not None:
+    if notes := _notes.get():
         site = site_of(op)
         notes[:] = [note for note in notes if (note.topic, note.site) != (topic, site)]
 

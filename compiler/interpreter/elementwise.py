@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,11 +17,9 @@ from tilery.compiler.interpreter.arrays import (
     low_bits,
 )
 from tilery.compiler.interpreter.custom import run_custom
+from tilery.dialect.definition import OpDef
 from tilery.dialect.elements import BOOL, F32, F64, TF32, Element
-
-if TYPE_CHECKING:
-    from tilery.dialect.definition import OpDef
-    from tilery.dialect.types import TileType
+from tilery.dialect.types import TileType
 
 
 class Instance(NamedTuple):
@@ -46,10 +44,10 @@ Function = Callable[..., Array]
 
 
 def evaluate(
-    row: "OpDef",
+    row: OpDef,
     attributes: Mapping[str, Any],
-    operand_types: Sequence["TileType"],
-    result_type: "TileType",
+    operand_types: Sequence[TileType],
+    result_type: TileType,
     arrays: Sequence[Array],
 ) -> Array:
     """An elementwise op on arrays of `dtype_of(element)`, which broadcast against each other."""
@@ -65,7 +63,7 @@ def combiner(name: str, attributes: Mapping[str, Any], element: Element) -> Call
     return partial(FUNCTIONS[name], Instance(attributes, element, element))
 
 
-def is_exact(row: "OpDef", attributes: Mapping[str, Any]) -> bool:
+def is_exact(row: OpDef, attributes: Mapping[str, Any]) -> bool:
     """Whether every device gives the same bits, but for those of a NaN."""
     if row.name == "custom":
         return False
@@ -73,10 +71,10 @@ def is_exact(row: "OpDef", attributes: Mapping[str, Any]) -> bool:
 
 
 def fold(
-    row: "OpDef",
+    row: OpDef,
     attributes: Mapping[str, Any],
-    operand_types: Sequence["TileType"],
-    result_type: "TileType",
+    operand_types: Sequence[TileType],
+    result_type: TileType,
     numbers: Sequence[float],
 ) -> float | None:
     """The op on the values of constants, or None if no constant equals what every device gives."""

@@ -50,7 +50,8 @@ class ViewAddresses:
             first = low.thread.linear([coordinate(access.shape, axis, basis) for basis in threads])
             origin = low.scalar(index) * size
             offset += (origin + first).wide() * self._strides[axis].wide()
-            (lowest, highest), shortest = low.facts.range(index), self._shortest(axis)
+            lowest, highest = low.facts.range(index)
+            shortest, _ = low.facts.range(self._extents[axis])
             if lowest < 0 or (highest + 1) * size > shortest:
                 extent = low.scalar(self._extents[axis])
                 room = (extent if shortest >= 0 else extent.binary("intr.smax", 0)) - origin
@@ -58,9 +59,6 @@ class ViewAddresses:
                     room = low.number(0).unless(valid, room)
                 self.tile_room[axis], self._room[axis] = room, room - first
         self._first = low.scalar(base) + offset * access.element.bytes
-
-    def _shortest(self, axis: int) -> int:
-        return self._low.facts.range(self._extents[axis])[0]
 
     def address(self, index: int) -> dict[str, Any]:
         """The `address` register and the constant `offset` of an instruction."""

@@ -79,7 +79,7 @@ class Exchange:
         matrices: bool = False,
         most: int = VECTOR_BYTES,
     ) -> None:
-        self._low, self._buffer = low, buffer
+        self._buffer = buffer
         self._moving = window.bases if window else ()
         self.count, self.trans = 0, ""
         """How many 8x8 matrices `ldmatrix` or `stmatrix` moves at once; 0 for a plain access."""

@@ -27,7 +27,6 @@ from tilery.compiler.lowering.emitter import Emitter, attribute, type_name
 from tilery.compiler.lowering.results import set_manifests
 from tilery.compiler.lowering.state import Lowering
 from tilery.compiler.target import Target
-from tilery.dialect import builder
 from tilery.dialect.contract.manifest import (
     TENSOR_MAP_ALIGNMENT,
     TENSOR_MAP_BYTES,
@@ -50,16 +49,17 @@ _TENSOR_MAP = (
 def lower_to_nvvm(module: ir.Module, target: Target) -> None:
     """Replaces the module's kernels with one `gpu.module`."""
     functions = ops_in(module.body)
-    container = ir.Operation.create(
-        "gpu.module",
-        attributes={"sym_name": ir.StringAttr.get("kernels")},
-        regions=1,
-        ip=ir.InsertionPoint(module.body),
-    )
-    body = container.regions[0].blocks.append()
+    body = _define("gpu.module", "kernels", module.body)
     set_manifests(module, [_lower_kernel(kernel, body, target) for kernel in kernels_in(module)])
     for function in functions:
         function.erase()
+
+
+def _define(name: str, symbol: str, parent: ir.Block) -> ir.Block:
+    """Appends an op with this symbol, and returns its empty body."""
+    attributes = {"sym_name": ir.StringAttr.get(symbol)}
+    op = ir.Operation.create(name, attributes=attributes, regions=1, ip=ir.InsertionPoint(parent))
+    return op.regions[0].blocks.append()
 
 
 def _lower_kernel(kernel: Kernel, container: ir.Block, target: Target) -> Manifest:
@@ -68,13 +68,7 @@ def _lower_kernel(kernel: Kernel, container: ir.Block, target: Target) -> Manife
         raise error_at(kernel.op, "E0901", "only the `block` stage can be lowered to NVVM")
     symbol = values.ptx_name(kernel.name)
     with kernel.op.location:
-        function = ir.Operation.create(
-            "llvm.func",
-            attributes={"sym_name": ir.StringAttr.get(symbol)},
-            regions=1,
-            ip=ir.InsertionPoint(container),
-        )
-        entry = function.regions[0].blocks.append()
+        entry = _define("llvm.func", symbol, container)
         low = Lowering(kernel, Emitter(target, container, entry), entry)
     for argument, (name, element) in zip(kernel.body.arguments, kernel.signature.inputs()):
         if target.is_bare or not is_unused(argument):
@@ -87,7 +81,7 @@ def _lower_kernel(kernel: Kernel, container: ir.Block, target: Target) -> Manife
         own_maps.free_all(low)
     low.emit.create("llvm.return", [], [])
     threads = 32 * (low.warps + producers)
-    _declare(function, low, threads)
+    _declare(entry, low, threads)
     arguments, size = _arguments(low)
     manifest = Manifest(
         symbol,
@@ -123,8 +117,8 @@ def _for_a_bare_host(kernel: Kernel, manifest: Manifest) -> Manifest:
     return replace(manifest, signature=checked, shared_bytes=0)
 
 
-def _declare(function: ir.Operation, low: Lowering, threads: int) -> None:
-    types = ", ".join(type_name(value.type) for value in builder.body_of(function).arguments)
+def _declare(entry: ir.Block, low: Lowering, threads: int) -> None:
+    types = ", ".join(type_name(value.type) for value in entry.arguments)
     passing = (_TENSOR_MAP if name == "tensor_map" else "{}" for name, _ in low.arguments.values())
     attributes = {
         "function_type": f"!llvm.func<void ({types})>",
@@ -141,7 +135,7 @@ def _declare(function: ir.Operation, low: Lowering, threads: int) -> None:
     if resident := low.decided.residency:
         attributes["nvvm.minctasm"] = f"{resident} : i32"
     for name, text in attributes.items():
-        function.attributes[name] = attribute(text)
+        entry.owner.attributes[name] = attribute(text)
 
 
 def _arguments(low: Lowering) -> tuple[tuple[Argument, ...], int]:

@@ -94,8 +94,7 @@ def prefetch_next_trip(kernel: Kernel) -> None:
         loads = [load for load in loads if _can_look_ahead(load, memory)]
         large = [load for load in loads if _bytes(load) >= tuning.SMALLEST_TRIP_PREFETCH_BYTES]
         accesses = [describe(MemoryOp(load), memory.facts) for load in large]
-        widths = (access.width * access.element.bytes for access in accesses)
-        is_wide = all(width >= tuning.LEAST_CARRIED_VECTOR_BYTES for width in widths)
+        is_wide = all(each.width_bytes >= tuning.LEAST_CARRIED_VECTOR_BYTES for each in accesses)
         carries = is_wide and 0 < sum(map(_bytes, loads)) <= tuning.MOST_CARRIED_BYTES
         # Large tiles that wait two trips in L2 are pushed out by results, unless those go first.
         is_long = sum(map(_bytes, loads)) > tuning.MOST_CARRIED_BYTES
