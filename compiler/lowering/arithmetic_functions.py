@@ -137,7 +137,6 @@ def call_library(
     emit: Emitter, symbol: str, result: str, lanes: Sequence[Sequence[ir.Value]]
 ) -> list[ir.Value]:
     """Calls a function of libdevice."""
-    emit.declare(symbol, f"llvm.func @{symbol}({', '.join(map(kind_of, lanes[0]))}) -> {result}")
     return [call(emit, symbol, result, lane, inline=len(lanes) <= _MOST_INLINED) for lane in lanes]
 
 

@@ -5,6 +5,8 @@ lock for each. As a thread block starts, one of its warps locks a place, writes 
 ring's empty slot, and copies it there. The place's number stays in shared memory.
 """
 
+from typing import Any
+
 from mlir import ir
 
 from tilery.compiler.analysis.boxes import MAP_OPERATORS
@@ -82,9 +84,8 @@ class OwnMap:
 
     def free(self) -> None:
         """Nothing that the next owner could disturb is still in flight, so this orders nothing."""
-        low = self._low
-        place = {"address": self._lock(self._place()), "offset": 0, "data": low.number(0).value}
-        low.emit.ptx(ptx.STORE_GLOBAL, mask=None, order=".relaxed.gpu", form=".b32", **place)
+        low, lock = self._low, self._lock(self._place())
+        low.emit.ptx(ptx.STORE_GLOBAL, form=".b32", data=low.number(0).value, **lock)
 
     def _write(self, draft: Int, described: TensorMap) -> None:
         low, emit = self._low, self._low.emit
@@ -113,17 +114,8 @@ class OwnMap:
 
         def attempt(carried: list[ir.Value]) -> list[ir.Value]:
             place = Int(emit, carried[0]).binary("urem", self._places)
-            (held,) = emit.ptx(
-                ptx.COMPARE_AND_SWAP,
-                ["i32"],
-                mask=None,
-                order=".relaxed.gpu",
-                bits=32,
-                address=self._lock(place),
-                offset=0,
-                expected=0,
-                data=1,
-            )
+            lock = self._lock(place)
+            (held,) = emit.ptx(ptx.COMPARE_AND_SWAP, ["i32"], bits=32, expected=0, data=1, **lock)
             return [Int(emit, held).compare("ne", 0), place.value]
 
         first = Int(emit, emit.op("nvvm.read.ptx.sreg.smid", "i32")) * self._resident
@@ -132,9 +124,11 @@ class OwnMap:
         )
         return Int(emit, place)
 
-    def _lock(self, place: Int) -> ir.Value:
+    def _lock(self, place: Int) -> dict[str, Any]:
+        """The operands of an access to the place's lock."""
         locks = self._pool() + self._places * TENSOR_MAP_BYTES
-        return (locks + (place * 4).wide(unsigned=True)).value
+        address = locks + (place * 4).wide(unsigned=True)
+        return {"mask": None, "order": ".relaxed.gpu", "address": address.value, "offset": 0}
 
     def _place(self) -> Int:
         fields = {"form": ".b32", "address": self._note.value, "offset": 0}

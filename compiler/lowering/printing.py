@@ -115,14 +115,9 @@ class _Line:
 
 def abort(emit: Emitter, message: str, file: str, line: int, function: str) -> None:
     """Fails as C's `assert` does: the driver prints the message, and the context is lost."""
-    emit.declare(
-        "__assertfail", "llvm.func @__assertfail(!llvm.ptr, !llvm.ptr, i32, !llvm.ptr, i64)"
-    )
     text, path, name = (_c_string(emit, each) for each in (message, file, function))
-    character_bytes = emit.constant(1, "i64")
-    call(
-        emit, "__assertfail", None, [text, path, emit.constant(line, "i32"), name, character_bytes]
-    )
+    character_bytes, number = emit.constant(1, "i64"), emit.constant(line, "i32")
+    call(emit, "__assertfail", None, [text, path, number, name, character_bytes])
 
 
 def _c_string(emit: Emitter, text: str) -> ir.Value:
@@ -134,7 +129,6 @@ def _c_string(emit: Emitter, text: str) -> ir.Value:
 
 
 def _call_vprintf(emit: Emitter, c_format: str, arguments: Sequence[ir.Value]) -> None:
-    emit.declare("vprintf", "llvm.func @vprintf(!llvm.ptr, !llvm.ptr) -> i32")
     buffer, offset = emit.local(8 * max(len(arguments), 1)), 0
     for argument in arguments:
         size = argument.type.width // 8

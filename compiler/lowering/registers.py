@@ -55,7 +55,9 @@ def call(
     arguments: Sequence[ir.Value],
     inline: bool = True,
 ) -> ir.Value:
-    """Calls a function that the module declares."""
+    """Calls an external function, which is declared on first use."""
+    types, returns = ", ".join(map(kind_of, arguments)), f" -> {result}" if result else ""
+    emit.declare(symbol, f"llvm.func @{symbol}({types}){returns}")
     attributes = _sizes(arguments) if inline else {**_sizes(arguments), "no_inline": "unit"}
     results = [result] if result else []
     op = emit.create("llvm.call", results, arguments, callee=f"@{symbol}", **attributes)

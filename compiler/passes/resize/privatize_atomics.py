@@ -28,12 +28,7 @@ from tilery.compiler.ir.control_flow import loops_around
 from tilery.compiler.ir.dead_code import remove_dead_code
 from tilery.compiler.ir.editing import before
 from tilery.compiler.ir.settings import Decisions, Options, target_of
-from tilery.compiler.ir.views import (
-    ACCESSES,
-    MemoryOp,
-    Multiply,
-    origin_through,
-)
+from tilery.compiler.ir.views import ACCESSES, MemoryOp, Multiply, origin_through
 from tilery.compiler.layouts.shared import row_major
 from tilery.compiler.target import SECTOR_BYTES, tuning
 from tilery.dialect import block_ops, builder, tile
@@ -198,17 +193,11 @@ def _pays(kernel: Kernel, update: _Update) -> Expr:
     """Whether a thread block makes as many updates as its flush would write sectors."""
     if loops_around(update.op):
         return 1
-    blocks = (
-        "mul",
-        ("mul", ("grid", 0), ("grid", 1)),
-        ("mul", ("grid", 2), Decisions(kernel).split),
-    )
-    trips = ("ceil_div", blocks, ("mul", ("processors",), math.prod(Decisions(kernel).packed)))
-    return (
-        "le",
-        update.bound,
-        ("mul", trips, type_of(update.index).size * SECTOR_BYTES // I32.bytes),
-    )
+    decided = Decisions(kernel)
+    blocks = ("mul", ("mul", ("grid", 0), ("grid", 1)), ("mul", ("grid", 2), decided.split))
+    trips = ("ceil_div", blocks, ("mul", ("processors",), math.prod(decided.packed)))
+    counters_per_trip = type_of(update.index).size * SECTOR_BYTES // I32.bytes
+    return ("le", update.bound, ("mul", trips, counters_per_trip))
 
 
 def _rewrite(kernel: Kernel, update: _Update) -> None:
