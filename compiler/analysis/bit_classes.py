@@ -87,19 +87,16 @@ class BitClasses(UnionFind[Bit]):
         holder = op.result if op.results else op
         self.tied.append(holder)
         self._dependent += [(holder, bit) for bit in entangled_bits(op)]
+        consumed = self._reduced if row is tile.REDUCE else self._dependent
         for operand, images in zip(op.operands, operand_images(op)):
             for bit, image in zip(index_bits(operand), () if operand in self.loose else images):
                 if image:
                     self.join((operand, bit), (holder, image))
                 else:
-                    (self._reduced if row is tile.REDUCE else self._dependent).append(
-                        (operand, bit)
-                    )
+                    consumed.append((operand, bit))
         # One number for each row, such as a mean, is no reason to keep rows together.
-        if (
-            row not in ACCESSES
-            or MemoryOp(op).type.bytes * NEGLIGIBLE_ACCESS_RATIO > self._most_bytes
-        ):
+        negligible = self._most_bytes / NEGLIGIBLE_ACCESS_RATIO
+        if row not in ACCESSES or MemoryOp(op).type.bytes > negligible:
             self._distances += [((holder, bit), distance) for bit, distance in _distances(op)]
 
     def _visit_structure(self, op: ir.Operation) -> None:

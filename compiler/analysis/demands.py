@@ -193,9 +193,8 @@ def _asked_of_origins(value: ir.Value, divisor: int) -> list[tuple[ir.Value, int
     row = row_of(value)
     if row is None:
         loop = ForLoop.of_index(value)
-        return [
-            (origin, divisor) for origin in ([loop.start, loop.step] if loop else sources(value))
-        ]
+        origins = [loop.start, loop.step] if loop else sources(value)
+        return [(origin, divisor) for origin in origins]
     op = value.owner
     if Effect.READ in row.effect:
         return []
@@ -234,8 +233,5 @@ def _scalars_behind(
         return list(value.owner.operands) if row_of(value) in through else sources(value)
 
     reached = closure(values, origins)
-    return {
-        name[1]
-        for value, name in kernel.inputs().items()
-        if name[0] == "value" and value in reached
-    }
+    names = (name for value, name in kernel.inputs().items() if value in reached)
+    return {name[1] for name in names if name[0] == "value"}

@@ -129,9 +129,8 @@ class Memory(Solver[Roots]):
         if tile.GET_GLOBAL.defines(value):
             return given(frozenset({Root("global", value.owner.attributes["symbol"].value)}))
         if tile.INT_TO_PTR.defines(value):
-            return given(
-                frozenset({Root("unknown", "", attributes_of(value.owner)["alias_group"])})
-            )
+            group = attributes_of(value.owner)["alias_group"]
+            return given(frozenset({Root("unknown", "", group)}))
         is_tile_op = row_of(value) is not None
         origins = _addresses(value.owner) if is_tile_op else sources(value)
         return (origins, None) if origins else given(ANYWHERE)
@@ -250,9 +249,8 @@ class Memory(Solver[Roots]):
             return known.proves(symbols.input(("extent", name, axis)) - symbols[extent])
 
         for root in self[view]:
-            if not (
-                root.kind == "output" or (root.kind == "input" and root.name in self._disjoint)
-            ):
+            is_disjoint = root.kind == "input" and root.name in self._disjoint
+            if root.kind != "output" and not is_disjoint:
                 continue
             rank = len(self.kernel.signature.parameter(root.name).shape)
             homes = [[k for k in range(rank) if fits(root.name, k, *axis)] for axis in axes]

@@ -153,12 +153,9 @@ def atomic(memory: Memory, step: Step, *operands: Array) -> Array:
         distinct, cell_of = np.unique(addresses, return_inverse=True)
         window, index = memory.writable.boxes(distinct, element.bytes)
         cells = np.array(window[index]).view(result.dtype)
-        may_flush = mode == "addf" and element is F32 and (_has_tiny(cells) or _has_tiny(data[0]))
-        update = (
-            _flushing_add
-            if may_flush
-            else _UPDATES.get(mode) or elementwise.combiner(mode, {}, element)
-        )
+        update = _UPDATES.get(mode) or elementwise.combiner(mode, {}, element)
+        if mode == "addf" and element is F32 and (_has_tiny(cells) or _has_tiny(data[0])):
+            update = _flushing_add
         result[enabled] = _apply_in_order(update, cells, cell_of, [d[enabled] for d in data])
         window[index] = bits_of(cells)
     return result.view(dtype_of(element)).reshape(shape)

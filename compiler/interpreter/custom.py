@@ -20,12 +20,10 @@ def run_custom(attributes: Mapping[str, Any], arrays: tuple[Array, ...]) -> Arra
         raise CompileError(Diagnostic("E0905", message, help=advice))
     shape = np.broadcast_shapes(*(array.shape for array in arrays))
     operands = (
-        np.broadcast_to(
-            integer_values(array, kind, True) if kind.kind == "unsigned" else array, shape
-        )
+        integer_values(array, kind, True) if kind.kind == "unsigned" else array
         for array, kind in zip(arrays, definition.operands)
     )
-    result = np.broadcast_to(op.numpy(*operands), shape)
+    result = np.broadcast_to(op.numpy(*(np.broadcast_to(each, shape) for each in operands)), shape)
     if definition.result.kind == "unsigned":
         result = result.astype(definition.result.numpy)
     return result.astype(dtype_of(definition.result))

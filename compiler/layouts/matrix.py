@@ -55,11 +55,8 @@ def padded(bits: Bases, count: int) -> Bases:
 
 def matrix_bits(shape: Shape) -> tuple[Bases, Bases, Bases]:
     """The bits of the batch, the rows and the columns."""
-    return (
-        axis_bits(shape, 0) if len(shape) == 3 else (),
-        axis_bits(shape, -2),
-        axis_bits(shape, -1),
-    )
+    batch = axis_bits(shape, 0) if len(shape) == 3 else ()
+    return batch, axis_bits(shape, -2), axis_bits(shape, -1)
 
 
 def fragment_lanes(rows: Bases, columns: Bases, group: int) -> Bases:
@@ -158,9 +155,8 @@ def left_operand(shape: Shape, element_bytes: int, acc: Shape, acc_layout: Layou
     """For 16-bit elements this is the accumulator's own layout, so multiplies chain for free."""
     along = padded(Side.LEFT.depth(shape)[log2(max(1, 4 // element_bytes)) :], 2)
     down = carry_over(acc_layout.lanes[2:], acc, shape, Side.LEFT)
-    return spread(
-        math.prod(shape), along + down, carry_over(acc_layout.warps, acc, shape, Side.LEFT)
-    )
+    warps = carry_over(acc_layout.warps, acc, shape, Side.LEFT)
+    return spread(math.prod(shape), along + down, warps)
 
 
 @dataclass(frozen=True)

@@ -65,11 +65,9 @@ class ViewAddresses:
         address, offset = self._first, 0
         for axis, stride in enumerate(self._strides):
             distance = coordinate(self.access.shape, axis, index) * self.access.element.bytes
-            if (
-                stride.known is not None
-                and abs(offset + distance * stride.known) <= MAX_ADDRESS_OFFSET
-            ):
-                offset += distance * stride.known
+            known = stride.known
+            if known is not None and abs(offset + distance * known) <= MAX_ADDRESS_OFFSET:
+                offset += distance * known
             else:
                 address += stride.wide() * distance
         return {"address": address.value, "offset": offset}
@@ -119,9 +117,7 @@ def pointer_places(low: Lowering, pointers: ir.Value) -> Callable[[int], dict[st
 
     def place(index: int) -> dict[str, Any]:
         folded = [bit for bit in bits_of(index) if bit in near]
-        return {
-            "address": registers[index - sum(folded)],
-            "offset": sum(map(near.__getitem__, folded)),
-        }
+        offset = sum(near[bit] for bit in folded)
+        return {"address": registers[index - sum(folded)], "offset": offset}
 
     return place

@@ -21,9 +21,8 @@ def approximately(emit: Emitter, ftz: str, a: ir.Value, b: ir.Value) -> ir.Value
     def times(lhs: ir.Value, rhs: ir.Value) -> ir.Value:
         return ptx(emit, "mul.rn.ftz.f32", lhs, rhs) if ftz else llvm(emit, "fmul", lhs, rhs)
 
-    (bits,) = emit.ptx(
-        instructions.HALF_NEGATED_EXPONENT, ["i32"], a=cast(emit, "bitcast", b, "i32")
-    )
+    word = cast(emit, "bitcast", b, "i32")
+    (bits,) = emit.ptx(instructions.HALF_NEGATED_EXPONENT, ["i32"], a=word)
     scale = cast(emit, "bitcast", bits, "f32")
     return times(times(a, scale), ptx(emit, "rcp.approx.ftz.f32", times(b, scale)))
 
@@ -57,9 +56,8 @@ def by_shared_divisors(
         """Ordered as the magnitudes are, but with zero last."""
         return llvm(emit, "sub", llvm(emit, "shl", cast(emit, "bitcast", a, "i32"), 1), 1)
 
-    largest = reduce(
-        partial(llvm, emit, "intr.maxnum"), (llvm(emit, "intr.fabs", a) for a in dividends)
-    )
+    sizes = (llvm(emit, "intr.fabs", a) for a in dividends)
+    largest = reduce(partial(llvm, emit, "intr.maxnum"), sizes)
     smallest = reduce(partial(llvm, emit, "intr.umin"), map(nonzero_size, dividends))
     tests = [compare(emit, "olt", largest, 2.0**90), compare(emit, "uge", smallest, 127 - 90 << 24)]
     for b in dict.fromkeys(divisors):

@@ -89,9 +89,8 @@ def _wide(
         return [_whole_number(emit, x, attributes["rounding"]) for x in columns[0]]
     if element is not F64 and name in functions.FULL_PRECISION:
         is_rough = element is not F32 or attributes.get("rounding") == "approx"
-        function = (is_rough and functions.HALF_PRECISION.get(name)) or functions.FULL_PRECISION[
-            name
-        ]
+        rough = functions.HALF_PRECISION.get(name) if is_rough else None
+        function = rough or functions.FULL_PRECISION[name]
         return [function(emit, x) for x in columns[0]]
     if name == "rsqrt":
         one = emit.constant(1.0, "f64")

@@ -70,9 +70,8 @@ def exp(emit: Emitter, x: ir.Value) -> ir.Value:
     biased = ptx(emit, "fma.rm.f32", share, 252.0, 1.5 * 2**23 + 1)
     minus_n = llvm(emit, "fsub", emit.constant(1.5 * 2**23 + 127, "f32"), biased)
     rest = _fma(emit, x, _LOG2_E_REST, _fma(emit, x, _LOG2_E, minus_n))
-    power = cast(
-        emit, "bitcast", llvm(emit, "shl", cast(emit, "bitcast", biased, "i32"), 23), "f32"
-    )
+    exponent = llvm(emit, "shl", cast(emit, "bitcast", biased, "i32"), 23)
+    power = cast(emit, "bitcast", exponent, "f32")
     return llvm(emit, "fmul", ptx(emit, "ex2.approx.ftz.f32", rest), power)
 
 

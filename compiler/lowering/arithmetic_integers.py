@@ -65,9 +65,8 @@ def _divi(emit: Emitter, attributes: Attributes, lhs: ir.Value, rhs: ir.Value) -
         moves = llvm(emit, "and", is_inexact, compare(emit, "ne", rhs, 0))
         if sign == "s":
             signs = llvm(emit, "xor", lhs, rhs)
-            moves = llvm(
-                emit, "and", moves, compare(emit, "sge" if is_ceiling else "slt", signs, 0)
-            )
+            is_short = compare(emit, "sge" if is_ceiling else "slt", signs, 0)
+            moves = llvm(emit, "and", moves, is_short)
     step = cast(emit, "zext", moves, kind_of(lhs))
     return llvm(emit, "add" if is_ceiling else "sub", quotient, step)
 
@@ -82,9 +81,8 @@ def _mulhii(emit: Emitter, _: Attributes, lhs: ir.Value, rhs: ir.Value) -> ir.Va
 
 def _shift(emit: Emitter, name: str, lhs: ir.Value, rhs: ir.Value) -> ir.Value:
     count, mask = emit.number(rhs), lhs.type.width - 1
-    return llvm(
-        emit, name, lhs, llvm(emit, "and", rhs, mask) if count is None else int(count) & mask
-    )
+    places = llvm(emit, "and", rhs, mask) if count is None else int(count) & mask
+    return llvm(emit, name, lhs, places)
 
 
 def _shri(emit: Emitter, attributes: Attributes, lhs: ir.Value, rhs: ir.Value) -> ir.Value:

@@ -27,16 +27,15 @@ def _result_types(low: Lowering, op: ir.Operation) -> list[ir.Type]:
 
 @rule("scf.if")
 def lower_if(low: Lowering, op: ir.Operation) -> None:
+    condition = Branch(op).condition
+
     def arm(region: ir.Region) -> Registers:
-        is_producer = (
-            block_ops.IS_PRODUCER.defines(Branch(op).condition) and region == op.regions[0]
-        )
+        is_producer = block_ops.IS_PRODUCER.defines(condition) and region == op.regions[0]
         with low.as_producer() if is_producer else nullcontext():
             return low.lower_block(region.blocks[0]) if len(region.blocks) else []
 
     arms = (partial(arm, region) for region in op.regions)
-    condition = low.values[Branch(op).condition][0]
-    low.bind(op.results, low.emit.branch(condition, _result_types(low, op), *arms))
+    low.bind(op.results, low.emit.branch(low.values[condition][0], _result_types(low, op), *arms))
 
 
 @rule("scf.for")

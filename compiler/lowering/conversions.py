@@ -85,9 +85,8 @@ def _ties_away(emit: Emitter, values: Values, source: Element, result: Element) 
 
     def nudged(value: ir.Value) -> ir.Value:
         bits = llvm(emit, "or", cast(emit, "bitcast", value, f"i{wide.bits}"), 1)
-        return select(
-            emit, _is_infinite(emit, value), value, cast(emit, "bitcast", bits, wide.mlir)
-        )
+        is_infinite = compare(emit, "oeq", llvm(emit, "intr.fabs", value), math.inf)
+        return select(emit, is_infinite, value, cast(emit, "bitcast", bits, wide.mlir))
 
     if result not in (wide, F64):
         values = [nudged(value) for value in values]
@@ -223,10 +222,6 @@ def is_nan(emit: Emitter, value: ir.Value) -> ir.Value:
     return compare(emit, "uno", value, value)
 
 
-def _is_infinite(emit: Emitter, value: ir.Value) -> ir.Value:
-    return compare(emit, "oeq", llvm(emit, "intr.fabs", value), math.inf)
-
-
 def _mark_inexact(emit: Emitter, truncated: ir.Value, is_inexact: ir.Value) -> ir.Value:
     sticky = cast(emit, "zext", is_inexact, "i32")
     return _float(emit, llvm(emit, "or", _bits(emit, truncated), sticky))
@@ -244,10 +239,8 @@ def _widen_bf16_pair(emit: Emitter, low: ir.Value, high: ir.Value) -> list[ir.Va
         word = _bits(emit, as_vector(emit, low, high))
         parts = [llvm(emit, "shl", word, 16), llvm(emit, "and", word, 0xFFFF0000)]
     else:
-        wide = (
-            cast(emit, "zext", cast(emit, "bitcast", half, "i16"), "i32") for half in (low, high)
-        )
-        parts = [llvm(emit, "shl", word, 16) for word in wide]
+        halves = (cast(emit, "bitcast", half, "i16") for half in (low, high))
+        parts = [llvm(emit, "shl", cast(emit, "zext", half, "i32"), 16) for half in halves]
     return [_float(emit, part) for part in parts]
 
 
@@ -317,9 +310,8 @@ def _encode(emit: Emitter, value: ir.Value, form: FloatFormat, width: int, mode:
     dropped = 23 - form.mantissa_bits
     value = value if form.has_sign else llvm(emit, "intr.fabs", value)
     # A NaN becomes the largest value, which is right for a format that has no NaN.
-    clamped = llvm(
-        emit, "intr.maxnum", llvm(emit, "intr.minnum", value, form.largest), -form.largest
-    )
+    capped = llvm(emit, "intr.minnum", value, form.largest)
+    clamped = llvm(emit, "intr.maxnum", capped, -form.largest)
     sign = llvm(emit, "and", _bits(emit, clamped), 1 << 31)
     exponent = llvm(emit, "and", _bits(emit, clamped), 0xFF << 23)
     exponent = llvm(emit, "intr.umax", exponent, 127 + form.min_exponent << 23)

@@ -145,9 +145,7 @@ def load_tile(
     masked = partial(transfer.load_all, fill)
     if view.may_cut(transfer.length):
         condition, special = view.cuts(transfer.length), partial(transfer.load_singly, fill)
-    elif (
-        len(transfer.groups) >= tuning.MANY_LOADS and (condition := view.is_interior()) is not None
-    ):
+    elif len(transfer.groups) >= tuning.MANY_LOADS and (condition := view.is_interior()):
         # The branch also stops `ptxas` from saving registers by waiting for some loads early.
         special = partial(transfer.load_unmasked)
     else:
@@ -243,14 +241,9 @@ def _lower_float_extreme(low: Lowering, op: ir.Operation, transfer: Transfer) ->
 
 @rule(tile.ATOMIC_CAS)
 def lower_atomic_cas(low: Lowering, op: ir.Operation) -> Registers:
-    transfer = _through_pointers(low, op)
-    results = []
-    swap = MemoryOp(op)
-    for (index, expected), value in zip(
-        low.by_index(swap.expected).items(), low.values[swap.value]
-    ):
-        fields = {"bits": transfer.element.bits, **transfer.fields(index)}
-        results += low.emit.ptx(
-            ptx.COMPARE_AND_SWAP, tied=[expected], expected=expected, data=value, **fields
-        )
+    transfer, swap = _through_pointers(low, op), MemoryOp(op)
+    values, results = low.by_index(swap.value), []
+    for index, expected in low.by_index(swap.expected).items():
+        fields = {"bits": transfer.element.bits, "data": values[index], **transfer.fields(index)}
+        results += low.emit.ptx(ptx.COMPARE_AND_SWAP, tied=[expected], expected=expected, **fields)
     return results

@@ -97,9 +97,8 @@ class _Line:
             # Devices differ in the sign of a NaN.
             self._add(text, select(emit, conversions.is_nan(emit, wide), math.nan, wide))
         else:
-            self._add(
-                text, conversions.extend(emit, register, element, argument.mlir, value.unsigned)
-            )
+            wide = conversions.extend(emit, register, element, argument.mlir, value.unsigned)
+            self._add(text, wide)
 
     def flush(self) -> None:
         if self._format:

@@ -5,6 +5,7 @@ after which both lanes hold the same result.
 """
 
 from dataclasses import dataclass
+from functools import partial
 
 from mlir import ir
 
@@ -71,14 +72,11 @@ class Combiner:
             return {i: self(item, items[i | bit]) for i, item in items.items() if not i & bit}
         results = {}
         for index, mine in items.items():
-            pair = (mine, self.partner(mine, bit))
+            earlier, later = mine, self.partner(mine, bit)
             if not self.commutes:
-                is_later = self.is_later(bit)
-                pair = (
-                    select(self.emit, is_later, *pair[::-1]),
-                    select(self.emit, is_later, *pair),
-                )
-            results[index] = self(*pair)
+                choose = partial(select, self.emit, self.is_later(bit))
+                earlier, later = choose(later, earlier), choose(earlier, later)
+            results[index] = self(earlier, later)
         return results
 
     def join(self, earlier: Prefix | None, later: Prefix) -> Prefix:

@@ -176,9 +176,8 @@ def _load(low: Lowering, element: Element, exchange: Exchange, group: list[int])
     if exchange.count:
         place |= {"count": exchange.count, "trans": exchange.trans}
         return low.emit.ptx(ptx.LOAD_MATRIX, types, **place)
-    return low.emit.ptx(
-        ptx.LOAD_SHARED, types, form=words.access_form(element, len(group)), **place
-    )
+    form = words.access_form(element, len(group))
+    return low.emit.ptx(ptx.LOAD_SHARED, types, form=form, **place)
 
 
 def _with_whole_words(buffer: Buffer, layout: Layout) -> Layout | None:

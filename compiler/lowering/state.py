@@ -84,10 +84,8 @@ class Lowering:
     @cached_property
     def ring_ops(self) -> dict[ir.Value, list[ir.Operation]]:
         """The fills, acquires and releases of each ring, in program order."""
-        found = defaultdict(list)
-        for op in find_all(
-            self.kernel.body, *FILLS, block_ops.RING_ACQUIRE, block_ops.RING_RELEASE
-        ):
+        found, rows = defaultdict(list), (*FILLS, block_ops.RING_ACQUIRE, block_ops.RING_RELEASE)
+        for op in find_all(self.kernel.body, *rows):
             found[operand(op, "ring")].append(op)
         return found
 

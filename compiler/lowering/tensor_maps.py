@@ -66,9 +66,7 @@ class Corner:
         places = []
         for axis in self._axes:
             own = [coordinate(self._boxes.tile, axis, basis) for basis in warp_bases]
-            origin = (
-                self._origins[axis] + self._low.warp.linear(own) if own else self._origins[axis]
-            )
+            origin = self._origins[axis] + (self._low.warp.linear(own) if own else 0)
             places.append(origin + coordinate(self._boxes.tile, axis, first))
         return [place.value for place in (*places, *self._shift)]
 

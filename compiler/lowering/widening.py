@@ -10,13 +10,7 @@ from tilery.compiler.ir.views import operand, source_of
 from tilery.compiler.lowering import instructions as ptx
 from tilery.compiler.lowering import words
 from tilery.compiler.lowering.integers import Int
-from tilery.compiler.lowering.registers import (
-    as_vector,
-    cast,
-    elements_of,
-    in_pairs,
-    llvm,
-)
+from tilery.compiler.lowering.registers import as_vector, cast, elements_of, in_pairs, llvm
 from tilery.compiler.lowering.state import Lowering, Registers, rule
 from tilery.dialect import block_ops
 from tilery.dialect.definition import attributes_of
@@ -52,10 +46,8 @@ def lower_bits_to_float(low: Lowering, op: ir.Operation) -> Registers:
             return elements_of(emit, plus(biased, bias - (1 << fraction_bits)))
         # The top bit lands in the exponent, where it doubles the power of two to be taken off.
         top = 1 << fraction_bits
-        centred = llvm(
-            emit, "fsub", floats(word, top - 1, whole), floats(word, top, whole | top ^ sign)
-        )
-        return elements_of(emit, plus(centred, bias + top))
+        rest, power = floats(word, top - 1, whole), floats(word, top, whole | top ^ sign)
+        return elements_of(emit, plus(llvm(emit, "fsub", rest, power), bias + top))
 
     return in_pairs(low.values[source_of(op)], widen)
 

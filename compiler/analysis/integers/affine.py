@@ -185,9 +185,8 @@ class Algebra:
 
     def floor(self, x: AffineExpr, divisor: int) -> AffineExpr:
         """Division by a positive constant, rounding down."""
-        whole = AffineExpr(
-            [(a, f // divisor) for a, f in x.terms if not f % divisor], x.constant // divisor
-        )
+        multiples = [(atom, factor // divisor) for atom, factor in x.terms if not factor % divisor]
+        whole = AffineExpr(multiples, x.constant // divisor)
         rest = [(atom, factor) for atom, factor in x.terms if factor % divisor]
         grain = math.gcd(divisor, *(factor * atom.divisor for atom, factor in rest))
         x = AffineExpr(rest, x.constant % divisor)
@@ -196,9 +195,8 @@ class Algebra:
             left = x - x.constant % grain - q * divisor
             return [left, -left + (divisor - grain)]
 
-        return whole + self._make(
-            "floor", (x,), (x.low // divisor, x.high // divisor), divisor, constraints
-        )
+        interval = x.low // divisor, x.high // divisor
+        return whole + self._make("floor", (x,), interval, divisor, constraints)
 
     def ceil_div(self, x: AffineExpr, y: AffineExpr) -> AffineExpr:
         if y.low == y.high > 0:

@@ -23,9 +23,8 @@ def wrapped(interval: Interval, limits: Interval) -> Interval:
     """The interval once its members have wrapped into a type with these limits."""
     span = limits[1] - limits[0] + 1
     shift = (interval[0] - limits[0]) // span * span
-    return (
-        (interval[0] - shift, interval[1] - shift) if interval[1] - shift <= limits[1] else limits
-    )
+    low, high = interval[0] - shift, interval[1] - shift
+    return (low, high) if high <= limits[1] else limits
 
 
 def integer_limits(bits: int, unsigned: bool) -> Interval:

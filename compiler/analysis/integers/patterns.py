@@ -120,9 +120,8 @@ def _compare(predicate: str, a: Pattern, b: Pattern) -> Pattern:
     # `a <= b` changes exactly where `b < a` does.
     a, b = (a, b) if swap != strict else (b, a)
     small = a.small_bits(b.common_divisor)
-    return Pattern(
-        1, tuple(0 if k in small and b.steps[k] == 0 else s for k, s in enumerate(steps))
-    )
+    steps = tuple(0 if k in small and b.steps[k] == 0 else step for k, step in enumerate(steps))
+    return Pattern(1, steps)
 
 
 def _without_carries(divisor: int, a: Pattern) -> Pattern:

@@ -77,9 +77,8 @@ class Symbols(Solver[AffineExpr]):
         if row in _SYMBOLIC:
             return list(op.operands), partial(self._compute, op, row)
         if row is tile.MAPPED_INDEX:
-            return (operand(op, "start"), operand(op, "stop")), partial(
-                self.algebra.counter, "mapped", value
-            )
+            bounds = operand(op, "start"), operand(op, "stop")
+            return bounds, partial(self.algebra.counter, "mapped", value)
         if row is tile.GET_NUM_TILE_BLOCKS:
             return given(self.input(("grid", op.attributes["axis"].value)))
         if row is tile.GET_TILE_BLOCK_ID:
@@ -146,9 +145,8 @@ class Symbols(Solver[AffineExpr]):
                 positive = y.low == y.high > 0
                 return algebra.floor(x, y.low) if positive else -algebra.ceil_div(-x, y)
             case tile.DIVI:
-                return algebra.apply(
-                    "div" if attributes["rounding"] == "zero" else "ceil_div", x, y
-                )
+                truncates = attributes["rounding"] == "zero"
+                return algebra.div(x, y) if truncates else algebra.ceil_div(x, y)
             case tile.SHLI | tile.SHRI:
                 if y.terms:
                     return None

@@ -73,9 +73,8 @@ def privatize_atomics(kernel: Kernel) -> None:
         if type_of(update.index).size >= tuning.FEWEST_UPDATES:
             updates.append(update)
         else:
-            _decline(
-                update.op, f"a block makes fewer than {tuning.FEWEST_UPDATES} updates at a time"
-            )
+            why = f"a block makes fewer than {tuning.FEWEST_UPDATES} updates at a time"
+            _decline(update.op, why)
     for update in updates[: tuning.MOST_COUNTER_BUFFERS]:
         notes.record(update.op, "atomics", "gathered in shared memory, and applied once at the end")
         _rewrite(kernel, update)
@@ -89,11 +88,8 @@ def _decline(op: ir.Operation, reason: str) -> None:
 
 def _find_updates(kernel: Kernel, explain: bool) -> list[_Update]:
     atomics = [each for each in MemoryOp.all_in(kernel.body) if each.is_mere_update]
-    if (
-        not atomics
-        or not Options(kernel).privatize
-        or find_all(kernel.body, block_ops.CLEAR_COUNTERS)
-    ):
+    is_wanted = atomics and Options(kernel).privatize
+    if not is_wanted or find_all(kernel.body, block_ops.CLEAR_COUNTERS):
         return []
     obstacle, finder = _obstacle(kernel), _Finder(kernel)
     updates = []
@@ -177,11 +173,8 @@ class _Finder:
         for other in self.accesses:
             is_later = has_passed or loops.intersection(loops_around(other.op))
             has_passed |= other.op == update.op
-            if (
-                is_later
-                and not commute(other, update)
-                and self.memory.may_alias(base, other.address)
-            ):
+            could_tell = is_later and not commute(other, update)
+            if could_tell and self.memory.may_alias(base, other.address):
                 if (span := self.memory.span(other)) is None:
                     return None
                 apart = ("or", ("le", span[1], start), ("le", ("add", start, length), span[0]))
@@ -206,9 +199,8 @@ def _rewrite(kernel: Kernel, update: _Update) -> None:
     mode, scope = attributes_of(op)["mode"], attributes_of(op)["scope"]
     with ir.InsertionPoint(ops_in(kernel.body)[0]), op.location:
         slots = min(max(1, -(-update.most // tuning.COUNTER_SLOT)), tuning.MOST_COUNTER_SLOTS)
-        kind = TileType(
-            (tuning.COUNTER_SLOT,), type_of(value).element, row_major(tuning.COUNTER_SLOT)
-        )
+        layout = row_major(tuning.COUNTER_SLOT)
+        kind = TileType((tuning.COUNTER_SLOT,), type_of(value).element, layout)
         buffer = block_ops.ALLOCATE(result=kind, slots=1, most_slots=slots)
         is_open = ("and", _pays(kernel, update), update.unobserved)
         room = tile.MULI(block_ops.RING_DEPTH(buffer), builder.i32(tuning.COUNTER_SLOT))

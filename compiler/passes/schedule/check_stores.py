@@ -28,16 +28,11 @@ from tilery.dialect.traversal import view_parts
 
 def check_stores(kernel: Kernel) -> None:
     """Only where the host has left multiprocessors for the parts, which would otherwise idle."""
-    if (
-        not target_of(kernel).is_bare
-        or hinted_parts(kernel) == 1
-        or not Multiply.all_in(kernel.body)
-    ):
+    has_parts = target_of(kernel).is_bare and hinted_parts(kernel) > 1
+    if not has_parts or not Multiply.all_in(kernel.body):
         return
-    stores = (
-        each for each in MemoryOp.all_in(kernel.body, tile.STORE_VIEW) if nearest_loop(each.op)
-    )
-    views, memory = dict.fromkeys(store.address for store in stores), Memory(kernel)
+    stores, memory = MemoryOp.all_in(kernel.body, tile.STORE_VIEW), Memory(kernel)
+    views = dict.fromkeys(store.address for store in stores if nearest_loop(store.op))
     for view in list(filter(memory.overlaps_itself, views)):
         op = view.owner.operation
         notes.record(op, "check", "the kernel stops if the view's axes overlap")

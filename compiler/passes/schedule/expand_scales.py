@@ -45,10 +45,8 @@ def expand_scales(kernel: Kernel) -> None:
             elif depth * F16.bytes < STEP_BYTES:
                 how, total = "the operands are scaled, in f64", _scale_operands(op, F64)
             else:
-                how, total = (
-                    f"each run of {depth} is multiplied, then scaled",
-                    _scale_runs(op, depth),
-                )
+                how = f"each run of {depth} is multiplied, then scaled"
+                total = _scale_runs(op, depth)
         notes.record(op, "multiply", how)
         replace(op, total)
     if products:

@@ -12,10 +12,7 @@ The transposes cost nothing: they change only which layout each tile gets.
 from mlir import ir
 
 from tilery.compiler import notes
-from tilery.compiler.analysis.multiplies import (
-    follows_a_multiply,
-    since_multiplies,
-)
+from tilery.compiler.analysis.multiplies import follows_a_multiply, since_multiplies
 from tilery.compiler.analysis.operands import (
     best_instruction,
     is_computed,
@@ -50,18 +47,16 @@ def orient_multiplies(kernel: Kernel, target: Target) -> None:
     changed = False
     for multiply in Multiply.all_in(kernel.body, tile.MMAF, tile.MMAI):
         if _gains_by_swap(kernel, target, multiply):
-            notes.record(
-                multiply.op, "multiply", "transposed, so that its right operand is the left"
-            )
+            how = "transposed, so that its right operand is the left"
+            notes.record(multiply.op, "multiply", how)
             with before(multiply.op):
                 lhs = _recomputed_across(multiply, multiply.rhs, multiply.rhs)
             swap_operands(multiply, lhs)
             changed = True
         elif is_transpose(multiply.lhs) and is_computed(multiply, Side.LEFT):
             with before(multiply.op):
-                multiply.lhs = _recomputed_across(
-                    multiply, multiply.lhs, source_of(multiply.lhs.owner)
-                )
+                source = source_of(multiply.lhs.owner)
+                multiply.lhs = _recomputed_across(multiply, multiply.lhs, source)
             changed = True
     if changed:
         simplify(kernel)

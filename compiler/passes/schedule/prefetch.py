@@ -34,12 +34,9 @@ from tilery.dialect.types import type_of
 
 def prefetch_next_block(kernel: Kernel) -> None:
     """For the large loads outside any loop."""
-    loads = [op for op in find_all(kernel.body, tile.LOAD_VIEW) if op.block == kernel.body]
-    loads = [
-        op
-        for op in loads
-        if _bytes(op) >= tuning.SMALLEST_BLOCK_PREFETCH_BYTES and is_weak_load(op)
-    ]
+    weak = filter(is_weak_load, find_all(kernel.body, tile.LOAD_VIEW))
+    large = (op for op in weak if _bytes(op) >= tuning.SMALLEST_BLOCK_PREFETCH_BYTES)
+    loads = [op for op in large if op.block == kernel.body]
     if not loads or (words := peak_words(kernel)) < tuning.CROWDED_WORDS:
         return
     resident = max(1, REGISTER_FILE // (2 * words))

@@ -226,9 +226,8 @@ def _compare(_: Maker, op: ir.Operation, lhs: ir.Value, rhs: ir.Value) -> ir.Val
     if lhs != rhs:
         return None
     predicate = attributes_of(op)["predicate"]
-    return builder.boolean(
-        predicate.endswith("equal") and predicate != "not_equal", type_of(lhs).shape
-    )
+    is_reflexive = predicate.endswith("equal") and predicate != "not_equal"
+    return builder.boolean(is_reflexive, type_of(lhs).shape)
 
 
 def _select(

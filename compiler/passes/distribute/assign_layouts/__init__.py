@@ -42,12 +42,8 @@ _DIVISIONS = (tile.DIVI, tile.REMI)
 
 def _serves(layout: Layout, access: Access, warps: int) -> bool:
     """Whether an access in this layout wastes so little that a conversion would not pay."""
-    size = algebra.size_of(layout)
-    if (
-        not access.contiguous
-        or size <= tuning.FEW_ELEMENTS_PER_WARP * warps
-        or algebra.has_replicas(layout)
-    ):
+    is_small = algebra.size_of(layout) <= tuning.FEW_ELEMENTS_PER_WARP * warps
+    if is_small or not access.contiguous or algebra.has_replicas(layout):
         return True
     vector, element_bytes = access.vector(layout), access.element.bytes
     is_wide = vector == access.width or vector * element_bytes >= VECTOR_BYTES // 2
@@ -158,15 +154,13 @@ class _Assigner:
         if found := narrowing(op):
             big = fixed or self._own(found.big)
             big = algebra.in_registers(big, found.dropped) if found.needs_registers else big
-            return dict.fromkeys(found.small, algebra.without(big, found.dropped)) | {
-                found.big: big
-            }
+            small = algebra.without(big, found.dropped)
+            return dict.fromkeys(found.small, small) | {found.big: big}
         if row is block_ops.RING_GATHER:
             return dict.fromkeys(tiles_of(op), classes.accesses[id(op)].copy_layout(classes.warps))
         if row is block_ops.MMA_WAIT:
-            return dict.fromkeys(
-                tiles_of(op), classes.for_multiply(operand(op, "acc").owner.operation)
-            )
+            started = operand(op, "acc").owner.operation
+            return dict.fromkeys(tiles_of(op), classes.for_multiply(started))
         if row is block_ops.MMA_START:
             left, acc = classes.for_left_operand(op), classes.for_multiply(op)
             with_layout(op.result, acc)

@@ -21,11 +21,7 @@ from tilery.compiler.ir.editing import in_registers
 from tilery.compiler.ir.graphs import UnionFind
 from tilery.compiler.ir.views import ACCESSES, MemoryOp, Multiply, operand, source_of
 from tilery.compiler.layouts import algebra, matrix
-from tilery.compiler.layouts.blocked import (
-    blocked,
-    for_reduction,
-    memory_order,
-)
+from tilery.compiler.layouts.blocked import blocked, for_reduction, memory_order
 from tilery.compiler.target import VECTOR_BYTES
 from tilery.dialect import block_ops, tile
 from tilery.dialect.definition import OPS
@@ -173,13 +169,8 @@ class Classes(UnionFind[ir.Value]):
             for value in filter(in_registers, (*op.results, *arguments)):
                 kind, keep = type_of(value), self._kept[self.find(value)]
                 if block_ops.LOAD_SHARED.matches(op):
-                    seeds.append(
-                        (
-                            (kind.size, 1),
-                            value,
-                            partial(self._for_buffer, value, operand(op, "buffer")),
-                        )
-                    )
+                    as_read = partial(self._for_buffer, value, operand(op, "buffer"))
+                    seeds.append(((kind.size, 1), value, as_read))
                 seeds.append(((kind.size, 0), value, partial(self.default, kind, keep)))
         for _, value, choose in sorted(seeds, key=lambda seed: seed[0], reverse=True):
             if value not in self._cheap and self.find(value) not in self._layouts:

@@ -245,9 +245,8 @@ class PackBuilder(Rebuilder):
         entered = self._active(self.guard_axes, 0)
         entered = _any(builder.reshape(entered, (type_of(entered).size,)), 0)
         unused = [type_of(result).with_shape(self.new_shape(result)) for result in op.results]
-        return builder.if_else(
-            entered, self.new_types(op.results), run, lambda: list(map(zeros, unused))
-        )
+        types = self.new_types(op.results)
+        return builder.if_else(entered, types, run, lambda: list(map(zeros, unused)))
 
 
 def within_grid(extent: ir.Value, axis: int, size: int) -> ir.Value:
@@ -257,9 +256,8 @@ def within_grid(extent: ir.Value, axis: int, size: int) -> ir.Value:
         return tile.MINI(extent, blocks)
     covered = tile.MULI(blocks, builder.i32(size))
     # The product can wrap only when the grid covers the whole extent.
-    return tile.SELECT(
-        addressing.less(blocks, addressing.tile_count(extent, size)), covered, extent
-    )
+    falls_short = addressing.less(blocks, addressing.tile_count(extent, size))
+    return tile.SELECT(falls_short, covered, extent)
 
 
 def _permuted(value: ir.Value, order: list[int]) -> ir.Value:

@@ -61,10 +61,8 @@ def _split_sizes(kernel: Kernel) -> tuple[int, int]:
         if any(_holds_two(loop, words) for loop in matrix_loops(kernel)):
             words //= 2
         if (parts := hinted_parts(kernel)) > 1:
-            words = min(
-                words,
-                max(max(kind.size for kind in products) // parts, tuning.LEAST_HINTED_PART_WORDS),
-            )
+            share = max(kind.size for kind in products) // parts
+            words = min(words, max(share, tuning.LEAST_HINTED_PART_WORDS))
         return words, words
     if Decisions(kernel).pack_bytes:  # One thread block has a multiprocessor to itself.
         return TILE_WORDS, TILE_WORDS

@@ -164,13 +164,9 @@ class ChunkBuilder(PieceBuilder):
         if any(attributes_of(op).get("function") for op in sinks):
             ranked = list(candidates)
         fixed = ranked[max(0, budget - cut.count(None) + len(candidates)) :]
-        scanned = {
-            self.classes.find((op.result, bit))
-            for op in cone
-            if tile.SCAN.matches(op)
-            for bit in entangled_bits(op)
-        }
-        return sorted(fixed, key=lambda bit: self.classes.find((source, bit)) not in scanned)
+        scans = filter(tile.SCAN.matches, cone)
+        scanned = {classes.find((op.result, bit)) for op in scans for bit in entangled_bits(op)}
+        return sorted(fixed, key=lambda bit: classes.find((source, bit)) not in scanned)
 
     def _trips(
         self,

@@ -79,10 +79,8 @@ def _independent(kernel: Kernel, classes: BitClasses, hazards: Hazards, target: 
     if not hazards.writes or communication(kernel):
         return set()
     # Every part would repeat a reduction that lacks the class.
-    reduced = map(source_of, find_all(kernel.body, tile.REDUCE, tile.SCAN))
-    costly = [
-        each for each in reduced if working_words(each) > target and each not in classes.loose
-    ]
+    reduced = set(map(source_of, find_all(kernel.body, tile.REDUCE, tile.SCAN))) - classes.loose
+    costly = [each for each in reduced if working_words(each) > target]
     bits = set.intersection(*(set(classes.of(holder)) for holder in [*hazards.writes, *costly]))
     bits = {bit for bit in bits - classes.dependent if 1 << classes.distance[bit] >= SECTOR_BYTES}
     return kept_apart(kernel, classes, hazards, bits)

@@ -124,15 +124,13 @@ class SinkScheduler(ChunkBuilder):
             with self.scope():
                 self.emit_block(arms[arm])
             passed = [self.values[terminator(arms[arm]).operands[k]] for k in kept]
-            return passed + [
-                self.values[v] if v in inside[arm] else zeros(type_of(v)) for v in extras
-            ]
+            added = [self.values[v] if v in inside[arm] else zeros(type_of(v)) for v in extras]
+            return passed + added
 
         old = [*(op.results[k] for k in kept), *extras]
         condition, types = self.values[Branch(op).condition], [value.type for value in old]
-        self.values.update(
-            zip(old, builder.if_else(condition, types, lambda: run(0), lambda: run(1)))
-        )
+        new = builder.if_else(condition, types, lambda: run(0), lambda: run(1))
+        self.values.update(zip(old, new))
         self.exported.update(extras)
         for inner in self._cone_within(op):
             for view in filter(_is_view, inner.operands):

@@ -12,7 +12,7 @@ from itertools import accumulate
 from mlir import ir
 
 from tilery.compiler.analysis import resources
-from tilery.compiler.analysis.multiplies import buffers_used, is_multiply, release_of
+from tilery.compiler.analysis.multiplies import buffers_used, release_of
 from tilery.compiler.analysis.recompute import cheap_values
 from tilery.compiler.ir.control_flow import LOOPS, ops_after, ops_before
 from tilery.compiler.ir.editing import move_all, replace
@@ -139,9 +139,8 @@ class Scheduler:
         between = ops_after(place, until=start.op)
         wanted = backward_slice(start.op.operands, between.__contains__)
         needed = [op for op in between if not wanted.isdisjoint(op.results)]
-        if any(
-            op.regions or (effects(op) and OPS[op.name] not in _MAY_START_EARLY) for op in needed
-        ):
+        others = (op for op in needed if OPS.get(op.name) not in _MAY_START_EARLY)
+        if any(op.regions or effects(op) for op in others):
             return None
         read = {each.result for op in (*needed, start.op) for each in buffers_used(op)}
         for op in between:
@@ -195,7 +194,5 @@ def _is_obstacle(op: ir.Operation) -> bool:
     """Whether no multiply may be in flight across the op."""
     if not op.regions:
         return OPS.get(op.name) in (*_MAY_CALL, block_ops.KEEP_ORDER, block_ops.MMA_DRAIN)
-    inner = list(walk_op(op))
-    return any(
-        each.name in LOOPS or is_multiply(each) or OPS.get(each.name) in _MAY_CALL for each in inner
-    )
+    rows = (*_MAY_CALL, *Multiply.ROWS)
+    return any(each.name in LOOPS or OPS.get(each.name) in rows for each in walk_op(op))

@@ -24,9 +24,8 @@ def suit(loop: ForLoop) -> bool:
         return False
     is_afresh = all(start.starts_at_zero and not in_registers(start.lhs) for start in starts)
     uses = (user for start in starts for user in users(wait_of(start).result))
-    return is_afresh and all(
-        OPS.get(user.name) in (tile.MULF, block_ops.ADD_SCALED) for user in uses
-    )
+    scalings = (tile.MULF, block_ops.ADD_SCALED)
+    return is_afresh and all(OPS.get(user.name) in scalings for user in uses)
 
 
 def take(loop: ForLoop) -> None:

@@ -113,10 +113,8 @@ def _choose_bits(kernel: Kernel, multiply: Multiply) -> Bases:
 
 def _rewrite(multiply: Multiply, wait: ir.Operation, total: _Sum, bits: Bases) -> None:
     result, shape = total.op.result, type_of(multiply.result).shape
-    repeated = (
-        {result} | only_for(total.op, total.op.operands) | only_for(multiply.op, [multiply.lhs])
-    )
-    pieces = Pieces(repeated)
+    feeding = only_for(total.op, total.op.operands) | only_for(multiply.op, [multiply.lhs])
+    pieces = Pieces({result} | feeding)
     sums: dict[int, ir.Value] = {}
 
     def factor(side: Side, part: Part) -> ir.Value:
