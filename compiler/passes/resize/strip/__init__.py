@@ -113,11 +113,11 @@ def _split(kernel: Kernel, target: int, may_check: bool) -> None:
     if isinstance(ranked, str):
         refuse(kernel.op, "strip", "no row is spread over a cluster", ranked)
     if isinstance(ranked, list):
-        StretchBuilder(hazards, classes, ranked, fixed).rebuild()
+        StretchBuilder(kernel, hazards.facts, classes, ranked, fixed).rebuild()
         decided.fixed_cluster, fixed = 1 << len(ranked), ranked + fixed
         record(kernel.op, "strip", f"each row is spread over a cluster of {decided.fixed_cluster}")
     elif fixed:
-        PartBuilder(hazards, classes, fixed).rebuild()
+        PartBuilder(kernel, hazards.facts, classes, fixed).rebuild()
     else:
         refuse(kernel.op, "strip", "not split", "a block's work has no independent parts")
         return

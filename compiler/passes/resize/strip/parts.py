@@ -12,6 +12,7 @@ from collections import defaultdict
 
 from mlir import ir
 
+from tilery.compiler.analysis import Facts
 from tilery.compiler.analysis.bit_classes import Bit, BitClasses, tile_of
 from tilery.compiler.analysis.memory import communication
 from tilery.compiler.analysis.resources import working_words
@@ -115,8 +116,8 @@ def kept_apart(kernel: Kernel, classes: BitClasses, hazards: Hazards, bits: set[
 class PartBuilder(PieceBuilder):
     """Rebuilds a kernel as one part of itself, in which `get_part` spells the `fixed` classes."""
 
-    def __init__(self, hazards: Hazards, classes: BitClasses, fixed: list[Bit]) -> None:
-        super().__init__(hazards.kernel, hazards.facts)
+    def __init__(self, kernel: Kernel, facts: Facts, classes: BitClasses, fixed: list[Bit]) -> None:
+        super().__init__(kernel, facts)
         self.classes = classes
         self.fixed = fixed
         self.part: ir.Value | None = None

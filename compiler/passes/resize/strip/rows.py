@@ -14,8 +14,9 @@ from functools import partial
 
 from mlir import ir
 
-from tilery.compiler.analysis.bit_classes import Bit, BitClasses, tile_of
-from tilery.compiler.analysis.index_bits import bits_along
+from tilery.compiler.analysis import Facts
+from tilery.compiler.analysis.bit_classes import Bit, BitClasses
+from tilery.compiler.analysis.index_bits import bits_along, domain
 from tilery.compiler.analysis.memory import communication, writes
 from tilery.compiler.analysis.resources import working_words
 from tilery.compiler.ir.addressing import less
@@ -45,7 +46,8 @@ def choose_row_split(
     """
 
     def words(holder: ir.Value | ir.Operation, gone: list[Bit]) -> int:
-        return working_words(tile_of(holder)) >> len(set(gone).intersection(classes.of(holder)))
+        value = holder if isinstance(holder, ir.Value) else domain(holder)
+        return working_words(value) >> len(set(gone).intersection(classes.of(holder)))
 
     asked = Options(kernel).cluster
     reductions = find_all(kernel.body, tile.REDUCE)
@@ -90,9 +92,9 @@ class StretchBuilder(PartBuilder):
     """A `PartBuilder` whose lowest classes, `ranked`, tell the thread blocks of a cluster apart."""
 
     def __init__(
-        self, hazards: Hazards, classes: BitClasses, ranked: list[Bit], fixed: list[Bit]
+        self, kernel: Kernel, facts: Facts, classes: BitClasses, ranked: list[Bit], fixed: list[Bit]
     ) -> None:
-        super().__init__(hazards, classes, ranked + fixed)
+        super().__init__(kernel, facts, classes, ranked + fixed)
         self._first_rank, self._size = ranked[0], 1 << len(ranked)
         self._entry: ir.Operation
         self._has_reduced = False

@@ -81,7 +81,7 @@ class _TurnBuilder(PartBuilder):
     def __init__(
         self, hazards: Hazards, classes: BitClasses, fixed: list[Bit], repeated: list[ir.Operation]
     ) -> None:
-        super().__init__(hazards, classes, fixed)
+        super().__init__(hazards.kernel, hazards.facts, classes, fixed)
         self._repeated = repeated
 
     def emit_block(self, block: ir.Block) -> None:
