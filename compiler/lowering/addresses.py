@@ -70,7 +70,7 @@ class ViewAddresses:
                 offset += distance * known
             else:
                 address += stride.wide() * distance
-        return {"address": address.value, "offset": offset}
+        return address.at(offset)
 
     def inside(self, index: int) -> ir.Value | None:
         tests = (

@@ -58,13 +58,7 @@ class _Run:
         """The operands of an access to this thread's element of the ends."""
         place = base + (self.end.wide() if base.type == "i64" else self.end)
         form = words.access_form(self.element, 1)
-        return {
-            "mask": self.has_end,
-            "order": "",
-            "form": form,
-            "address": place.value,
-            "offset": 0,
-        }
+        return {"mask": self.has_end, "order": "", "form": form, **place.at()}
 
     def load_end(self, instruction: ptx.Instruction, base: Int) -> Registers:
         (word,) = words.word_types(self.element, 1)
@@ -79,7 +73,7 @@ class _Run:
         own = self.start + low.thread.linear(layout.lanes + layout.warps) * size
 
         def place(index: int) -> dict[str, Any]:
-            return {"address": own.value, "offset": index * size}
+            return own.at(index * size)
 
         enabled = view.inside if masked else lambda _: None
         return Transfer(low, op, view.access, place, enabled, in_shared=True), view
@@ -94,8 +88,7 @@ def _in_first_warp(low: Lowering) -> AbstractContextManager[None]:
 def lower_fetch_in_bulk(low: Lowering, op: ir.Operation) -> None:
     emit, leads = low.emit, low.thread.compare("eq", 0)
     if attributes_of(op)["first"]:
-        barrier = _Run(low, op).barrier.value
-        emit.ptx(ptx.MBARRIER_INIT, mask=leads, address=barrier, offset=0, count=1)
+        emit.ptx(ptx.MBARRIER_INIT, mask=leads, count=1, **_Run(low, op).barrier.at())
     emit.ptx(ptx.PROXY_FENCE)
     lower_barrier(low, op)
     with _in_first_warp(low):

@@ -23,38 +23,23 @@ from tilery.dialect.definition import attributes_of
 from tilery.dialect.elements import Element
 from tilery.dialect.types import type_of
 
-_PARTNER = "partner"
-"""The state of `pair_up`: which bit of the rank tells the partner from this thread block."""
-_MULTICAST = "multicast"
+_PAIRED = "paired"
+"""The state of `pair_up`: which bit of the rank tells the partner from this thread block. For a
+ring, that of `multicast`: whether the two share its tiles."""
 
 
 def cluster_size(low: Lowering) -> Int:
     """How many thread blocks the cluster has: a power of two."""
-    return Int(low.emit, low.emit.op("nvvm.read.ptx.sreg.cluster.nctaid.x", "i32"))
+    return low.special("cluster.nctaid.x")
 
 
 def _rank(low: Lowering) -> Int:
-    return Int(low.emit, low.emit.op("nvvm.read.ptx.sreg.cluster.ctarank", "i32"))
+    return low.special("cluster.ctarank")
 
 
 def _in_rank(low: Lowering, address: Int, rank: Int) -> ir.Value:
     """The same place in the shared memory of another thread block."""
     return low.emit.ptx(ptx.MAP_TO_RANK, ["i32"], address=address.value, rank=rank.value)[0]
-
-
-@rule(block_ops.CLUSTER_SIZE)
-def lower_cluster_size(low: Lowering, _: ir.Operation) -> Registers:
-    return [cluster_size(low).value]
-
-
-@rule(block_ops.CLUSTER_RANK)
-def lower_cluster_rank(low: Lowering, _: ir.Operation) -> Registers:
-    return [_rank(low).value]
-
-
-@rule(block_ops.CTA_COUNT)
-def lower_cta_count(low: Lowering, _: ir.Operation) -> Registers:
-    return [low.emit.op("nvvm.read.ptx.sreg.nctaid.x", "i32")]
 
 
 @rule(block_ops.LEAVE_CLUSTER)
@@ -68,19 +53,10 @@ def meet_cluster(low: Lowering, _: ir.Operation) -> None:
 # Multicast
 
 
-def _set(low: Lowering, owner: ir.Value | None, name: str, op: ir.Operation) -> None:
+@rule(block_ops.PAIR_UP, block_ops.MULTICAST)
+def lower_pairing(low: Lowering, op: ir.Operation) -> None:
     flag = low.emit.op("llvm.zext", "i32", low.scalar(operand(op, "condition")).value)
-    low.set_state((owner, name), Int(low.emit, flag))
-
-
-@rule(block_ops.PAIR_UP)
-def lower_pair_up(low: Lowering, op: ir.Operation) -> None:
-    _set(low, None, _PARTNER, op)
-
-
-@rule(block_ops.MULTICAST)
-def lower_multicast(low: Lowering, op: ir.Operation) -> None:
-    _set(low, operand(op, "buffer"), _MULTICAST, op)
+    low.set_state((operand(op, "buffer"), _PAIRED), Int(low.emit, flag))
 
 
 def releases_per_warp(low: Lowering) -> Int:
@@ -91,14 +67,14 @@ def releases_per_warp(low: Lowering) -> Int:
 def release_in_pair(low: Lowering, empty: Int) -> None:
     """A warp's first lane arrives at its own `empty` barrier, and its second at the partner's."""
     lane = low.thread & WARP_THREADS - 1
-    rank = _rank(low) ^ lane & low.state((None, _PARTNER))
+    rank = _rank(low) ^ lane & low.state((None, _PAIRED))
     mask = lane.compare("ult", releases_per_warp(low))
     low.emit.ptx(ptx.MBARRIER_ARRIVE_IN_CLUSTER, mask=mask, address=_in_rank(low, empty, rank))
 
 
 def multicast_roles(low: Lowering, ring: Allocation, turn: Int) -> tuple[ir.Value, ...]:
     """For a fill that is the `turn`th: whether to load alone, whether for both, and their ranks."""
-    rank, is_shared = _rank(low), low.state((ring.result, _MULTICAST))
+    rank, is_shared = _rank(low), low.state((ring.result, _PAIRED))
     for_both = (is_shared & (turn ^ rank)).compare("ne", 0)
     ranks = low.number(3).binary("shl", rank & ~1)
     return is_shared.compare("eq", 0), for_both, low.emit.op("llvm.trunc", "i16", ranks.value)
@@ -123,18 +99,7 @@ def lower_open_mailbox(low: Lowering, op: ir.Operation) -> None:
     with low.emit.when(low.thread.compare("eq", 0)):
         for slot in range(Allocation(operand(op, "buffer").owner).slots or 1):
             barrier = _Mailbox(low, op, low.number(slot)).barrier
-            low.emit.ptx(ptx.MBARRIER_INIT, mask=None, address=barrier.value, offset=0, count=1)
-
-
-@rule(block_ops.ENTER_CLUSTER)
-def lower_enter_cluster(low: Lowering, _: ir.Operation) -> None:
-    low.emit.ptx(ptx.MBARRIER_FENCE)
-    low.emit.ptx(ptx.CLUSTER_ARRIVE_RELAXED)
-
-
-@rule(block_ops.AWAIT_CLUSTER)
-def lower_await_cluster(low: Lowering, _: ir.Operation) -> None:
-    low.emit.ptx(ptx.CLUSTER_WAIT)
+            low.emit.ptx(ptx.MBARRIER_INIT, mask=None, count=1, **barrier.at())
 
 
 @rule(block_ops.CLUSTER_REDUCE)
@@ -146,16 +111,13 @@ def lower_cluster_reduce(low: Lowering, op: ir.Operation) -> Registers:
     """
     emit, source, trip = low.emit, source_of(op), low.state((op, "trips"))
     low.set_state((op, "trips"), trip + 1)
-    mailbox, layout, element = (
-        _Mailbox(low, op, trip & 1),
-        low.layout(source),
-        type_of(source).element,
-    )
+    mailbox = _Mailbox(low, op, trip & 1)
+    layout, element = low.layout(source), type_of(source).element
     word, threads = mailbox.word, layout.lanes + layout.warps
     row_bytes, form = mailbox.bytes // mailbox.ranks, words.access_form(word, 1)
     start = mailbox.start + low.thread.linear(threads) * word.bytes
     if attributes_of(op)["first"]:
-        lower_await_cluster(low, op)
+        emit.ptx(ptx.CLUSTER_WAIT)
     with emit.when(low.thread.compare("eq", 0)):
         emit.ptx(ptx.MBARRIER_EXPECT, address=mailbox.barrier.value, size=mailbox.bytes)
     # Replicas share out the ranks to send to.
@@ -176,8 +138,7 @@ def lower_cluster_reduce(low: Lowering, op: ir.Operation) -> Registers:
     emit.ptx(ptx.MBARRIER_WAIT, address=mailbox.barrier.value, phase=(trip >> 1 & 1).value)
 
     def received(offset: int) -> ir.Value:
-        place = {"form": form, "address": start.value, "offset": offset}
-        loaded = emit.ptx(ptx.LOAD_SHARED, words.word_types(word, 1), **place)
+        loaded = emit.ptx(ptx.LOAD_SHARED, words.word_types(word, 1), form=form, **start.at(offset))
         return words.from_words(emit, element, loaded, 1)[0]
 
     offsets = (range(index * word.bytes, mailbox.bytes, row_bytes) for index in low.indices(source))
@@ -214,7 +175,8 @@ class _Rows:
         low, emit, count = self._low, self._low.emit, len(registers) // self.vector
         for row in range(count):
             vector = registers[row * self.vector :][: self.vector]
-            self._store(ptx.STORE_SHARED, None, self._own.value, row * self.row_bytes, vector)
+            place = self._own.at(row * self.row_bytes)
+            emit.ptx(ptx.STORE_SHARED, mask=None, form=self._form, data=vector, **place)
         emit.ptx(ptx.CLUSTER_BARRIER)
         start, stop, step = (low.number(bound).value for bound in (0, count, LARGEST_CLUSTER))
         emit.loop(start, stop, step, [], partial(self._sum_batch, count))
@@ -241,8 +203,8 @@ class _Rows:
             # With two ranks or more, a row starts at an even step and ends at an odd one.
             if step % 2:
                 is_done = conjunction(low.emit, exists, source.compare("eq", last_rank))
-                place = totals + row * self.row_bytes
-                self._store(ptx.STORE_IN_CLUSTER, is_done, place.value, 0, total)
+                to = (totals + row * self.row_bytes).at()
+                low.emit.ptx(ptx.STORE_IN_CLUSTER, mask=is_done, form=self._form, data=total, **to)
             else:
                 starts = source.compare("eq", 0)
                 total = [select(low.emit, starts, new, more) for new, more in zip(vector, total)]
@@ -256,14 +218,3 @@ class _Rows:
         # What a masked load may leave as it is would otherwise be live from the kernel's start.
         zeros = [] if mask is None else [emit.constant(0, kind) for kind in types]
         return emit.ptx(how, () if zeros else types, zeros, **fields)
-
-    def _store(
-        self,
-        how: ptx.Instruction,
-        mask: ir.Value | None,
-        address: ir.Value,
-        offset: int,
-        vector: Registers,
-    ) -> None:
-        place = {"address": address, "offset": offset}
-        self._low.emit.ptx(how, mask=mask, form=self._form, data=vector, **place)

@@ -1,4 +1,4 @@
-"""Lowers control flow, in which each tile becomes as many values as it has registers."""
+"""Lowers control flow, in which a tile becomes as many values as it has registers, and waits."""
 
 from contextlib import nullcontext
 from functools import partial
@@ -6,14 +6,32 @@ from functools import partial
 from mlir import ir
 
 from tilery.compiler.ir.control_flow import Branch, ForLoop
+from tilery.compiler.lowering import instructions as ptx
 from tilery.compiler.lowering.integers import Int
 from tilery.compiler.lowering.state import Lowering, Registers, rule
 from tilery.dialect import block_ops
 from tilery.dialect.builder import body_of
+from tilery.dialect.definition import OPS, attributes_of
 from tilery.dialect.elements import I32
 from tilery.dialect.traversal import ops_in
 
 _I32_MIN, _I32_MAX = I32.limits
+_WAITS = {
+    block_ops.RING_COMMIT: [ptx.COPY_COMMIT],
+    block_ops.FINISH_FILLS: [ptx.COPY_WAIT_ALL],
+    block_ops.FINISH_STORES: [ptx.TMA_WAIT_READ],
+    block_ops.MMA_DRAIN: [ptx.WGMMA_WAIT],
+    block_ops.KEEP_ORDER: [ptx.KEEP_ORDER],
+    block_ops.ENTER_CLUSTER: [ptx.MBARRIER_FENCE, ptx.CLUSTER_ARRIVE_RELAXED],
+    block_ops.AWAIT_CLUSTER: [ptx.CLUSTER_WAIT],
+}
+"""The instructions of the ops that only wait for work, or mark what a later wait covers."""
+
+
+@rule(*_WAITS)
+def lower_wait(low: Lowering, op: ir.Operation) -> None:
+    for instruction in _WAITS[OPS[op.name]]:
+        low.emit.ptx(instruction, pending=attributes_of(op).get("pending", 0))
 
 
 def _enter(low: Lowering, block: ir.Block, registers: Registers) -> Registers:

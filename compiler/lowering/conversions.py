@@ -235,8 +235,8 @@ def _double_to_odd(emit: Emitter, value: ir.Value) -> ir.Value:
 
 def _widen_bf16_pair(emit: Emitter, low: ir.Value, high: ir.Value) -> list[ir.Value]:
     """One instruction for each half; `cvt` takes two for the upper one."""
-    if emit.knows(("vector", low, high)):
-        word = _bits(emit, as_vector(emit, low, high))
+    if pair := emit.recall(("vector", low, high)):
+        word = _bits(emit, pair)
         parts = [llvm(emit, "shl", word, 16), llvm(emit, "and", word, 0xFFFF0000)]
     else:
         halves = (cast(emit, "bitcast", half, "i16") for half in (low, high))

@@ -6,11 +6,10 @@ from mlir import ir
 
 from tilery.compiler.ir.views import operand
 from tilery.compiler.lowering import instructions as ptx
-from tilery.compiler.lowering import words
 from tilery.compiler.lowering.integers import Int, conjunction
 from tilery.compiler.lowering.memory import ATOMIC_MODES, SCOPES
 from tilery.compiler.lowering.registers import compare
-from tilery.compiler.lowering.shared import lower_barrier, read_element
+from tilery.compiler.lowering.shared import lower_barrier, read_element, store_word
 from tilery.compiler.lowering.state import Lowering, Registers, rule
 from tilery.compiler.target import WARP_THREADS
 from tilery.dialect import block_ops
@@ -28,8 +27,8 @@ class _Counters:
         self.identity = low.constant(identities.get(mode, 0), element)
         self.mode = f"{ATOMIC_MODES[mode]}{element.bits}"
 
-    def address(self, index: Int) -> ir.Value:
-        return (self._start + index * self.element.bytes).value
+    def address(self, index: Int) -> Int:
+        return self._start + index * self.element.bytes
 
 
 def _for_each(low: Lowering, count: Int, visit: Callable[[Int], None]) -> None:
@@ -37,8 +36,7 @@ def _for_each(low: Lowering, count: Int, visit: Callable[[Int], None]) -> None:
     its own, or all would queue for the same lines of L2."""
     threads = WARP_THREADS * low.warps
     rows = (count + (threads - 1)).binary("udiv", threads)
-    own = Int(low.emit, low.emit.op("nvvm.read.ptx.sreg.ctaid.x", "i32"))
-    first = own.binary("urem", rows.binary("intr.smax", 1))
+    first = low.special("ctaid.x").binary("urem", rows.binary("intr.smax", 1))
 
     def trip(number: ir.Value, _: Registers) -> Registers:
         row = first + Int(low.emit, number)
@@ -53,13 +51,8 @@ def _for_each(low: Lowering, count: Int, visit: Callable[[Int], None]) -> None:
 @rule(block_ops.CLEAR_COUNTERS)
 def lower_clear_counters(low: Lowering, op: ir.Operation) -> None:
     counters = _Counters(low, op)
-
-    def clear(index: Int) -> None:
-        place = {"address": counters.address(index), "offset": 0}
-        form = words.access_form(counters.element, 1)
-        low.emit.ptx(ptx.STORE_SHARED, mask=None, form=form, data=counters.identity, **place)
-
-    _for_each(low, low.scalar(operand(op, "count")), clear)
+    count = low.scalar(operand(op, "count"))
+    _for_each(low, count, lambda index: store_word(low, counters.address(index), counters.identity))
     lower_barrier(low, op)
 
 
@@ -72,7 +65,7 @@ def lower_update_counters(low: Lowering, op: ir.Operation) -> None:
             ptx.REDUCTION_SHARED,
             mask=conjunction(low.emit, mask, owner),
             mode=counters.mode,
-            address=counters.address(Int(low.emit, index)),
+            address=counters.address(Int(low.emit, index)).value,
             data=value,
         )
 
@@ -88,9 +81,8 @@ def lower_flush_counters(low: Lowering, op: ir.Operation) -> None:
             mask=compare(emit, "ne", value, counters.identity),
             order=f".relaxed.{SCOPES[attributes_of(op)['scope']]}",
             mode=counters.mode,
-            address=(base + index.wide() * counters.element.bytes).value,
-            offset=0,
             data=value,
+            **(base + index.wide() * counters.element.bytes).at(),
         )
 
     lower_barrier(low, op)

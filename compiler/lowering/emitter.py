@@ -9,7 +9,7 @@ import re
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache, partial
-from typing import Any
+from typing import Any, TypeVar
 
 from mlir import ir
 
@@ -19,8 +19,8 @@ from tilery.dialect import elements as el
 from tilery.dialect.caches import cache_in_context
 from tilery.dialect.elements import Element
 
+T = TypeVar("T")
 Values = Sequence[ir.Value]
-
 Statement = tuple[Instruction, dict[str, Any]]
 
 _FIELD = re.compile(r"(@?)<(\{?)([a-z_]+)\}?>")
@@ -122,14 +122,16 @@ class Emitter:
         """What a register made by `constant` holds (signed, for integers); None for any other."""
         return self._numbers.get(value)
 
-    def knows(self, key: Hashable) -> bool:
-        return key in self._memo
+    def recall(self, key: Hashable) -> Any:
+        """What `shared` has kept under the key; None if nothing."""
+        return self._memo.get(key)
 
-    def shared(self, key: Hashable, compute: Callable[[], Any]) -> Any:
+    def shared(self, key: Hashable, compute: Callable[[], T]) -> T:
         """Memoises a whole pure computation for as long as its results stay in scope."""
         if key not in self._memo:
             self._memo[key] = compute()
-        return self._memo[key]
+        found: T = self._memo[key]
+        return found
 
     def ptx(
         self,
@@ -139,14 +141,11 @@ class Emitter:
         **fields: Any,
     ) -> list[ir.Value]:
         """Inline PTX. The results are new registers of the given types, or `tied` ones updated."""
+        build = partial(self.inline, [(instruction, fields)], results, tied)
         if not instruction.pure:
-            return self.inline([(instruction, fields)], results, tied)
+            return build()
         parts = (tuple(field) if isinstance(field, list) else field for field in fields.values())
-        key = (instruction, tuple(results), tuple(tied), *parts)
-        found: list[ir.Value] = self.shared(
-            key, lambda: self.inline([(instruction, fields)], results, tied)
-        )
-        return found
+        return self.shared((instruction, tuple(results), tuple(tied), *parts), build)
 
     def variable(self) -> ir.Value:
         """The address of an i32 that starts at 0. LLVM keeps it in a register."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from mlir import ir
 
@@ -88,6 +88,10 @@ class Int:
             return Int(self.emit, self.emit.constant(self.known, "i64"))
         name = "llvm.zext" if unsigned else "llvm.sext"
         return Int(self.emit, self.emit.op(name, "i64", self.value))
+
+    def at(self, offset: int = 0) -> dict[str, Any]:
+        """The operands of a memory instruction, for this address and a constant offset."""
+        return {"address": self.value, "offset": offset}
 
     def linear(self, bases: Sequence[int]) -> "Int":
         """The XOR of the bases whose bits are set. Bits that move equally far move together."""

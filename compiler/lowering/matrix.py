@@ -6,13 +6,13 @@ from mlir import ir
 
 from tilery.compiler.ir.views import Multiply, operand
 from tilery.compiler.layouts import matrix
-from tilery.compiler.layouts.algebra import Bases, coordinate, log2, span
+from tilery.compiler.layouts.algebra import Bases, coordinate, log2, register_groups, span
 from tilery.compiler.layouts.matrix import Side, carry_over, padded
 from tilery.compiler.lowering import instructions as ptx
 from tilery.compiler.lowering import words
 from tilery.compiler.lowering.emitter import Statement, type_name
 from tilery.compiler.lowering.integers import Int
-from tilery.compiler.lowering.registers import compare, llvm, paired, select, unpaired
+from tilery.compiler.lowering.registers import compare, kind_of, llvm, paired, select, unpaired
 from tilery.compiler.lowering.shared import Buffer, Items, Window, read
 from tilery.compiler.lowering.state import Lowering, Registers, rule
 from tilery.compiler.target import tuning
@@ -140,25 +140,16 @@ def lower_mma_start(low: Lowering, op: ir.Operation) -> Registers:
 
 def _packed(low: Lowering, acc: Registers) -> Registers:
     """The tensor cores keep an f16 accumulator in pairs."""
-    if type_name(acc[0].type) != "f16":
-        return acc
-    return paired(low.emit, acc)
+    return paired(low.emit, acc) if kind_of(acc[0]) == "f16" else acc
 
 
 def _unpacked(low: Lowering, acc: Registers) -> Registers:
-    if not type_name(acc[0].type).startswith("vector"):
-        return acc
-    return unpaired(low.emit, acc)
+    return unpaired(low.emit, acc) if kind_of(acc[0]).startswith("vector") else acc
 
 
 def _types(multiply: Multiply, lhs: Operand, rhs: Operand) -> str:
     element = type_of(multiply.result).element
     return f"{'s32' if element is I32 else element.name}.{lhs.ptx_type}.{rhs.ptx_type}"
-
-
-def _origins(layout: Layout, held: Bases) -> Bases:
-    """The first element of each instruction, when one covers the `held` bits."""
-    return span(tuple(bit for bit in layout.registers if bit not in held))
 
 
 def _immediates(lhs: Operand, rhs: Operand) -> list[str]:
@@ -178,10 +169,12 @@ def _by_warpgroup(
     *_, depth, all_columns = rhs.type.shape
     steps = list(zip(lhs.steps, rhs.steps))[: -(-(multiply.depth or depth) >> lhs.step_bits)]
     product, live = type_of(multiply.result).shape, multiply.columns or all_columns
-    origins = [o for o in _origins(lhs.acc_layout, held) if coordinate(product, -1, o) < live]
+    groups = register_groups(lhs.acc_layout, held)
+    groups = [group for group in groups if coordinate(product, -1, group[0]) < live]
     types, immediates = _types(multiply, lhs, rhs), _immediates(lhs, rhs)
     made: set[int] = set()
-    for origin in origins:
+    for group in groups:
+        origin = group[0]
         width = min(8 << len(wide), live - coordinate(product, -1, origin))
         shape = f"m64n{width}k{1 << lhs.step_bits}"
         # As one statement, so that LLVM can put nothing between the fence and the multiplies.
@@ -193,9 +186,9 @@ def _by_warpgroup(
             fields = {"lhs": a, "rhs": b, "shape": shape, "types": types, "flags": flags}
             statements.append((ptx.WGMMA, fields))
         statements.append((ptx.WGMMA_END, {}))
-        if origin == origins[-1]:
+        if group == groups[-1]:
             statements.append((ptx.WGMMA_COMMIT, {}))
-        indices = [origin | index for index in span(held)[: width // 2]]
+        indices = group[: width // 2]
         made.update(indices)
         before = _packed(low, [acc[index] for index in indices])
         if multiply.starts_at_zero:
@@ -215,15 +208,14 @@ def _by_warp(low: Lowering, multiply: Multiply, lhs: Operand, rhs: Operand, acc:
     types += "." + types.partition(".")[0]
     for left, right in zip(lhs.steps, rhs.steps):
         a, b = lhs.fragments(left), rhs.fragments(right)
-        for origin in _origins(lhs.acc_layout, held):
-            indices = [origin | index for index in span(held)]
+        for indices in register_groups(lhs.acc_layout, held):
             after = low.emit.ptx(
                 ptx.MMA_SYNC,
                 tied=_packed(low, [acc[index] for index in indices]),
                 shape=shape,
                 types=types,
-                lhs=lhs.words(a, lhs.index(origin)),
-                rhs=rhs.words(b, rhs.index(origin)),
+                lhs=lhs.words(a, lhs.index(indices[0])),
+                rhs=rhs.words(b, rhs.index(indices[0])),
             )
             acc.update(zip(indices, _unpacked(low, after)))
 
@@ -301,13 +293,3 @@ def lower_add_scaled(low: Lowering, op: ir.Operation) -> Registers:
     needs_care = reduce(partial(llvm, emit, "or"), (is_out_of_range(*pair) for pair in pairs))
     types = [product.type for product, *_ in lanes]
     return emit.branch(needs_care, types, rarely, lambda: [at_once(*lane) for lane in lanes])
-
-
-@rule(block_ops.MMA_DRAIN)
-def lower_mma_drain(low: Lowering, op: ir.Operation) -> None:
-    low.emit.ptx(ptx.WGMMA_WAIT, pending=attributes_of(op)["pending"])
-
-
-@rule(block_ops.KEEP_ORDER)
-def lower_keep_order(low: Lowering, _: ir.Operation) -> None:
-    low.emit.ptx(ptx.KEEP_ORDER)

@@ -15,11 +15,12 @@ from tilery.compiler.layouts.algebra import log2
 from tilery.compiler.lowering import instructions as ptx
 from tilery.compiler.lowering.emitter import digest
 from tilery.compiler.lowering.integers import Int
-from tilery.compiler.lowering.shared import warp_barrier
+from tilery.compiler.lowering.shared import load_element, store_word, warp_barrier
 from tilery.compiler.lowering.state import Lowering
 from tilery.compiler.target import SLOT_BARRIER_BYTES, SYSTEM_SHARED_BYTES, WARP_THREADS, tuning
 from tilery.dialect.contract.expressions import Expr
 from tilery.dialect.contract.manifest import TENSOR_MAP_BYTES, TensorMap
+from tilery.dialect.elements import I32
 
 _DATA_TYPES = {"UINT8": 0, "UINT16": 1, "UINT32": 2, "UINT64": 4, "TFLOAT32": 11}
 """PTX's numbers for the types that loads use."""
@@ -69,11 +70,11 @@ class OwnMap:
         low, emit = self._low, self._low.emit
         draft, lane = low.scalar(self._ring.result), low.thread & WARP_THREADS - 1
         with emit.when(low.warp.compare("eq", self._number % low.warps)):
-            self._store_shared(draft + lane * (TENSOR_MAP_BYTES // WARP_THREADS), low.number(0))
+            store_word(low, draft + lane * (TENSOR_MAP_BYTES // WARP_THREADS), low.number(0).value)
             warp_barrier(low)
             with emit.when(lane.compare("eq", 0)):
                 self._write(draft, described)
-                self._store_shared(self._note, self._lock_a_place())
+                store_word(low, self._note, self._lock_a_place())
             warp_barrier(low)
             emit.ptx(ptx.PUBLISH_TENSOR_MAP, to=self.address(), map=draft.value)
             emit.ptx(ptx.PROXY_FENCE)
@@ -108,7 +109,7 @@ class OwnMap:
         for axis, stride in enumerate(described.strides):
             put("global_stride", computed(low, stride).value, axis)
 
-    def _lock_a_place(self) -> Int:
+    def _lock_a_place(self) -> ir.Value:
         """From the multiprocessor's own, which are free unless a thread block has moved."""
         emit = self._low.emit
 
@@ -118,25 +119,20 @@ class OwnMap:
             (held,) = emit.ptx(ptx.COMPARE_AND_SWAP, ["i32"], bits=32, expected=0, data=1, **lock)
             return [Int(emit, held).compare("ne", 0), place.value]
 
-        first = Int(emit, emit.op("nvvm.read.ptx.sreg.smid", "i32")) * self._resident
+        first = self._low.special("smid") * self._resident
         (place,) = emit.repeat(
             [first.value], [first.value.type], attempt, lambda at: [(Int(emit, at[0]) + 1).value]
         )
-        return Int(emit, place)
+        return place
 
     def _lock(self, place: Int) -> dict[str, Any]:
         """The operands of an access to the place's lock."""
         locks = self._pool() + self._places * TENSOR_MAP_BYTES
         address = locks + (place * 4).wide(unsigned=True)
-        return {"mask": None, "order": ".relaxed.gpu", "address": address.value, "offset": 0}
+        return {"mask": None, "order": ".relaxed.gpu", **address.at()}
 
     def _place(self) -> Int:
-        fields = {"form": ".b32", "address": self._note.value, "offset": 0}
-        return Int(self._low.emit, self._low.emit.ptx(ptx.LOAD_SHARED, ["i32"], **fields)[0])
-
-    def _store_shared(self, address: Int, value: Int) -> None:
-        fields = {"form": ".b32", "address": address.value, "offset": 0, "data": value.value}
-        self._low.emit.ptx(ptx.STORE_SHARED, mask=None, **fields)
+        return Int(self._low.emit, load_element(self._low, I32, self._note))
 
     def _pool(self) -> Int:
         """The maps, and then their locks."""

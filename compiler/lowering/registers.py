@@ -112,8 +112,7 @@ def as_vector(emit: Emitter, *parts: ir.Value) -> ir.Value:
             vector = emit.op("llvm.insertelement", kind, vector, part, emit.constant(index, "i32"))
         return vector
 
-    packed: ir.Value = emit.shared(("vector", *parts), build)
-    return packed
+    return emit.shared(("vector", *parts), build)
 
 
 def elements_of(emit: Emitter, vector: ir.Value) -> list[ir.Value]:

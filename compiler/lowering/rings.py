@@ -67,14 +67,10 @@ def _advance(low: Lowering, op: ir.Operation) -> _Slot:
     cursor = ring.slots, blocks
 
     def step() -> tuple[Int, Int]:
-        if cursor not in low.cursors:
-            low.cursors[cursor] = [emit.variable(), emit.variable()]
-        variables = low.cursors[cursor]
-        index, phase = (Int(emit, emit.create("llvm.load", ["i32"], [v]).result) for v in variables)
+        index, phase = low.state((cursor, "index")), low.state((cursor, "phase"))
         wraps = index.compare("eq", ring.slots - 1)
-        following = (index + 1).unless(wraps, 0), phase.unless(wraps, phase ^ 1)
-        for variable, value in zip(variables, following):
-            emit.create("llvm.store", [], [value.value, variable])
+        low.set_state((cursor, "index"), (index + 1).unless(wraps, 0))
+        low.set_state((cursor, "phase"), phase.unless(wraps, phase ^ 1))
         return index, phase
 
     index, phase = emit.shared((cursor, alike.index(op)), step)
@@ -226,11 +222,6 @@ def _copy(
         )
 
 
-@rule(block_ops.FINISH_FILLS)
-def lower_finish_fills(low: Lowering, _: ir.Operation) -> None:
-    low.emit.ptx(ptx.COPY_WAIT_ALL)
-
-
 @rule(block_ops.RING_ACQUIRE)
 def lower_ring_acquire(low: Lowering, op: ir.Operation) -> Registers:
     slot = _advance(low, op)
@@ -273,11 +264,6 @@ def lower_ring_release(low: Lowering, op: ir.Operation) -> None:
     low.emit.ptx(ptx.MBARRIER_ARRIVE, mask=first_lane, address=(slot.full + _EMPTY).value)
 
 
-@rule(block_ops.RING_COMMIT)
-def lower_ring_commit(low: Lowering, _: ir.Operation) -> None:
-    low.emit.ptx(ptx.COPY_COMMIT)
-
-
 @rule(block_ops.RING_WAIT)
 def lower_ring_wait(low: Lowering, op: ir.Operation) -> None:
     low.emit.ptx(ptx.COPY_WAIT, pending=_ring_of(op).slots - 2)
@@ -314,8 +300,3 @@ def lower_store_async(low: Lowering, op: ir.Operation) -> None:
             coordinates=coordinates,
             source=slot.address.value,
         )
-
-
-@rule(block_ops.FINISH_STORES)
-def lower_finish_stores(low: Lowering, _: ir.Operation) -> None:
-    low.emit.ptx(ptx.TMA_WAIT_READ, pending=0)

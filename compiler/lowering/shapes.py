@@ -79,7 +79,7 @@ def lower_pack(low: Lowering, op: ir.Operation) -> Registers:
     if bits == 4:
         pairs = zip(values[::2], values[1::2])
         return [(Int(emit, first) & 15 | Int(emit, second) << 4).value for first, second in pairs]
-    whole = [Int(emit, words.reinterpret(emit, value, f"i{bits}")) for value in values]
+    whole = [Int(emit, cast(emit, "bitcast", value, f"i{bits}")) for value in values]
     shifted = (value >> shift for value in whole for shift in range(0, bits, 8))
     return [cast(emit, "trunc", value.value, "i8") for value in shifted]
 
@@ -99,7 +99,7 @@ def lower_unpack(low: Lowering, op: ir.Operation) -> Registers:
         whole = Int(emit, emit.constant(0, f"i{element.bits}"))
         for i, byte in enumerate(data[start : start + element.bytes]):
             whole |= Int(emit, cast(emit, "zext", byte.value, whole.type)) << 8 * i
-        results.append(words.reinterpret(emit, whole.value, register_type(element)))
+        results.append(cast(emit, "bitcast", whole.value, register_type(element)))
     return results
 
 

@@ -110,7 +110,7 @@ class Exchange:
             address = (buffer.address ^ moving & flipped) + (moving & ~flipped)
         else:
             address = buffer.address + moving
-        return {"address": address.value, "offset": offset & ~varying}
+        return address.at(offset & ~varying)
 
     def _aligned(self, bases: Bases, size: int) -> bool:
         return all(self._buffer.offset(basis) % size == 0 for basis in bases + self._moving)
@@ -244,13 +244,24 @@ def lower_load_shared(low: Lowering, op: ir.Operation) -> Registers:
     return [items[index] for index in low.indices(op.result)]
 
 
+def load_element(low: Lowering, element: Element, address: Int) -> ir.Value:
+    """The element at this address."""
+    types, form = words.word_types(element, 1), words.access_form(element, 1)
+    loaded = low.emit.ptx(ptx.LOAD_SHARED, types, form=form, **address.at())
+    return words.from_words(low.emit, element, loaded, 1)[0]
+
+
+def store_word(low: Lowering, address: Int, word: ir.Value) -> None:
+    """Every thread stores a register of 32 or 64 bits."""
+    low.emit.ptx(
+        ptx.STORE_SHARED, mask=None, form=f".b{word.type.width}", data=word, **address.at()
+    )
+
+
 def read_element(low: Lowering, buffer: ir.Value, place: ir.Value) -> ir.Value:
     """The element that lies so many after the buffer's first."""
     element = type_of(buffer).element
-    address = low.scalar(buffer) + Int(low.emit, place) * element.bytes
-    fields = {"form": words.access_form(element, 1), "address": address.value, "offset": 0}
-    loaded = low.emit.ptx(ptx.LOAD_SHARED, words.word_types(element, 1), **fields)
-    return words.from_words(low.emit, element, loaded, 1)[0]
+    return load_element(low, element, low.scalar(buffer) + Int(low.emit, place) * element.bytes)
 
 
 @rule(block_ops.GATHER_SHARED)

@@ -16,7 +16,7 @@ from tilery.compiler.lowering import words
 from tilery.compiler.lowering.conversions import constant_register
 from tilery.compiler.lowering.emitter import Emitter, digest, mlir_type, register_type
 from tilery.compiler.lowering.integers import Int
-from tilery.compiler.lowering.registers import paired, unpaired
+from tilery.compiler.lowering.registers import cast, paired, unpaired
 from tilery.compiler.target import SWIZZLE_PERIOD, WARP_THREADS
 from tilery.dialect import block_ops
 from tilery.dialect.contract.expressions import Expr
@@ -65,12 +65,12 @@ class Lowering:
         self.faults: dict[Fault, int] = {}
         self.unreported: list[tuple[ir.Value, int]] = []
         """The checks that wait for a later one's report: whether each fails, and its number."""
-        self.cursors: dict[Hashable, Registers] = {}
         self.thread = Int(emit, emit.thread_id)
         """Counted from the first of the role."""
         self.role_barrier = 0
         """The hardware barrier at which the warps of the role meet."""
         self._entry = entry
+        self._variables: dict[Hashable, ir.Value] = defaultdict(emit.variable)
 
     @contextmanager
     def as_producer(self) -> Iterator[None]:
@@ -162,6 +162,10 @@ class Lowering:
     def number(self, number: int) -> Int:
         return Int(self.emit, self.emit.constant(number, "i32"))
 
+    def special(self, name: str) -> Int:
+        """One of the hardware's own registers, such as `ctaid.x`."""
+        return Int(self.emit, self.emit.op(f"nvvm.read.ptx.sreg.{name}", "i32"))
+
     def constant(self, number: float, element: Element) -> ir.Value:
         return constant_register(self.emit, element.fit(number), element)
 
@@ -173,15 +177,10 @@ class Lowering:
 
     def state(self, key: Hashable) -> Int:
         """An `i32` of each thread's own, which starts at 0 and keeps its value across trips."""
-        return Int(self.emit, self.emit.create("llvm.load", ["i32"], [self._variable(key)]).result)
+        return Int(self.emit, self.emit.create("llvm.load", ["i32"], [self._variables[key]]).result)
 
     def set_state(self, key: Hashable, number: Int) -> None:
-        self.emit.create("llvm.store", [], [number.value, self._variable(key)])
-
-    def _variable(self, key: Hashable) -> ir.Value:
-        if key not in self.cursors:
-            self.cursors[key] = [self.emit.variable()]
-        return self.cursors[key][0]
+        self.emit.create("llvm.store", [], [number.value, self._variables[key]])
 
     def thread_bit(self, position: int) -> ir.Value:
         return (self.thread & 1 << position).compare("ne", 0)
@@ -211,7 +210,7 @@ class Lowering:
             return passed
         if element is BOOL:
             return Int(self.emit, passed).compare("ne", 0)
-        return words.reinterpret(self.emit, passed, register_type(element))
+        return cast(self.emit, "bitcast", passed, register_type(element))
 
 
 def _passed_as(element: Element | None) -> str:

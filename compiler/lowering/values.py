@@ -76,9 +76,17 @@ def lower_iota(low: Lowering, op: ir.Operation) -> Registers:
     return [cast(low.emit, resize, index, register_type(element)) for index in indices]
 
 
-@rule(block_ops.CTA_ID)
-def lower_cta_id(low: Lowering, _: ir.Operation) -> Registers:
-    return [low.emit.op("nvvm.read.ptx.sreg.ctaid.x", "i32")]
+_SPECIAL_REGISTERS = {
+    block_ops.CTA_ID: "ctaid.x",
+    block_ops.CTA_COUNT: "nctaid.x",
+    block_ops.CLUSTER_RANK: "cluster.ctarank",
+    block_ops.CLUSTER_SIZE: "cluster.nctaid.x",
+}
+
+
+@rule(*_SPECIAL_REGISTERS)
+def lower_special_register(low: Lowering, op: ir.Operation) -> Registers:
+    return [low.special(_SPECIAL_REGISTERS[OPS[op.name]]).value]
 
 
 @rule(tile.GET_TILE_BLOCK_ID, tile.GET_NUM_TILE_BLOCKS)
@@ -87,7 +95,7 @@ def lower_grid_query(low: Lowering, op: ir.Operation) -> Registers:
     register = "clusterid" if low.decided.fixed_cluster > 1 else "ctaid"
     if tile.GET_NUM_TILE_BLOCKS.defines(op.result):
         register = f"n{register}"
-    return [low.emit.op(f"nvvm.read.ptx.sreg.{register}.{'xyz'[attributes_of(op)['axis']]}", "i32")]
+    return [low.special(f"{register}.{'xyz'[attributes_of(op)['axis']]}").value]
 
 
 @rule(block_ops.LAUNCH_VALUE)

@@ -8,14 +8,7 @@ from mlir import ir
 from tilery.compiler.lowering import instructions as ptx
 from tilery.compiler.lowering.emitter import Emitter, register_type
 from tilery.compiler.lowering.integers import Int
-from tilery.compiler.lowering.registers import (
-    as_vector,
-    cast,
-    compare,
-    elements_of,
-    kind_of,
-    llvm,
-)
+from tilery.compiler.lowering.registers import as_vector, cast, compare, elements_of, kind_of, llvm
 from tilery.dialect.elements import BOOL, Element
 
 _LOW_HALVES = 0x5410
@@ -36,8 +29,7 @@ class Origin:
 
 def origin_of(emit: Emitter, value: ir.Value, bits: int = 8) -> Origin | None:
     """Lets an instruction take the element where it lies, so that it is never taken out."""
-    key = ("origin", value, bits)
-    found: Origin | None = emit.shared(key, lambda: None) if emit.knows(key) else None
+    found: Origin | None = emit.recall(("origin", value, bits))
     return found
 
 
@@ -117,22 +109,16 @@ def from_words(
     return [value for word in words for value in _unpack(emit, element, word, count // len(words))]
 
 
-def reinterpret(emit: Emitter, value: ir.Value, result: str) -> ir.Value:
-    """The same bits, in a register of another type."""
-    return cast(emit, "bitcast", value, result)
-
-
 def _pack(emit: Emitter, element: Element, group: tuple[ir.Value, ...], word: str) -> ir.Value:
     def pack() -> ir.Value:
         if element.bits == 8 and len(group) == 4 and (gathered := _gather_bytes(emit, group)):
             return gathered
         parts = [cast(emit, "zext", bit, "i8") for bit in group] if element is BOOL else group
         whole = as_vector(emit, *parts) if len(parts) > 1 else parts[0]
-        bits = reinterpret(emit, whole, f"i{8 * element.bytes * len(parts)}")
+        bits = cast(emit, "bitcast", whole, f"i{8 * element.bytes * len(parts)}")
         return cast(emit, "zext", bits, word)
 
-    packed: ir.Value = emit.shared(("word", group), pack)
-    return packed
+    return emit.shared(("word", group), pack)
 
 
 def _gather_bytes(emit: Emitter, group: tuple[ir.Value, ...]) -> ir.Value | None:
@@ -152,9 +138,9 @@ def _unpack(emit: Emitter, element: Element, word: ir.Value, count: int) -> list
     stored = "i8" if element is BOOL else register_type(element)
     whole, word = word, cast(emit, "trunc", word, f"i{8 * element.bytes * count}")
     if count > 1:
-        parts = elements_of(emit, reinterpret(emit, word, f"vector<{count}x{stored}>"))
+        parts = elements_of(emit, cast(emit, "bitcast", word, f"vector<{count}x{stored}>"))
     else:
-        parts = [reinterpret(emit, word, stored)]
+        parts = [cast(emit, "bitcast", word, stored)]
     if element is BOOL:
         return [compare(emit, "ne", part, 0) for part in parts]
     if element.bits == 8:
@@ -175,10 +161,10 @@ def shuffle(emit: Emitter, value: ir.Value, kind: str, lane: ir.Value) -> ir.Val
     if kind_of(value) in ("i32", "f32"):
         return exchange(value)
     integer = f"i{value.type.width}"
-    bits = reinterpret(emit, value, integer)
+    bits = cast(emit, "bitcast", value, integer)
     moved = exchange(_as_word(emit, bits))
     if integer == "i64":
         low = cast(emit, "zext", moved, "i64")
         high = cast(emit, "zext", exchange(_as_word(emit, llvm(emit, "lshr", bits, 32))), "i64")
         moved = llvm(emit, "or", low, llvm(emit, "shl", high, 32))
-    return reinterpret(emit, cast(emit, "trunc", moved, integer), kind_of(value))
+    return cast(emit, "bitcast", cast(emit, "trunc", moved, integer), kind_of(value))
