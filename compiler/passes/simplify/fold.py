@@ -5,18 +5,16 @@ becomes unused on the way is left for `dce`.
 """
 
 from collections.abc import Sequence
-from typing import Any
 
 from mlir import ir
 
-from tilery.compiler.analysis import Facts
 from tilery.compiler.ir.control_flow import Branch, ForLoop, WhileLoop
 from tilery.compiler.ir.editing import before, inline_block, move_all
-from tilery.compiler.passes.simplify.fold_values import simpler
+from tilery.compiler.passes.simplify.fold_values import Maker
 from tilery.compiler.target import tuning
-from tilery.dialect import block_ops, tile
+from tilery.dialect import tile
 from tilery.dialect.builder import body_of
-from tilery.dialect.definition import OPS, Effect, OpDef
+from tilery.dialect.definition import OPS
 from tilery.dialect.kernel import Kernel
 from tilery.dialect.rules import is_any_integer
 from tilery.dialect.traversal import (
@@ -25,10 +23,9 @@ from tilery.dialect.traversal import (
     is_inside,
     ops_in,
     terminator,
-    values_of,
     work_in,
 )
-from tilery.dialect.types import TileType, type_of
+from tilery.dialect.types import type_of
 
 
 def fold_ops(kernel: Kernel) -> None:
@@ -43,38 +40,17 @@ def fold_ops(kernel: Kernel) -> None:
         op.erase()
 
 
-class _Folder:
-    def __init__(self, kernel: Kernel) -> None:
-        self.facts = Facts(kernel)
-        self.replaced: dict[ir.Value | ir.Block, ir.Operation] = {}
-
-    def make(
-        self, row: OpDef, *operands: ir.Value, result: TileType | None = None, **attributes: Any
-    ) -> ir.Value:
-        value = row(*operands, result=result, **attributes)
-        return self._fold_op(value.owner.operation, row) or value
-
+class _Folder(Maker):
     def visit_all(self, ops: Sequence[ir.Operation]) -> None:
         for op in ops:
             if row := OPS.get(op.name):
-                self._fold_op(op, row)
+                self.fold(op, row)
             elif branch := Branch.of(op):
                 self._fold_branch(branch)
             elif counted := ForLoop.of(op):
                 self._fold_for(counted)
             elif loop := WhileLoop.of(op):
                 self._fold_while(loop)
-
-    def _fold_op(self, op: ir.Operation, row: OpDef) -> ir.Value | None:
-        if row.effect is not Effect.NONE or row in (tile.CONSTANT, block_ops.COMBINE):
-            return None
-        if any(type_of(value).layout for value in values_of(op)):
-            return None
-        with before(op):
-            found = simpler(self, op, row)
-        if found is not None:
-            self._replace(op, [found])
-        return found
 
     def _replace(self, op: ir.Operation, values: Sequence[ir.Value]) -> None:
         for result, value in zip(op.results, values):

@@ -1,33 +1,52 @@
 """The rules by which `fold` replaces one tile op with something simpler."""
 
 from collections.abc import Callable
-from typing import Any, Protocol
+from typing import Any
 
 from mlir import ir
 
 from tilery.compiler.analysis import Facts
+from tilery.compiler.ir.editing import before
 from tilery.compiler.ir.views import SPREADS, with_constant
 from tilery.compiler.layouts.algebra import Shape, long_axes, matching_axes
-from tilery.dialect import builder, tile
-from tilery.dialect.definition import OpDef, attributes_of
+from tilery.dialect import block_ops, builder, tile
+from tilery.dialect.definition import Effect, OpDef, attributes_of
 from tilery.dialect.elements import BOOL
+from tilery.dialect.kernel import Kernel
 from tilery.dialect.rules import is_any_integer
-from tilery.dialect.traversal import constant_value
+from tilery.dialect.traversal import constant_value, values_of
 from tilery.dialect.types import TileType, is_power_of_two, type_of
 
 
-class Maker(Protocol):
-    """What a rule needs of the pass."""
+class Maker:
+    """Folds tile ops, those that the rules build included."""
 
-    facts: Facts
+    def __init__(self, kernel: Kernel) -> None:
+        self.facts = Facts(kernel)
+        self.replaced: dict[ir.Value | ir.Block, ir.Operation] = {}
 
     def make(
         self, row: OpDef, *operands: ir.Value, result: TileType | None = None, **attributes: Any
     ) -> ir.Value:
         """Builds an op, and folds it in turn."""
+        value = row(*operands, result=result, **attributes)
+        return self.fold(value.owner.operation, row) or value
+
+    def fold(self, op: ir.Operation, row: OpDef) -> ir.Value | None:
+        """What now stands for the op's result, if anything does."""
+        if row.effect is not Effect.NONE or row in (tile.CONSTANT, block_ops.COMBINE):
+            return None
+        if any(type_of(value).layout for value in values_of(op)):
+            return None
+        with before(op):
+            found = _simpler(self, op, row)
+        if found is not None:
+            op.result.replace_all_uses_with(found)
+            self.replaced[op.result] = op
+        return found
 
 
-def simpler(maker: Maker, op: ir.Operation, row: OpDef) -> ir.Value | None:
+def _simpler(maker: Maker, op: ir.Operation, row: OpDef) -> ir.Value | None:
     """A value that can stand for the op's result, built at the current insertion point."""
     operands, result = list(op.operands), type_of(op.result)
     if is_any_integer(result.element):
@@ -114,13 +133,13 @@ def _unchanged(_: Maker, op: ir.Operation, source: ir.Value, *__: ir.Value) -> i
 
 
 def _reshape(maker: Maker, op: ir.Operation, source: ir.Value) -> ir.Value | None:
-    before, result = type_of(source).shape, type_of(op.result)
-    if before == result.shape:
+    old_shape, result = type_of(source).shape, type_of(op.result)
+    if old_shape == result.shape:
         return source
     if inner := _source(source, tile.RESHAPE):
         return maker.make(tile.RESHAPE, inner, result=result)
     small = _source(source, tile.BROADCAST)
-    if small is None or (moves := matching_axes(before, result.shape)) is None:
+    if small is None or (moves := matching_axes(old_shape, result.shape)) is None:
         return None
     extents = {new: type_of(small).shape[old] for old, new in moves.items()}
     shape = tuple(extents.get(axis, 1) for axis in range(len(result.shape)))
