@@ -79,20 +79,11 @@ def checked(step: Pass) -> Pass:
         _set_names(module, "run", [*_names(module, "run"), step.name])
         _set_names(module, "due", [name for name in passes_due(module) if name != step.name])
         if step.stage in ("tile", "block"):
-            _verify_after(step, module)
+            from tilery.compiler.verifier import verify  # Late, as only users' passes need it.
+
+            verify(module, blame=[f"pass `{step.name}` left the IR like this"])
 
     return replace(step, run=run)
-
-
-def _verify_after(step: Pass, module: ir.Module) -> None:
-    from tilery.compiler.verifier import verify  # Late, as only users' passes need it.
-
-    try:
-        verify(module)
-    except CompileError as error:
-        blame = f"pass `{step.name}` left the IR like this"
-        found = (replace(each, notes=(*each.notes, blame)) for each in error.diagnostics)
-        raise CompileError(found) from None
 
 
 def _may_run_late(step: Pass, steps: Sequence[Pass], reached: str) -> bool:

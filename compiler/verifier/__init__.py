@@ -4,7 +4,7 @@
 counts agree, that rings and multiplies keep their protocols, and that each pass has done its job.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from mlir import ir
@@ -14,17 +14,24 @@ from tilery.compiler.pass_manager import Observer, Pass, stage_of
 from tilery.compiler.verifier.layouts import verify_layouts
 from tilery.compiler.verifier.postconditions import POSTCONDITIONS, verify_postconditions
 from tilery.compiler.verifier.protocols import verify_protocols
-from tilery.dialect.contract.errors import CompileError, Diagnostic
+from tilery.dialect.contract.errors import CompileError
 from tilery.dialect.kernel import kernels_in
 
 
-def verify(module: ir.Module, after: Collection[str] = ()) -> None:
-    """Raises `CompileError` unless the module is valid. `after` names passes that have run."""
-    dialect.verify(module)
-    for kernel in kernels_in(module):
-        verify_postconditions(kernel, POSTCONDITIONS if stage_of(module) == "block" else after)
-        verify_layouts(kernel)
-        verify_protocols(kernel)
+def verify(module: ir.Module, after: Collection[str] = (), blame: Sequence[str] = ()) -> None:
+    """Raises `CompileError` unless the module is valid.
+
+    `after` names passes that have run, and `blame` holds notes to add to the error.
+    """
+    try:
+        dialect.verify(module)
+        for kernel in kernels_in(module):
+            verify_postconditions(kernel, POSTCONDITIONS if stage_of(module) == "block" else after)
+            verify_layouts(kernel)
+            verify_protocols(kernel)
+    except CompileError as error:
+        noted = [replace(each, notes=(*each.notes, *blame)) for each in error.diagnostics]
+        raise CompileError(noted) from None
 
 
 def verifying(module: ir.Module) -> Observer:
@@ -40,15 +47,8 @@ def verifying(module: ir.Module) -> Observer:
             del done[done.index(step.name) :]
         done.append(step.name)
         text = module.operation.get_asm(print_generic_op_form=True, assume_verified=True)
-        try:
-            if text != verified or step.name in POSTCONDITIONS:
-                verify(module, done)
-        except CompileError as error:
-            raise CompileError([_blame(step, each) for each in error.diagnostics]) from None
+        if text != verified or step.name in POSTCONDITIONS:
+            verify(module, done, blame=[f"after `{step.name}`"])
         verified = text
 
     return observe
-
-
-def _blame(step: Pass, diagnostic: Diagnostic) -> Diagnostic:
-    return replace(diagnostic, notes=(*diagnostic.notes, f"after `{step.name}`"))

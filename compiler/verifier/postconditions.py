@@ -3,13 +3,12 @@
 from collections.abc import Callable, Collection
 
 from tilery.compiler import requirements
+from tilery.compiler.analysis.index_bits import bits_along
 from tilery.compiler.ir.editing import layout_of
 from tilery.compiler.ir.views import Allocation, source_of
-from tilery.compiler.layouts.algebra import axis_bits
 from tilery.compiler.layouts.relations import movement
 from tilery.compiler.verifier.roles import in_producer, is_fill
 from tilery.dialect import block_ops, tile
-from tilery.dialect.definition import attributes_of
 from tilery.dialect.kernel import Kernel
 from tilery.dialect.traversal import find_all, users
 from tilery.dialect.types import Layout, type_of
@@ -23,9 +22,8 @@ def _producer_fills(kernel: Kernel) -> bool:
 
 def _combines_within_warps(kernel: Kernel) -> bool:
     for op in find_all(kernel.body, tile.REDUCE, tile.SCAN, block_ops.SCAN_BEFORE):
-        source = type_of(source_of(op))
-        along = set(axis_bits(source.shape, attributes_of(op)["axis"]))
-        if isinstance(source.layout, Layout) and along & set(source.layout.warps):
+        layout = type_of(source_of(op)).layout
+        if isinstance(layout, Layout) and set(bits_along(op)) & set(layout.warps):
             return False
     return True
 

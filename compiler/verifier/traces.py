@@ -13,6 +13,7 @@ from typing import Any
 from mlir import ir
 
 from tilery.compiler.ir.control_flow import ancestors, is_structure, receivers
+from tilery.compiler.ir.graphs import closure
 from tilery.compiler.ir.settings import Decisions
 from tilery.compiler.ir.slicing import ProgramSlice
 from tilery.compiler.ir.views import Allocation
@@ -23,7 +24,7 @@ from tilery.dialect.definition import OPS, Attributes, OpDef, attributes_of
 from tilery.dialect.elements import BOOL, I32
 from tilery.dialect.kernel import Kernel
 from tilery.dialect.rules import is_any_integer
-from tilery.dialect.traversal import blocks_of, terminator, users, values_of, walk, work_in
+from tilery.dialect.traversal import blocks_of, terminator, values_of, walk, work_in
 from tilery.dialect.types import SharedLayout, type_of
 
 _MOST_TRIPS = 300
@@ -110,21 +111,15 @@ class Skeleton:
 
 def _handles(ops: list[ir.Operation]) -> set[ir.Value]:
     """Buffers, and the values that may be products that have not been waited for."""
-    results = (value for op in ops for value in op.results)
-    pending = [
-        value
-        for value in results
-        if isinstance(type_of(value).layout, SharedLayout) or block_ops.MMA_START.defines(value)
-    ]
-    found: set[ir.Value] = set()
-    while pending:
-        value = pending.pop()
-        if value not in found:
-            found.add(value)
-            for user in (user for user in users(value) if user.name not in OPS):
-                flows = zip(user.operands, receivers(user))
-                pending += [to for passed, flow in flows if passed == value for to in flow]
-    return found
+
+    def is_handle(value: ir.Value) -> bool:
+        return isinstance(type_of(value).layout, SharedLayout) or block_ops.MMA_START.defines(value)
+
+    def passed_on(value: ir.Value) -> list[ir.Value]:
+        uses = (use for use in value.uses if use.owner.name not in OPS)
+        return [to for use in uses for to in receivers(use.owner.operation)[use.operand_number]]
+
+    return closure(filter(is_handle, (value for op in ops for value in op.results)), passed_on)
 
 
 def _integer_function(op: ir.Operation) -> Callable[..., float | None] | None:
