@@ -42,14 +42,9 @@ def hinted_parts(kernel: Kernel) -> int:
     return hint if hint > 1 and find_all(kernel.body, tile.GET_NUM_TILE_BLOCKS) else 1
 
 
-def is_multiply(op: ir.Operation) -> bool:
-    """Whether the op is a matrix product, started or not."""
-    return OPS.get(op.name) in Multiply.ROWS
-
-
 def since_multiplies(value: ir.Value) -> set[ir.Value]:
     """What the value is computed from, back to the nearest products."""
-    return backward_slice([value], lambda source: not is_multiply(source))
+    return backward_slice([value], lambda source: not Multiply.of(source))
 
 
 def follows_a_multiply(multiply: Multiply) -> bool:

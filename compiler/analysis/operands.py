@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from mlir import ir
 
 from tilery.compiler.analysis.index_bits import index_bits, operand_images
-from tilery.compiler.analysis.multiplies import before_relabels, is_multiply
+from tilery.compiler.analysis.multiplies import before_relabels
 from tilery.compiler.ir.control_flow import ops_before
 from tilery.compiler.ir.editing import in_registers
 from tilery.compiler.ir.parts import Part
@@ -187,7 +187,7 @@ def main_source(value: ir.Value, block: ir.Block) -> ir.Value | None:
         return op.block == block and is_local(op)
 
     sources = backward_slice([value], is_step)
-    products = (op for op in ops_in(block) if is_multiply(op) or op.name == "tile.mma_wait")
+    products = (op for op in ops_in(block) if Multiply.of(op) or op.name == "tile.mma_wait")
     if any(op.result in sources for op in products):
         return None  # What it reads from a ring only scales or shifts a product.
     made = (result for op in ops_in(block) for result in op.results if result in sources)

@@ -21,7 +21,7 @@ from tilery.compiler.analysis.index_bits import axis_image
 from tilery.compiler.analysis.multiplies import producer_rings, slot_of
 from tilery.compiler.ir.control_flow import receivers
 from tilery.compiler.ir.settings import Options
-from tilery.compiler.ir.views import FILLS, SPREADS, Allocation, MemoryOp, Multiply
+from tilery.compiler.ir.views import SPREADS, Allocation, MemoryOp, Multiply
 from tilery.compiler.layouts.algebra import Bases, apply, axis_bits, offset_of
 from tilery.compiler.layouts.matrix import Side
 from tilery.compiler.target import MAX_WARPS, SWIZZLE_PERIOD, VECTOR_BYTES, WARP_THREADS, tuning
@@ -42,15 +42,14 @@ _KEEPING_PLACES = (
 def drop_padding(kernel: Kernel) -> None:
     """Sets `depth` and `columns` on multiplies, and `live` on fills."""
     multiplies = [each for each in Multiply.all_in(kernel.body) if each.instruction.is_asynchronous]
-    padding = _Padding(kernel)
+    facts = Facts(kernel)
     for multiply in multiplies:
         *_, depth, columns = type_of(multiply.rhs).shape
-        used = max(padding.zero_from(multiply.factor(side), side) for side in Side)
+        used = max(_zero_from(facts, multiply.factor(side), side) for side in Side)
         if (used := _rounded(used)) < depth:
             multiply.depth = used
             notes.record(multiply.op, "multiply", f"only the first {used} along K are not padding")
-        last_axis = len(type_of(multiply.result).shape) - 1
-        if (kept := _rounded(padding.dead_from(multiply.result, last_axis))) < columns:
+        if (kept := _rounded(_dead_from(facts, multiply.result))) < columns:
             multiply.columns = kept
             notes.record(multiply.op, "multiply", f"only the first {kept} columns are ever stored")
             _shorten_fills(kernel, multiply)
@@ -60,36 +59,33 @@ def _rounded(extent: int) -> int:
     return max(1, -(-extent // PADDING_STEP)) * PADDING_STEP
 
 
-class _Padding:
-    def __init__(self, kernel: Kernel) -> None:
-        self._facts = Facts(kernel)
+def _zero_from(facts: Facts, operand: ir.Value, side: Side) -> int:
+    """From where along K the operand is all zero."""
+    shape = type_of(operand).shape
+    fills, axis = _fills_behind(operand, side.depth(shape))
+    return max((_inside(facts, fill, axis) for fill in fills), default=shape[side.depth_axis])
 
-    def zero_from(self, operand: ir.Value, side: Side) -> int:
-        """From where along K the operand is all zero."""
-        shape = type_of(operand).shape
-        fills, axis = _fills_behind(operand, side.depth(shape))
-        inside = (self._inside(fill, axis) for fill in fills)
-        return max(inside, default=shape[side.depth_axis])
 
-    def dead_from(self, product: ir.Value, product_axis: int) -> int:
-        """From where along the axis nothing of the tile reaches memory."""
-        whole, kept = type_of(product).shape[product_axis], 0
-        pending = [(product, product_axis)]
-        for value, axis in pending:
-            for use in value.uses:
-                op, position = use.owner.operation, use.operand_number
-                if tile.STORE_VIEW.matches(op):
-                    kept = max(kept, self._inside(MemoryOp(op), axis))
-                elif (reached := _reached(op, position, axis)) is None:
-                    return whole
-                else:
-                    pending += [each for each in reached if each not in pending]
-        return kept
+def _dead_from(facts: Facts, product: ir.Value) -> int:
+    """From which column on nothing of the tile reaches memory."""
+    shape, kept = type_of(product).shape, 0
+    pending = [(product, len(shape) - 1)]
+    for value, axis in pending:
+        for use in value.uses:
+            op, position = use.owner.operation, use.operand_number
+            if tile.STORE_VIEW.matches(op):
+                kept = max(kept, _inside(facts, MemoryOp(op), axis))
+            elif (reached := _reached(op, position, axis)) is None:
+                return shape[-1]
+            else:
+                pending += [each for each in reached if each not in pending]
+    return kept
 
-    def _inside(self, access: MemoryOp, axis: int) -> int:
-        """The most elements along the axis that can lie within the access's view."""
-        extent = view_parts(access.view)[1][axis]
-        return min(access.type.shape[axis], self._facts.range(extent)[1])
+
+def _inside(facts: Facts, access: MemoryOp, axis: int) -> int:
+    """The most elements along the axis that can lie within the access's view."""
+    extent = view_parts(access.view)[1][axis]
+    return min(access.type.shape[axis], facts.range(extent)[1])
 
 
 def _reached(op: ir.Operation, position: int, axis: int) -> list[tuple[ir.Value, int]] | None:
@@ -113,8 +109,7 @@ def _fills_behind(buffer: ir.Value, bits: Bases) -> tuple[list[MemoryOp], int]:
     ring, seen = Allocation.behind(buffer), type_of(buffer)
     if ring is None or not isinstance(seen.layout, SharedLayout):
         return [], 0
-    slot = type_of(ring.result)
-    fills = [MemoryOp(op) for op in users(ring.result) if OPS.get(op.name) in FILLS]
+    slot, fills = type_of(ring.result), ring.fills
     are_tiles = all(fill.view and fill.parts == 1 and not fill.in_elements for fill in fills)
     if seen.bytes != slot.bytes or not are_tiles:
         return [], 0

@@ -22,6 +22,7 @@ from tilery.compiler.analysis.operands import (
 from tilery.compiler.ir.control_flow import nearest_loop
 from tilery.compiler.ir.editing import before
 from tilery.compiler.ir.rebuild import like
+from tilery.compiler.ir.slicing import backward_slice
 from tilery.compiler.ir.transposes import (
     carry_transposed,
     flipped,
@@ -101,14 +102,10 @@ def _recomputed_across(multiply: Multiply, factor: ir.Value, value: ir.Value) ->
 
     Instructions on 16-bit elements work on neighbours in a row, and so must those of a multiply.
     """
-    own, steps = only_for(multiply.op, [factor]), {value}
-    repeated = []
-    for op in reversed(ops_in(multiply.op.block)):
-        if is_elementwise(op) and op.result in steps and op.result in own:
-            steps.update(op.operands)
-            repeated.append(op)
+    own = {each for each in only_for(multiply.op, [factor]) if is_elementwise(each.owner)}
+    repeated = own & backward_slice([value], lambda op: not own.isdisjoint(op.results))
     made: dict[ir.Value, ir.Value] = {}
-    for op in reversed(repeated):
+    for op in (op for op in ops_in(multiply.op.block) if not repeated.isdisjoint(op.results)):
         with op.location:
             operands = [made[each] if each in made else transpose(each) for each in op.operands]
             made[op.result] = like(op, operands, flipped(type_of(op.result)).shape)

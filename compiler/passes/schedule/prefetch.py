@@ -16,19 +16,17 @@ from tilery.compiler import notes
 from tilery.compiler.analysis import Facts, Memory, lookahead
 from tilery.compiler.analysis.accesses import describe
 from tilery.compiler.analysis.memory import is_weak_load
-from tilery.compiler.analysis.multiplies import is_multiply
 from tilery.compiler.analysis.resources import peak_words
 from tilery.compiler.ir.addressing import at_launch, less
 from tilery.compiler.ir.control_flow import LOOPS, ForLoop, carry_more
-from tilery.compiler.ir.editing import Mapping, after, before, clone, mapped, replace
+from tilery.compiler.ir.editing import Mapping, after, before, clone_all, mapped, replace
 from tilery.compiler.ir.rebuild import like
 from tilery.compiler.ir.settings import Decisions
-from tilery.compiler.ir.slicing import backward_slice
-from tilery.compiler.ir.views import MemoryOp
+from tilery.compiler.ir.views import MemoryOp, Multiply
 from tilery.compiler.target import REGISTER_FILE, tuning
 from tilery.dialect import block_ops, builder, tile
 from tilery.dialect.kernel import Kernel
-from tilery.dialect.traversal import effects, find_all, ops_in, producer, walk
+from tilery.dialect.traversal import effects, find_all, ops_in, walk
 from tilery.dialect.types import type_of
 
 
@@ -40,10 +38,9 @@ def prefetch_next_block(kernel: Kernel) -> None:
     if not loads or (words := peak_words(kernel)) < tuning.CROWDED_WORDS:
         return
     resident = max(1, REGISTER_FILE // (2 * words))
-    facts, ops = Facts(kernel), ops_in(kernel.body)
+    facts = Facts(kernel)
     for load in loads:
-        sources = set(map(producer, backward_slice(load.operands)))
-        steps = [op for op in ops if op in sources]
+        steps = lookahead.address_ops([load])
         ids = [op.result for op in steps if block_ops.CTA_ID.matches(op)]
         if ids and describe(MemoryOp(load), facts).contiguous and not any(map(effects, steps)):
             notes.record(load, "access", "also prefetched into L2 for a later block")
@@ -64,9 +61,7 @@ def _prefetch_block(
     mapping: Mapping = {own: later}
 
     def fetch() -> None:
-        for op in steps:
-            if own not in op.results:
-                clone(op, mapping)
+        clone_all([op for op in steps if own not in op.results], mapping)
         _request(load, mapped(load.operands, mapping))
 
     ctas = Decisions(kernel).ctas
@@ -85,7 +80,7 @@ def prefetch_next_trip(kernel: Kernel) -> None:
     # With few threads resident, one trip's loads are too few to cover the memory's latency.
     is_crowded = peak_words(kernel) >= tuning.CROWDED_WORDS
     for body, loads in by_body.items():
-        if any(op.name in LOOPS or is_multiply(op) for op in walk(body)):
+        if any(op.name in LOOPS or Multiply.of(op) for op in walk(body)):
             continue
         memory = Memory(kernel)
         loads = [load for load in loads if _can_look_ahead(load, memory)]

@@ -13,12 +13,13 @@ from mlir import ir
 from tilery.compiler import notes
 from tilery.compiler.analysis.multiplies import producer_rings
 from tilery.compiler.ir.editing import replace
+from tilery.compiler.ir.graphs import closure
 from tilery.compiler.ir.views import RELABELS, source_of
 from tilery.dialect import block_ops, tile
 from tilery.dialect.definition import OPS, attributes_of
 from tilery.dialect.elements import F32, TF32
 from tilery.dialect.kernel import Kernel
-from tilery.dialect.traversal import users
+from tilery.dialect.traversal import users, walk
 from tilery.dialect.types import to_mlir, type_of
 
 _PASSING = (block_ops.RING_ACQUIRE, block_ops.LOAD_SHARED, *RELABELS)
@@ -30,7 +31,9 @@ def round_in_copies(kernel: Kernel) -> None:
     for ring in producer_rings(kernel):
         if ring.ring != "tma" or type_of(ring.result).element is not F32:
             continue
-        values, ends = _follow(ring.result)
+        values = closure([ring.result], _passed_on)
+        uses = (op for op in walk(kernel.body) if not values.isdisjoint(op.operands))
+        ends = [op for op in uses if OPS.get(op.name) not in _PASSING + _BLIND]
         if not ends or not all(map(_is_rounding, ends)):
             continue
         for value in values:
@@ -42,16 +45,9 @@ def round_in_copies(kernel: Kernel) -> None:
             fill.rounds_to_tf32 = True
 
 
-def _follow(ring: ir.Value) -> tuple[list[ir.Value], list[ir.Operation]]:
-    """The values that hold the ring's elements as they are, and the ops that compute with them."""
-    values, ends = [ring], []
-    for value in values:
-        for user in users(value):
-            if OPS.get(user.name) in _PASSING:
-                values.append(user.result)
-            elif OPS.get(user.name) not in _BLIND:
-                ends.append(user)
-    return values, ends
+def _passed_on(value: ir.Value) -> list[ir.Value]:
+    """The values that hold its elements as they are."""
+    return [user.result for user in users(value) if OPS.get(user.name) in _PASSING]
 
 
 def _is_rounding(op: ir.Operation) -> bool:

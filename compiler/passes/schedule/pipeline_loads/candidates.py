@@ -8,7 +8,7 @@ from mlir import ir
 from tilery.compiler import notes
 from tilery.compiler.analysis import Memory, boxes, lookahead, resources
 from tilery.compiler.analysis.accesses import Access, describe
-from tilery.compiler.analysis.multiplies import before_relabels, is_multiply
+from tilery.compiler.analysis.multiplies import before_relabels
 from tilery.compiler.ir.control_flow import nearest_loop
 from tilery.compiler.ir.slicing import ProgramSlice, backward_slice
 from tilery.compiler.ir.views import LOADS, MemoryOp, Multiply
@@ -91,7 +91,7 @@ class Chooser:
     def _candidates(self) -> list[Candidate]:
         factors = [value for each in self._multiplies for value in each.factors]
         direct = {before_relabels(value)[0] for value in factors}
-        feeding = backward_slice(factors, lambda op: op.name in OPS and not is_multiply(op))
+        feeding = backward_slice(factors, lambda op: op.name in OPS and not Multiply.of(op))
         loops = {nearest_loop(each.op) for each in self._multiplies}
         found = []
         for value, parts in _loaded_tiles(self._kernel).items():
@@ -145,7 +145,7 @@ class Chooser:
             return "its address, or whether it runs, depends on memory that may change"
         largest = max(type_of(candidate.value).size, tuning.MOST_INDEX_ELEMENTS)
         is_heavy = any(type_of(value).size > largest for value in needed.values)
-        if is_heavy or any(map(is_multiply, needed.ops())):
+        if is_heavy or any(map(Multiply.of, needed.ops())):
             return "its address, or whether it runs, depends on what the loop computes"
         return None
 
