@@ -29,6 +29,11 @@ Bit = tuple[ir.Value | ir.Operation, int]
 """One bit of the index of a tile, or of the domain of an op that has no result."""
 
 
+def tile_of(holder: ir.Value | ir.Operation) -> ir.Value:
+    """The tile itself, or the op's domain."""
+    return holder if isinstance(holder, ir.Value) else domain(holder)
+
+
 class BitClasses(UnionFind[Bit]):
     """Joins the bits that ops tie together, across a whole kernel.
 
@@ -66,11 +71,9 @@ class BitClasses(UnionFind[Bit]):
 
     def of(self, holder: ir.Value | ir.Operation) -> list[Bit]:
         """The class of each bit of a tied tile, or of a tile op's domain."""
-        if isinstance(holder, ir.Value):
-            return [self.find((holder, bit)) for bit in index_bits(holder)]
-        if holder.results:
-            return self.of(holder.result)
-        return [self.find((holder, bit)) for bit in index_bits(domain(holder))]
+        if not isinstance(holder, ir.Value) and holder.results:
+            holder = holder.result
+        return [self.find((holder, bit)) for bit in index_bits(tile_of(holder))]
 
     def _visit(self, op: ir.Operation) -> None:
         row = OPS[op.name]
@@ -84,19 +87,16 @@ class BitClasses(UnionFind[Bit]):
         holder = op.result if op.results else op
         self.tied.append(holder)
         self._dependent += [(holder, bit) for bit in entangled_bits(op)]
+        consumed = self._reduced if row is tile.REDUCE else self._dependent
         for operand, images in zip(op.operands, operand_images(op)):
             for bit, image in zip(index_bits(operand), () if operand in self.loose else images):
                 if image:
                     self.join((operand, bit), (holder, image))
                 else:
-                    (self._reduced if row is tile.REDUCE else self._dependent).append(
-                        (operand, bit)
-                    )
+                    consumed.append((operand, bit))
         # One number for each row, such as a mean, is no reason to keep rows together.
-        if (
-            row not in ACCESSES
-            or MemoryOp(op).type.bytes * NEGLIGIBLE_ACCESS_RATIO > self._most_bytes
-        ):
+        negligible = self._most_bytes / NEGLIGIBLE_ACCESS_RATIO
+        if row not in ACCESSES or MemoryOp(op).type.bytes > negligible:
             self._distances += [((holder, bit), distance) for bit, distance in _distances(op)]
 
     def _visit_structure(self, op: ir.Operation) -> None:

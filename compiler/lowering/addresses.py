@@ -50,7 +50,8 @@ class ViewAddresses:
             first = low.thread.linear([coordinate(access.shape, axis, basis) for basis in threads])
             origin = low.scalar(index) * size
             offset += (origin + first).wide() * self._strides[axis].wide()
-            (lowest, highest), shortest = low.facts.range(index), self._shortest(axis)
+            lowest, highest = low.facts.range(index)
+            shortest, _ = low.facts.range(self._extents[axis])
             if lowest < 0 or (highest + 1) * size > shortest:
                 extent = low.scalar(self._extents[axis])
                 room = (extent if shortest >= 0 else extent.binary("intr.smax", 0)) - origin
@@ -59,22 +60,17 @@ class ViewAddresses:
                 self.tile_room[axis], self._room[axis] = room, room - first
         self._first = low.scalar(base) + offset * access.element.bytes
 
-    def _shortest(self, axis: int) -> int:
-        return self._low.facts.range(self._extents[axis])[0]
-
     def address(self, index: int) -> dict[str, Any]:
         """The `address` register and the constant `offset` of an instruction."""
         address, offset = self._first, 0
         for axis, stride in enumerate(self._strides):
             distance = coordinate(self.access.shape, axis, index) * self.access.element.bytes
-            if (
-                stride.known is not None
-                and abs(offset + distance * stride.known) <= MAX_ADDRESS_OFFSET
-            ):
-                offset += distance * stride.known
+            known = stride.known
+            if known is not None and abs(offset + distance * known) <= MAX_ADDRESS_OFFSET:
+                offset += distance * known
             else:
                 address += stride.wide() * distance
-        return {"address": address.value, "offset": offset}
+        return address.at(offset)
 
     def inside(self, index: int) -> ir.Value | None:
         tests = (
@@ -121,9 +117,7 @@ def pointer_places(low: Lowering, pointers: ir.Value) -> Callable[[int], dict[st
 
     def place(index: int) -> dict[str, Any]:
         folded = [bit for bit in bits_of(index) if bit in near]
-        return {
-            "address": registers[index - sum(folded)],
-            "offset": sum(map(near.__getitem__, folded)),
-        }
+        offset = sum(near[bit] for bit in folded)
+        return {"address": registers[index - sum(folded)], "offset": offset}
 
     return place

@@ -70,9 +70,8 @@ def exp(emit: Emitter, x: ir.Value) -> ir.Value:
     biased = ptx(emit, "fma.rm.f32", share, 252.0, 1.5 * 2**23 + 1)
     minus_n = llvm(emit, "fsub", emit.constant(1.5 * 2**23 + 127, "f32"), biased)
     rest = _fma(emit, x, _LOG2_E_REST, _fma(emit, x, _LOG2_E, minus_n))
-    power = cast(
-        emit, "bitcast", llvm(emit, "shl", cast(emit, "bitcast", biased, "i32"), 23), "f32"
-    )
+    exponent = llvm(emit, "shl", cast(emit, "bitcast", biased, "i32"), 23)
+    power = cast(emit, "bitcast", exponent, "f32")
     return llvm(emit, "fmul", ptx(emit, "ex2.approx.ftz.f32", rest), power)
 
 
@@ -137,7 +136,6 @@ def call_library(
     emit: Emitter, symbol: str, result: str, lanes: Sequence[Sequence[ir.Value]]
 ) -> list[ir.Value]:
     """Calls a function of libdevice."""
-    emit.declare(symbol, f"llvm.func @{symbol}({', '.join(map(kind_of, lanes[0]))}) -> {result}")
     return [call(emit, symbol, result, lane, inline=len(lanes) <= _MOST_INLINED) for lane in lanes]
 
 

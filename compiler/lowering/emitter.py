@@ -4,23 +4,23 @@ Pure ops are memoised, so asking twice for the same value costs nothing. That le
 rule spell out what it needs and share it with the others without any plumbing.
 """
 
+import hashlib
 import re
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache, partial
-from typing import Any
+from typing import Any, TypeVar
 
 from mlir import ir
 
 from tilery.compiler.lowering.instructions import Instruction
 from tilery.compiler.target import Target
-from tilery.dialect import builder
 from tilery.dialect import elements as el
 from tilery.dialect.caches import cache_in_context
 from tilery.dialect.elements import Element
 
+T = TypeVar("T")
 Values = Sequence[ir.Value]
-
 Statement = tuple[Instruction, dict[str, Any]]
 
 _FIELD = re.compile(r"(@?)<(\{?)([a-z_]+)\}?>")
@@ -56,6 +56,11 @@ def register_type(element: Element) -> str:
     if element is el.TF32:
         return "f32"
     return "i8" if element.bits in (4, 8) else element.mlir
+
+
+def digest(text: str) -> str:
+    """Stands for the text in the name of a symbol."""
+    return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
 class Emitter:
@@ -117,14 +122,16 @@ class Emitter:
         """What a register made by `constant` holds (signed, for integers); None for any other."""
         return self._numbers.get(value)
 
-    def knows(self, key: Hashable) -> bool:
-        return key in self._memo
+    def recall(self, key: Hashable) -> Any:
+        """What `shared` has kept under the key; None if nothing."""
+        return self._memo.get(key)
 
-    def shared(self, key: Hashable, compute: Callable[[], Any]) -> Any:
+    def shared(self, key: Hashable, compute: Callable[[], T]) -> T:
         """Memoises a whole pure computation for as long as its results stay in scope."""
         if key not in self._memo:
             self._memo[key] = compute()
-        return self._memo[key]
+        found: T = self._memo[key]
+        return found
 
     def ptx(
         self,
@@ -134,14 +141,11 @@ class Emitter:
         **fields: Any,
     ) -> list[ir.Value]:
         """Inline PTX. The results are new registers of the given types, or `tied` ones updated."""
+        build = partial(self.inline, [(instruction, fields)], results, tied)
         if not instruction.pure:
-            return self.inline([(instruction, fields)], results, tied)
+            return build()
         parts = (tuple(field) if isinstance(field, list) else field for field in fields.values())
-        key = (instruction, tuple(results), tuple(tied), *parts)
-        found: list[ir.Value] = self.shared(
-            key, lambda: self.inline([(instruction, fields)], results, tied)
-        )
-        return found
+        return self.shared((instruction, tuple(results), tuple(tied), *parts), build)
 
     def variable(self) -> ir.Value:
         """The address of an i32 that starts at 0. LLVM keeps it in a register."""
@@ -154,10 +158,18 @@ class Emitter:
         if symbol not in ir.SymbolTable(self.gpu_module.owner.operation):
             self.gpu_module.append(ir.Operation.parse(text))
 
+    def global_pointer(
+        self, name: str, linkage: str, initial: str, kind: str, alignment: int, space: int = 1
+    ) -> ir.Value:
+        """To a variable in global memory or another address space, declared on first use."""
+        symbol, place = f'@"{name}"', f"{{addr_space = {space} : i32, alignment = {alignment}}}"
+        self.declare(name, f"llvm.mlir.global {linkage} {symbol}({initial}) {place} : {kind}")
+        return self.op("llvm.mlir.addressof", f"!llvm.ptr<{space}>", global_name=symbol)
+
     @contextmanager
     def when(self, condition: ir.Value) -> Iterator[None]:
-        op = self._structured("scf.if", [], [condition], [[]], regions=2)
-        with self.inside(builder.body_of(op)):
+        op = self._create("scf.if", [], [condition], {}, regions=2)
+        with self._new_block(op.regions[0]):
             yield
             self.create("scf.yield", [], [])
 
@@ -168,9 +180,9 @@ class Emitter:
         then: Callable[[], Values],
         otherwise: Callable[[], Values],
     ) -> list[ir.Value]:
-        op = self._structured("scf.if", results, [condition], [[], []], regions=2)
-        for region, arm in enumerate((then, otherwise)):
-            with self.inside(builder.body_of(op, region)):
+        op = self._create("scf.if", results, [condition], {}, regions=2)
+        for region, arm in zip(op.regions, (then, otherwise)):
+            with self._new_block(region):
                 self.create("scf.yield", [], arm())
         return list(op.results)
 
@@ -185,13 +197,11 @@ class Emitter:
     ) -> list[ir.Value]:
         """An `scf.for`. If `rolled`, neither LLVM nor `ptxas` may peel or unroll it."""
         types = [value.type for value in initial]
-        operands = [start, stop, step, *initial]
-        op = self._structured("scf.for", types, operands, [[start.type, *types]], regions=1)
+        op = self._create("scf.for", types, [start, stop, step, *initial], {}, regions=1)
         if rolled:
             annotation = "#llvm.loop_annotation<unroll = <disable = true>>"
             op.attributes["loop_annotation"] = attribute(annotation)
-        index, *carried = builder.body_of(op).arguments
-        with self.inside(builder.body_of(op)):
+        with self._new_block(op.regions[0], start.type, *types) as (index, *carried):
             self.create("scf.yield", [], body(index, carried))
         return list(op.results)
 
@@ -203,20 +213,20 @@ class Emitter:
         after: Callable[[list[ir.Value]], Values],
     ) -> list[ir.Value]:
         """An `scf.while`. `before` returns the condition, and then the values to pass on."""
-        blocks = [[value.type for value in initial], results]
-        op = self._structured("scf.while", results, initial, blocks, regions=2)
-        for region, (arm, end) in enumerate(((before, "scf.condition"), (after, "scf.yield"))):
-            block = builder.body_of(op, region)
-            with self.inside(block):
-                self.create(end, [], arm(list(block.arguments)))
+        op = self._create("scf.while", results, initial, {}, regions=2)
+        with self._new_block(op.regions[0], *(value.type for value in initial)) as carried:
+            self.create("scf.condition", [], before(carried))
+        with self._new_block(op.regions[1], *results) as passed:
+            self.create("scf.yield", [], after(passed))
         return list(op.results)
 
     @contextmanager
-    def inside(self, block: ir.Block) -> Iterator[None]:
-        """Appends to a nested block. What is memoised there is forgotten on leaving."""
+    def _new_block(self, region: ir.Region, *types: ir.Type) -> Iterator[list[ir.Value]]:
+        """Builds in it, given its arguments. What is memoised there is forgotten on leaving."""
+        block = region.blocks.append(*types, arg_locs=[self.location] * len(types))
         point, known = self._point, len(self._memo)
         self._point = ir.InsertionPoint(block)
-        yield
+        yield list(block.arguments)
         self._point = point
         for _ in range(len(self._memo) - known):
             self._memo.popitem()
@@ -232,19 +242,6 @@ class Emitter:
         return ir.Operation.create(
             name, results, operands, attributes, None, regions, self.location, self._point
         )
-
-    def _structured(
-        self,
-        name: str,
-        results: Sequence[ir.Type],
-        operands: Values,
-        blocks: Sequence[Sequence[ir.Type]],
-        regions: int,
-    ) -> ir.Operation:
-        op = self._create(name, results, operands, {}, regions)
-        for region, types in zip(op.regions, blocks):
-            region.blocks.append(*types, arg_locs=[self.location] * len(types))
-        return op
 
     def inline(
         self, statements: Sequence[Statement], results: Sequence[str] = (), tied: Values = ()

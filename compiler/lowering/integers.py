@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from mlir import ir
 
@@ -23,6 +23,10 @@ _FOLDS: dict[str, Callable[[int, int], int]] = {
     "intr.smin": min,
     "intr.smax": max,
 }
+
+
+def _operator(name: str, neutral: int) -> Callable[["Int", Operand], "Int"]:
+    return lambda self, other: self.binary(name, other, neutral)
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,23 +63,12 @@ class Int:
             return self.like(0)
         return Int(self.emit, self.emit.op(f"llvm.{name}", self.type, self.value, rhs.value))
 
-    def __add__(self, other: Operand) -> "Int":
-        return self.binary("add", other, 0)
-
-    def __sub__(self, other: Operand) -> "Int":
-        return self.binary("sub", other, 0)
-
-    def __mul__(self, other: Operand) -> "Int":
-        return self.binary("mul", other, 1)
-
-    def __and__(self, other: Operand) -> "Int":
-        return self.binary("and", other, -1)
-
-    def __or__(self, other: Operand) -> "Int":
-        return self.binary("or", other, 0)
-
-    def __xor__(self, other: Operand) -> "Int":
-        return self.binary("xor", other, 0)
+    __add__ = _operator("add", neutral=0)
+    __sub__ = _operator("sub", neutral=0)
+    __mul__ = _operator("mul", neutral=1)
+    __and__ = _operator("and", neutral=-1)
+    __or__ = _operator("or", neutral=0)
+    __xor__ = _operator("xor", neutral=0)
 
     def __lshift__(self, count: int) -> "Int":
         return self.binary("shl", count, 0) if count >= 0 else self >> -count
@@ -95,6 +88,10 @@ class Int:
             return Int(self.emit, self.emit.constant(self.known, "i64"))
         name = "llvm.zext" if unsigned else "llvm.sext"
         return Int(self.emit, self.emit.op(name, "i64", self.value))
+
+    def at(self, offset: int = 0) -> dict[str, Any]:
+        """The operands of a memory instruction, for this address and a constant offset."""
+        return {"address": self.value, "offset": offset}
 
     def linear(self, bases: Sequence[int]) -> "Int":
         """The XOR of the bases whose bits are set. Bits that move equally far move together."""

@@ -5,7 +5,7 @@ lock for each. As a thread block starts, one of its warps locks a place, writes 
 ring's empty slot, and copies it there. The place's number stays in shared memory.
 """
 
-import hashlib
+from typing import Any
 
 from mlir import ir
 
@@ -13,12 +13,14 @@ from tilery.compiler.analysis.boxes import MAP_OPERATORS
 from tilery.compiler.ir.views import Allocation
 from tilery.compiler.layouts.algebra import log2
 from tilery.compiler.lowering import instructions as ptx
+from tilery.compiler.lowering.emitter import digest
 from tilery.compiler.lowering.integers import Int
-from tilery.compiler.lowering.shared import warp_barrier
+from tilery.compiler.lowering.shared import load_element, store_word, warp_barrier
 from tilery.compiler.lowering.state import Lowering
 from tilery.compiler.target import SLOT_BARRIER_BYTES, SYSTEM_SHARED_BYTES, WARP_THREADS, tuning
 from tilery.dialect.contract.expressions import Expr
 from tilery.dialect.contract.manifest import TENSOR_MAP_BYTES, TensorMap
+from tilery.dialect.elements import I32
 
 _DATA_TYPES = {"UINT8": 0, "UINT16": 1, "UINT32": 2, "UINT64": 4, "TFLOAT32": 11}
 """PTX's numbers for the types that loads use."""
@@ -68,11 +70,11 @@ class OwnMap:
         low, emit = self._low, self._low.emit
         draft, lane = low.scalar(self._ring.result), low.thread & WARP_THREADS - 1
         with emit.when(low.warp.compare("eq", self._number % low.warps)):
-            self._store_shared(draft + lane * (TENSOR_MAP_BYTES // WARP_THREADS), low.number(0))
+            store_word(low, draft + lane * (TENSOR_MAP_BYTES // WARP_THREADS), low.number(0).value)
             warp_barrier(low)
             with emit.when(lane.compare("eq", 0)):
                 self._write(draft, described)
-                self._store_shared(self._note, self._lock_a_place())
+                store_word(low, self._note, self._lock_a_place())
             warp_barrier(low)
             emit.ptx(ptx.PUBLISH_TENSOR_MAP, to=self.address(), map=draft.value)
             emit.ptx(ptx.PROXY_FENCE)
@@ -83,9 +85,8 @@ class OwnMap:
 
     def free(self) -> None:
         """Nothing that the next owner could disturb is still in flight, so this orders nothing."""
-        low = self._low
-        place = {"address": self._lock(self._place()), "offset": 0, "data": low.number(0).value}
-        low.emit.ptx(ptx.STORE_GLOBAL, mask=None, order=".relaxed.gpu", form=".b32", **place)
+        low, lock = self._low, self._lock(self._place())
+        low.emit.ptx(ptx.STORE_GLOBAL, form=".b32", data=low.number(0).value, **lock)
 
     def _write(self, draft: Int, described: TensorMap) -> None:
         low, emit = self._low, self._low.emit
@@ -108,52 +109,34 @@ class OwnMap:
         for axis, stride in enumerate(described.strides):
             put("global_stride", computed(low, stride).value, axis)
 
-    def _lock_a_place(self) -> Int:
+    def _lock_a_place(self) -> ir.Value:
         """From the multiprocessor's own, which are free unless a thread block has moved."""
         emit = self._low.emit
 
         def attempt(carried: list[ir.Value]) -> list[ir.Value]:
             place = Int(emit, carried[0]).binary("urem", self._places)
-            (held,) = emit.ptx(
-                ptx.COMPARE_AND_SWAP,
-                ["i32"],
-                mask=None,
-                order=".relaxed.gpu",
-                bits=32,
-                address=self._lock(place),
-                offset=0,
-                expected=0,
-                data=1,
-            )
+            lock = self._lock(place)
+            (held,) = emit.ptx(ptx.COMPARE_AND_SWAP, ["i32"], bits=32, expected=0, data=1, **lock)
             return [Int(emit, held).compare("ne", 0), place.value]
 
-        first = Int(emit, emit.op("nvvm.read.ptx.sreg.smid", "i32")) * self._resident
+        first = self._low.special("smid") * self._resident
         (place,) = emit.repeat(
             [first.value], [first.value.type], attempt, lambda at: [(Int(emit, at[0]) + 1).value]
         )
-        return Int(emit, place)
+        return place
 
-    def _lock(self, place: Int) -> ir.Value:
+    def _lock(self, place: Int) -> dict[str, Any]:
+        """The operands of an access to the place's lock."""
         locks = self._pool() + self._places * TENSOR_MAP_BYTES
-        return (locks + (place * 4).wide(unsigned=True)).value
+        address = locks + (place * 4).wide(unsigned=True)
+        return {"mask": None, "order": ".relaxed.gpu", **address.at()}
 
     def _place(self) -> Int:
-        fields = {"form": ".b32", "address": self._note.value, "offset": 0}
-        return Int(self._low.emit, self._low.emit.ptx(ptx.LOAD_SHARED, ["i32"], **fields)[0])
-
-    def _store_shared(self, address: Int, value: Int) -> None:
-        fields = {"form": ".b32", "address": address.value, "offset": 0, "data": value.value}
-        self._low.emit.ptx(ptx.STORE_SHARED, mask=None, **fields)
+        return Int(self._low.emit, load_element(self._low, I32, self._note))
 
     def _pool(self) -> Int:
         """The maps, and then their locks."""
-        emit, kernel = self._low.emit, hashlib.sha256(self._low.kernel.name.encode()).hexdigest()
-        name = f"tilery_maps${kernel[:16]}${self._number}"
-        emit.declare(
-            name,
-            f'llvm.mlir.global internal @"{name}"(#llvm.zero)'
-            f" {{addr_space = 1 : i32, alignment = {TENSOR_MAP_BYTES}}}"
-            f" : !llvm.array<{self._places * (TENSOR_MAP_BYTES + 4)} x i8>",
-        )
-        base = emit.op("llvm.mlir.addressof", "!llvm.ptr<1>", global_name=f'@"{name}"')
+        emit, name = self._low.emit, f"tilery_maps${digest(self._low.kernel.name)}${self._number}"
+        kind = f"!llvm.array<{self._places * (TENSOR_MAP_BYTES + 4)} x i8>"
+        base = emit.global_pointer(name, "internal", "#llvm.zero", kind, TENSOR_MAP_BYTES)
         return Int(emit, emit.op("llvm.ptrtoint", "i64", base))

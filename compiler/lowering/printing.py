@@ -1,6 +1,5 @@
 """Prints from one thread, through `vprintf`. The text equals the interpreter's."""
 
-import hashlib
 import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -8,7 +7,7 @@ from typing import NamedTuple
 from mlir import ir
 
 from tilery.compiler.lowering import conversions
-from tilery.compiler.lowering.emitter import Emitter
+from tilery.compiler.lowering.emitter import Emitter, digest
 from tilery.compiler.lowering.registers import call, cast, compare, llvm, select
 from tilery.dialect import printf
 from tilery.dialect.elements import F64
@@ -98,9 +97,8 @@ class _Line:
             # Devices differ in the sign of a NaN.
             self._add(text, select(emit, conversions.is_nan(emit, wide), math.nan, wide))
         else:
-            self._add(
-                text, conversions.extend(emit, register, element, argument.mlir, value.unsigned)
-            )
+            wide = conversions.extend(emit, register, element, argument.mlir, value.unsigned)
+            self._add(text, wide)
 
     def flush(self) -> None:
         if self._format:
@@ -116,30 +114,20 @@ class _Line:
 
 def abort(emit: Emitter, message: str, file: str, line: int, function: str) -> None:
     """Fails as C's `assert` does: the driver prints the message, and the context is lost."""
-    emit.declare(
-        "__assertfail", "llvm.func @__assertfail(!llvm.ptr, !llvm.ptr, i32, !llvm.ptr, i64)"
-    )
     text, path, name = (_c_string(emit, each) for each in (message, file, function))
-    character_bytes = emit.constant(1, "i64")
-    call(
-        emit, "__assertfail", None, [text, path, emit.constant(line, "i32"), name, character_bytes]
-    )
+    character_bytes, number = emit.constant(1, "i64"), emit.constant(line, "i32")
+    call(emit, "__assertfail", None, [text, path, number, name, character_bytes])
 
 
 def _c_string(emit: Emitter, text: str) -> ir.Value:
-    data = text.encode() + b"\0"
-    symbol = f"tilery_format_{hashlib.sha256(data).hexdigest()[:16]}"
-    escaped = "".join(f"\\{byte:02X}" for byte in data)
-    in_global_memory = "{addr_space = 1 : i32}"
-    emit.declare(
-        symbol, f'llvm.mlir.global internal constant @{symbol}("{escaped}") {in_global_memory}'
-    )
-    address = emit.op("llvm.mlir.addressof", "!llvm.ptr<1>", global_name=f"@{symbol}")
+    text += "\0"
+    escaped = "".join(f"\\{byte:02X}" for byte in text.encode())
+    name, kind = f"tilery_format_{digest(text)}", f"!llvm.array<{len(text.encode())} x i8>"
+    address = emit.global_pointer(name, "internal constant", f'"{escaped}"', kind, alignment=1)
     return cast(emit, "addrspacecast", address, "!llvm.ptr")
 
 
 def _call_vprintf(emit: Emitter, c_format: str, arguments: Sequence[ir.Value]) -> None:
-    emit.declare("vprintf", "llvm.func @vprintf(!llvm.ptr, !llvm.ptr) -> i32")
     buffer, offset = emit.local(8 * max(len(arguments), 1)), 0
     for argument in arguments:
         size = argument.type.width // 8

@@ -5,22 +5,23 @@ after which both lanes hold the same result.
 """
 
 from dataclasses import dataclass
+from functools import partial
 
 from mlir import ir
 
 from tilery.compiler.analysis.index_bits import bits_along
-from tilery.compiler.ir.combining import BOOLEAN_COMBINERS, commutes, neutral
+from tilery.compiler.ir.combining import built_in, commutes, neutral
 from tilery.compiler.ir.views import source_of
-from tilery.compiler.layouts.algebra import LANE_BITS, Bases, span
+from tilery.compiler.layouts.algebra import LANE_BITS, Bases, log2, run_length, span
 from tilery.compiler.lowering import words
 from tilery.compiler.lowering.arithmetic import lower_elementwise
 from tilery.compiler.lowering.registers import select
 from tilery.compiler.lowering.shared import Items
 from tilery.compiler.lowering.state import Lowering, Registers, rule
 from tilery.dialect import block_ops, tile
-from tilery.dialect.definition import OPS, attributes_of
-from tilery.dialect.elements import BOOL, I32
-from tilery.dialect.types import scalar, type_of
+from tilery.dialect.definition import attributes_of
+from tilery.dialect.elements import I32
+from tilery.dialect.types import type_of
 from tilery.dialect.verifier import error_at
 
 
@@ -40,7 +41,7 @@ class Combiner:
         self.how = attributes_of(op)
         *_, last = op.operands
         self.element, self.layout = type_of(last).element, low.layout(last)
-        self.is_builtin = bool(self.how["combiner"])
+        self.row = built_in(self.how, self.element)
         self.commutes = commutes(low.kernel, self.how)
         self.reverse = self.how.get("reverse", False)
         self.bits = bits_along(op) if "axis" in self.how else ()
@@ -48,14 +49,12 @@ class Combiner:
             raise error_at(op, "E0901", "the axis spans warps: run `combine-across-warps` first")
 
     def __call__(self, earlier: ir.Value, later: ir.Value) -> ir.Value:
-        if not self.is_builtin:
+        if self.row is None:
             body = self.low.kernel.function(self.how["function"])
             self.low.bind(body.arguments, [earlier, later])
             return self.low.lower_block(body)[0]
-        name, kind = self.how["combiner"], scalar(self.element)
-        row = BOOLEAN_COMBINERS[name] if self.element is BOOL else OPS[f"tile.{name}"]
-        columns = [[earlier], [later]]
-        return lower_elementwise(self.emit, row, self.how, [kind, kind], kind, columns)[0]
+        element, columns = self.element, [[earlier], [later]]
+        return lower_elementwise(self.emit, self.row, self.how, element, element, columns)[0]
 
     def is_later(self, bit: int) -> ir.Value:
         """Whether this lane's elements come after those of its partner across the bit."""
@@ -73,14 +72,11 @@ class Combiner:
             return {i: self(item, items[i | bit]) for i, item in items.items() if not i & bit}
         results = {}
         for index, mine in items.items():
-            pair = (mine, self.partner(mine, bit))
+            earlier, later = mine, self.partner(mine, bit)
             if not self.commutes:
-                is_later = self.is_later(bit)
-                pair = (
-                    select(self.emit, is_later, *pair[::-1]),
-                    select(self.emit, is_later, *pair),
-                )
-            results[index] = self(*pair)
+                choose = partial(select, self.emit, self.is_later(bit))
+                earlier, later = choose(later, earlier), choose(earlier, later)
+            results[index] = self(earlier, later)
         return results
 
     def join(self, earlier: Prefix | None, later: Prefix) -> Prefix:
@@ -114,8 +110,8 @@ class Combiner:
     def _scan_registers(
         self, items: Items, bits: Bases, inclusive: bool
     ) -> dict[int, Prefix | None]:
-        count = next((i for i, bit in enumerate(bits) if bit not in self.layout.registers), None)
-        run, rest = bits[:count], bits[len(bits[:count]) :]
+        count = log2(run_length(bits, self.layout.registers))
+        run, rest = bits[:count], bits[count:]
         steps = span(run)[:: -1 if self.reverse else 1]
         running: dict[int, list[ir.Value]] = {}
         for group in (index for index in items if not index & sum(run)):
@@ -132,7 +128,7 @@ class Combiner:
         return results
 
     def _only_if(self, condition: ir.Value, value: ir.Value) -> Prefix:
-        if not self.is_builtin:
+        if self.row is None:
             return Prefix(value, condition)
         identity = self.low.constant(neutral(self.how, self.element), self.element)
         return Prefix(select(self.emit, condition, value, identity))

@@ -1,6 +1,5 @@
 """What the walk over a kernel knows: each tile's registers, and what the launch must supply."""
 
-import hashlib
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
@@ -15,10 +14,10 @@ from tilery.compiler.ir.views import FILLS, operand
 from tilery.compiler.layouts.algebra import Bases, replicated, span
 from tilery.compiler.lowering import words
 from tilery.compiler.lowering.conversions import constant_register
-from tilery.compiler.lowering.emitter import Emitter, mlir_type, register_type
+from tilery.compiler.lowering.emitter import Emitter, digest, mlir_type, register_type
 from tilery.compiler.lowering.integers import Int
-from tilery.compiler.lowering.registers import paired, unpaired
-from tilery.compiler.target import WARP_THREADS
+from tilery.compiler.lowering.registers import cast, paired, unpaired
+from tilery.compiler.target import SWIZZLE_PERIOD, WARP_THREADS
 from tilery.dialect import block_ops
 from tilery.dialect.contract.expressions import Expr
 from tilery.dialect.contract.manifest import Fault, TensorMap
@@ -66,12 +65,12 @@ class Lowering:
         self.faults: dict[Fault, int] = {}
         self.unreported: list[tuple[ir.Value, int]] = []
         """The checks that wait for a later one's report: whether each fails, and its number."""
-        self.cursors: dict[Hashable, Registers] = {}
         self.thread = Int(emit, emit.thread_id)
         """Counted from the first of the role."""
         self.role_barrier = 0
         """The hardware barrier at which the warps of the role meet."""
         self._entry = entry
+        self._variables: dict[Hashable, ir.Value] = defaultdict(emit.variable)
 
     @contextmanager
     def as_producer(self) -> Iterator[None]:
@@ -85,10 +84,8 @@ class Lowering:
     @cached_property
     def ring_ops(self) -> dict[ir.Value, list[ir.Operation]]:
         """The fills, acquires and releases of each ring, in program order."""
-        found = defaultdict(list)
-        for op in find_all(
-            self.kernel.body, *FILLS, block_ops.RING_ACQUIRE, block_ops.RING_RELEASE
-        ):
+        found, rows = defaultdict(list), (*FILLS, block_ops.RING_ACQUIRE, block_ops.RING_RELEASE)
+        for op in find_all(self.kernel.body, *rows):
             found[operand(op, "ring")].append(op)
         return found
 
@@ -165,6 +162,10 @@ class Lowering:
     def number(self, number: int) -> Int:
         return Int(self.emit, self.emit.constant(number, "i32"))
 
+    def special(self, name: str) -> Int:
+        """One of the hardware's own registers, such as `ctaid.x`."""
+        return Int(self.emit, self.emit.op(f"nvvm.read.ptx.sreg.{name}", "i32"))
+
     def constant(self, number: float, element: Element) -> ir.Value:
         return constant_register(self.emit, element.fit(number), element)
 
@@ -176,15 +177,10 @@ class Lowering:
 
     def state(self, key: Hashable) -> Int:
         """An `i32` of each thread's own, which starts at 0 and keeps its value across trips."""
-        return Int(self.emit, self.emit.create("llvm.load", ["i32"], [self._variable(key)]).result)
+        return Int(self.emit, self.emit.create("llvm.load", ["i32"], [self._variables[key]]).result)
 
     def set_state(self, key: Hashable, number: Int) -> None:
-        self.emit.create("llvm.store", [], [number.value, self._variable(key)])
-
-    def _variable(self, key: Hashable) -> ir.Value:
-        if key not in self.cursors:
-            self.cursors[key] = [self.emit.variable()]
-        return self.cursors[key][0]
+        self.emit.create("llvm.store", [], [number.value, self._variables[key]])
 
     def thread_bit(self, position: int) -> ir.Value:
         return (self.thread & 1 << position).compare("ne", 0)
@@ -197,15 +193,10 @@ class Lowering:
     def shared_address(self, offset: int) -> Int:
         name, linkage, size = SHARED_SYMBOL, "external", 0
         if self.emit.target.is_bare:  # Its shared memory is static, and each kernel's own.
-            name += f"${hashlib.sha256(self.kernel.name.encode()).hexdigest()[:16]}"
+            name += f"${digest(self.kernel.name)}"
             linkage, size = "internal", self.decided.shared_bytes
-        symbol = f'@"{name}"'
-        self.emit.declare(
-            name,
-            f"llvm.mlir.global {linkage} {symbol}() {{addr_space = 3 : i32, alignment = 1024}}"
-            f" : !llvm.array<{size} x i8>",
-        )
-        base = self.emit.op("llvm.mlir.addressof", "!llvm.ptr<3>", global_name=symbol)
+        kind = f"!llvm.array<{size} x i8>"
+        base = self.emit.global_pointer(name, linkage, "", kind, SWIZZLE_PERIOD, space=3)
         return Int(self.emit, self.emit.op("llvm.ptrtoint", "i32", base)) + offset
 
     def argument(self, value: Expr | TensorMap, element: Element | None = None) -> ir.Value:
@@ -219,7 +210,7 @@ class Lowering:
             return passed
         if element is BOOL:
             return Int(self.emit, passed).compare("ne", 0)
-        return words.reinterpret(self.emit, passed, register_type(element))
+        return cast(self.emit, "bitcast", passed, register_type(element))
 
 
 def _passed_as(element: Element | None) -> str:

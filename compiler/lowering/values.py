@@ -8,7 +8,7 @@ from tilery.compiler.lowering.arithmetic import lower_elementwise
 from tilery.compiler.lowering.emitter import register_type
 from tilery.compiler.lowering.instructions import LAUNCH_DEPENDENTS, MUL_WIDE_U32
 from tilery.compiler.lowering.registers import cast, llvm
-from tilery.compiler.lowering.state import Lowering, Registers, rule
+from tilery.compiler.lowering.state import RULES, Lowering, Registers, rule
 from tilery.dialect import block_ops, tile
 from tilery.dialect.composites import global_bytes
 from tilery.dialect.contract.expressions import from_json
@@ -26,21 +26,16 @@ def ptx_name(name: str) -> str:
     return f"{spelled}$" if spelled in ("_", "WARP_SZ", "vprintf") else spelled
 
 
-_HAVE_OWN_RULES = (
-    block_ops.COMBINE,
-    block_ops.BITS_TO_FLOAT,
-    block_ops.ADD_SCALED,
-    block_ops.NIBBLES_AT,
-    tile.ASSUME,
-)
-
-
-@rule(*(row for row in OPS.values() if row.elementwise and row not in _HAVE_OWN_RULES))
+@rule(*(name for name, row in OPS.items() if row.elementwise and name not in RULES))
 def lower_map(low: Lowering, op: ir.Operation) -> Registers:
-    types = [type_of(operand) for operand in op.operands]
-    columns = [low.values[operand] for operand in op.operands]
-    row, result = OPS[op.name], type_of(op.result)
-    return lower_elementwise(low.emit, row, attributes_of(op), types, result, columns)
+    """Any elementwise op with no rule of its own. Places with equal operands share a register."""
+    lanes = list(zip(*(low.values[operand] for operand in op.operands)))
+    distinct = dict.fromkeys(lanes)
+    row, attributes, columns = OPS[op.name], attributes_of(op), list(zip(*distinct))
+    source, result = type_of(op.operands[-1]).element, type_of(op.result).element
+    registers = lower_elementwise(low.emit, row, attributes, source, result, columns)
+    by_operands = dict(zip(distinct, registers))
+    return [by_operands[lane] for lane in lanes]
 
 
 @rule(tile.MULI, tile.MULHII)
@@ -81,9 +76,17 @@ def lower_iota(low: Lowering, op: ir.Operation) -> Registers:
     return [cast(low.emit, resize, index, register_type(element)) for index in indices]
 
 
-@rule(block_ops.CTA_ID)
-def lower_cta_id(low: Lowering, _: ir.Operation) -> Registers:
-    return [low.emit.op("nvvm.read.ptx.sreg.ctaid.x", "i32")]
+_SPECIAL_REGISTERS = {
+    block_ops.CTA_ID: "ctaid.x",
+    block_ops.CTA_COUNT: "nctaid.x",
+    block_ops.CLUSTER_RANK: "cluster.ctarank",
+    block_ops.CLUSTER_SIZE: "cluster.nctaid.x",
+}
+
+
+@rule(*_SPECIAL_REGISTERS)
+def lower_special_register(low: Lowering, op: ir.Operation) -> Registers:
+    return [low.special(_SPECIAL_REGISTERS[OPS[op.name]]).value]
 
 
 @rule(tile.GET_TILE_BLOCK_ID, tile.GET_NUM_TILE_BLOCKS)
@@ -92,7 +95,7 @@ def lower_grid_query(low: Lowering, op: ir.Operation) -> Registers:
     register = "clusterid" if low.decided.fixed_cluster > 1 else "ctaid"
     if tile.GET_NUM_TILE_BLOCKS.defines(op.result):
         register = f"n{register}"
-    return [low.emit.op(f"nvvm.read.ptx.sreg.{register}.{'xyz'[attributes_of(op)['axis']]}", "i32")]
+    return [low.special(f"{register}.{'xyz'[attributes_of(op)['axis']]}").value]
 
 
 @rule(block_ops.LAUNCH_VALUE)
@@ -108,31 +111,18 @@ def lower_launch_dependents(low: Lowering, _: ir.Operation) -> None:
 
 @rule(tile.GET_GLOBAL)
 def lower_get_global(low: Lowering, op: ir.Operation) -> Registers:
-    attributes = attributes_of(op)
-    symbol = _variable_name(attributes["symbol"])
-    words = attributes["size"] // 8
-    initial = "#llvm.zero"
+    emit, attributes = low.emit, attributes_of(op)
+    symbol, words = _variable_name(attributes["symbol"]), attributes["size"] // 8
+    kind, initial = f"!llvm.array<{words} x i64>", "#llvm.zero"
     if attributes["bits"]:
         initial = f'dense<"0x{global_bytes(attributes).hex()}"> : tensor<{words}xi64>'
-    low.emit.declare(
-        symbol,
-        f'llvm.mlir.global external @"{symbol}"({initial})'
-        f" {{addr_space = 1 : i32, alignment = {attributes['alignment']}}}"
-        f" : !llvm.array<{words} x i64>",
-    )
-    address = low.emit.op("llvm.ptrtoint", "i64", _address_of(low, symbol))
-    if low.emit.target.is_bare:
+    pointer = emit.global_pointer(symbol, "external", initial, kind, attributes["alignment"])
+    address = emit.op("llvm.ptrtoint", "i64", pointer)
+    if emit.target.is_bare:
         return [address]
     # The host may point every variant of a kernel at one copy: see `Manifest.statics`.
-    offset = symbol + STATIC_OFFSET_SUFFIX
-    low.emit.declare(
-        offset,
-        f'llvm.mlir.global external @"{offset}"(0 : i64)'
-        " {addr_space = 1 : i32, alignment = 8} : i64",
-    )
-    return [
-        llvm(low.emit, "add", address, low.emit.op("llvm.load", "i64", _address_of(low, offset)))
-    ]
+    offset = emit.global_pointer(symbol + STATIC_OFFSET_SUFFIX, "external", "0 : i64", "i64", 8)
+    return [llvm(emit, "add", address, emit.op("llvm.load", "i64", offset))]
 
 
 def statics_of(kernel: Kernel) -> tuple[str, ...]:
@@ -143,7 +133,3 @@ def statics_of(kernel: Kernel) -> tuple[str, ...]:
 
 def _variable_name(symbol: str) -> str:
     return f"global${ptx_name(symbol)}"
-
-
-def _address_of(low: Lowering, variable: str) -> ir.Value:
-    return low.emit.op("llvm.mlir.addressof", "!llvm.ptr<1>", global_name=f'@"{variable}"')

@@ -21,19 +21,12 @@ from tilery.compiler.analysis.multiplies import roles
 from tilery.compiler.analysis.recompute import cheap_values
 from tilery.compiler.analysis.resources import exchange_bytes, launch_registers
 from tilery.compiler.ir.control_flow import receivers
-from tilery.compiler.ir.editing import (
-    after,
-    before,
-    clone,
-    convert,
-    in_registers,
-    with_layout,
-)
+from tilery.compiler.ir.editing import after, before, clone, convert, in_registers, with_layout
 from tilery.compiler.ir.settings import Decisions
 from tilery.compiler.ir.slicing import backward_slice
 from tilery.compiler.ir.views import ACCESSES, MemoryOp, Multiply, operand, source_of
 from tilery.compiler.layouts import algebra
-from tilery.compiler.layouts.blocked import blocked, contiguous_per_warp
+from tilery.compiler.layouts.blocked import blocked
 from tilery.compiler.passes.distribute.assign_layouts.classes import Classes, tiles_of
 from tilery.compiler.target import LINE_BYTES, SECTOR_BYTES, VECTOR_BYTES, tuning
 from tilery.compiler.target.matrix import WGMMA
@@ -49,18 +42,14 @@ _DIVISIONS = (tile.DIVI, tile.REMI)
 
 def _serves(layout: Layout, access: Access, warps: int) -> bool:
     """Whether an access in this layout wastes so little that a conversion would not pay."""
-    size = algebra.size_of(layout)
-    if (
-        not access.contiguous
-        or size <= tuning.FEW_ELEMENTS_PER_WARP * warps
-        or algebra.has_replicas(layout)
-    ):
+    is_small = algebra.size_of(layout) <= tuning.FEW_ELEMENTS_PER_WARP * warps
+    if is_small or not access.contiguous or algebra.has_replicas(layout):
         return True
     vector, element_bytes = access.vector(layout), access.element.bytes
     is_wide = vector == access.width or vector * element_bytes >= VECTOR_BYTES // 2
     wanted = (SECTOR_BYTES if is_wide else LINE_BYTES // 2) // element_bytes
-    length = contiguous_per_warp(layout, access.run, vector)
-    return length >= min(wanted, access.shape[access.axis])
+    per_warp = vector * algebra.run_length(access.run[algebra.log2(vector) :], layout.lanes)
+    return per_warp >= min(wanted, access.shape[access.axis])
 
 
 def _for_scan(op: ir.Operation, layout: Layout, warps: int) -> Layout:
@@ -165,15 +154,13 @@ class _Assigner:
         if found := narrowing(op):
             big = fixed or self._own(found.big)
             big = algebra.in_registers(big, found.dropped) if found.needs_registers else big
-            return dict.fromkeys(found.small, algebra.without(big, found.dropped)) | {
-                found.big: big
-            }
+            small = algebra.without(big, found.dropped)
+            return dict.fromkeys(found.small, small) | {found.big: big}
         if row is block_ops.RING_GATHER:
             return dict.fromkeys(tiles_of(op), classes.accesses[id(op)].copy_layout(classes.warps))
         if row is block_ops.MMA_WAIT:
-            return dict.fromkeys(
-                tiles_of(op), classes.for_multiply(operand(op, "acc").owner.operation)
-            )
+            started = operand(op, "acc").owner.operation
+            return dict.fromkeys(tiles_of(op), classes.for_multiply(started))
         if row is block_ops.MMA_START:
             left, acc = classes.for_left_operand(op), classes.for_multiply(op)
             with_layout(op.result, acc)

@@ -13,8 +13,7 @@ from collections import defaultdict
 from mlir import ir
 
 from tilery.compiler.analysis import Facts
-from tilery.compiler.analysis.bit_classes import Bit, BitClasses
-from tilery.compiler.analysis.index_bits import domain
+from tilery.compiler.analysis.bit_classes import Bit, BitClasses, tile_of
 from tilery.compiler.analysis.memory import communication
 from tilery.compiler.analysis.resources import working_words
 from tilery.compiler.ir.control_flow import LOOPS
@@ -33,21 +32,15 @@ from tilery.dialect.types import type_of
 
 
 def choose_split(
-    kernel: Kernel,
-    classes: BitClasses,
-    hazards: Hazards,
-    target: int,
-    among: set[Bit] | None = None,
+    classes: BitClasses, hazards: Hazards, target: int, among: set[Bit] | None = None
 ) -> list[Bit]:
     """The classes to fix to shrink tiles towards `target` registers, nearest in memory first.
 
     By default they are `among` those that divide the whole block's work.
     """
+    kernel = hazards.kernel
     independent = _independent(kernel, classes, hazards, target) if among is None else among
-    sizes = {
-        holder: working_words(holder if isinstance(holder, ir.Value) else domain(holder))
-        for holder in classes.tied
-    }
+    sizes = {holder: working_words(tile_of(holder)) for holder in classes.tied}
     spans = {
         holder: [bit for bit in classes.of(holder) if bit in independent]
         for holder, size in sizes.items()
@@ -87,10 +80,8 @@ def _independent(kernel: Kernel, classes: BitClasses, hazards: Hazards, target: 
     if not hazards.writes or communication(kernel):
         return set()
     # Every part would repeat a reduction that lacks the class.
-    reduced = map(source_of, find_all(kernel.body, tile.REDUCE, tile.SCAN))
-    costly = [
-        each for each in reduced if working_words(each) > target and each not in classes.loose
-    ]
+    reduced = set(map(source_of, find_all(kernel.body, tile.REDUCE, tile.SCAN))) - classes.loose
+    costly = [each for each in reduced if working_words(each) > target]
     bits = set.intersection(*(set(classes.of(holder)) for holder in [*hazards.writes, *costly]))
     bits = {bit for bit in bits - classes.dependent if 1 << classes.distance[bit] >= SECTOR_BYTES}
     return kept_apart(kernel, classes, hazards, bits)
