@@ -25,7 +25,7 @@ _turns: dict[int, RLock] = {}
 
 
 def _before_fork() -> None:
-    # A module that is imported while we wait, such as `logging`, may add hooks of its own. Python
+    # A module that is imported while we wait, such as `concurrent.futures`, may add hooks. Python
     # would then call those for after this fork, but not those for before it.
     missed: list[Callable[[], object]] = []
 
@@ -110,4 +110,8 @@ def _unlock_cached_properties() -> None:
 
 def make_forks_safe() -> None:
     """Call it once, before anything is imported lazily."""
+    # Hooks run last to first. That of `logging` takes a lock which importing Lark needs, so it must
+    # run after the wait.
+    import logging  # noqa: F401
+
     _register(before=_before_fork, after_in_parent=_after_fork, after_in_child=_in_child)

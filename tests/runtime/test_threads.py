@@ -149,6 +149,7 @@ def run_script(text):
 def test_a_fork_while_another_thread_makes_its_first_launch():
     done = run_script("""
 import os, signal, sys, threading, time, tilery
+import logging  # Its own hook holds a lock throughout a fork.
 import numpy as np
 
 def use(n):
