@@ -40,6 +40,8 @@ LARGE_WIDTHS = (144, 160, 176)
 """Of a tile whose other side is 256, for a grid that is a little over a whole number of waves."""
 LARGE_TILE_COST = 1.04
 """For each column of such a tile, whose results take longer to leave."""
+TRANSPOSING_COST = 1.03
+"""Narrowed rows are stored transposed, which shows where K is short."""
 MOST_LARGE_DEPTH = 64
 """Three stages of a large tile's operands then fit in shared memory."""
 _LINE_BYTES = 128
@@ -115,8 +117,11 @@ def _enlargements(
 ) -> Iterator[tuple[float, Options]]:
     """The same for strips that are 256 across."""
     for width in LARGE_WIDTHS:
-        waves = math.ceil(strips * math.ceil(length / width) / USUAL_PROCESSORS)
-        yield waves * 2 * width * LARGE_TILE_COST, {name: width, other: _COLUMNS, "split_k": 0}
+        blocks = strips * math.ceil(length / width)
+        time = math.ceil(blocks / USUAL_PROCESSORS) * 2 * width * LARGE_TILE_COST
+        # Of two ways that take as many waves, that with fewer blocks loads less.
+        work = blocks / USUAL_PROCESSORS * (TRANSPOSING_COST if name == "rows" else 1)
+        yield time + work, {name: width, other: _COLUMNS, "split_k": 0}
 
 
 def sharing_for(blocks: int) -> Options:

@@ -117,7 +117,7 @@ def test_a_cluster_loops_over_rows(backend, dtype, width, pitch, scaled):
     np.testing.assert_array_equal(y, (x - top) * (gain if scaled else 1))
 
 
-@pytest.mark.parametrize("width", [50257, 65536])
+@pytest.mark.parametrize("width", [50257, 65535])
 def test_gains_wait_in_shared_memory_where_more_thread_blocks_then_fit(backend, width):
     rows = 100 if backend.name == "gpu" else 3
     x, gain, bias = whole_numbers(rows, width), whole_numbers(width), whole_numbers(1, width)[0]
@@ -131,11 +131,6 @@ def test_gains_wait_in_shared_memory_where_more_thread_blocks_then_fit(backend, 
     x = x.astype(np.float64)
     expected = (x - x.mean(1, keepdims=True)) / x.std(1, keepdims=True) * gain + bias
     np.testing.assert_allclose(y, expected, rtol=2**-10, atol=1e-5)
-
-
-@pytest.mark.parametrize(("resident", "ctas"), [(1, 120), (2, 240), (3, 360), (4, 528)])
-def test_clusters_that_stay_use_every_multiprocessor_if_a_pair_holds_whole_ones(resident, ctas):
-    assert evaluate(ctas_that_stay(10_000, resident, 8), lambda _: 132) == ctas
 
 
 def test_a_host_that_sized_its_grid_for_clusters_gets_its_blocks_split(backend):

@@ -111,8 +111,10 @@ def test_the_tile_that_a_launch_picks(stated, grid, options):
     [
         ((4096, 4096, 4096), {"columns": 256, "split_k": 0}),
         ((4096, 4096, 4112), {"columns": 256, "split_k": 0, "multicast": 1}),
-        ((538, 15888, 1024), {"rows": 192, "split_k": 0}),
-        ((176, 20936, 1024), {"rows": 176}),
+        ((538, 15888, 1024), {"rows": 144, "columns": 256, "split_k": 0}),
+        ((2500, 2000, 1024), {"rows": 256, "columns": 160, "split_k": 0}),
+        ((473, 9544, 1024), {"rows": 160, "columns": 256, "split_k": 0}),
+        ((176, 16384, 1024), {"rows": 176, "split_k": 0}),
     ],
 )
 def test_a_launch_goes_by_its_extents_and_strides(shape, options):

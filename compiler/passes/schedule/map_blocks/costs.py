@@ -12,7 +12,6 @@ Any size but 1 also lets neighbours multicast, which pays where loading is what 
 Everything here is an expression for the host, and times are in nanoseconds.
 """
 
-import math
 from dataclasses import dataclass
 
 from tilery.compiler.target import tuning
@@ -141,9 +140,12 @@ def ctas_that_stay(blocks: Expr, resident: int, size: int) -> Expr:
     """How many to launch of `blocks` that come in clusters. Where it is not known how many run at
     once, all are launched, since those that had to wait would do their whole share afterwards."""
     is_known = ("le", tuning.LEAST_PROCESSORS_FOR_LARGE_CLUSTERS if size > 2 else 2, _PROCESSORS)
-    # So few multiprocessors hold a whole number of clusters, and smaller sets leave fewer over.
-    room = _usable_processors(size // math.gcd(size, resident))
-    return ("select", is_known, ("min", blocks, ("mul", room, resident)), blocks)
+    return (
+        "select",
+        is_known,
+        ("min", blocks, ("mul", _usable_processors(size), resident)),
+        blocks,
+    )
 
 
 def _usable_processors(size: Expr) -> Expr:

@@ -35,7 +35,7 @@ from tilery.compiler.ir.views import ACCESSES, VIEW_ACCESSES, Allocation, Memory
 from tilery.compiler.layouts import shared
 from tilery.compiler.passes.schedule.map_blocks import costs
 from tilery.compiler.passes.schedule.map_blocks.order import PART, grid_axes
-from tilery.compiler.target import REGISTER_FILE, VECTOR_BYTES, WARP_THREADS, tuning
+from tilery.compiler.target import GROUP_WARPS, REGISTER_FILE, VECTOR_BYTES, WARP_THREADS, tuning
 from tilery.dialect import block_ops, tile
 from tilery.dialect.builder import i32
 from tilery.dialect.contract.expressions import Expr
@@ -110,8 +110,12 @@ def plan_stream(kernel: Kernel, facts: Facts) -> Stream | None:
         why = "its stretches would not fit in registers and shared memory"
         notes.refuse(kernel.op, "cluster", "each cluster does one row", why)
         return None
-    best = options.resident_ctas or max(resident, with_shared)
-    return Stream(kernel, held, warps, best, holds_in_shared=resident < best <= with_shared)
+    # Aligned rows keep up with memory as they are, and would only lose by the extra reads.
+    if narrow and resident < with_shared and not options.resident_ctas:
+        # The registers that this frees go to longer stretches, with fewer warps to wait for.
+        fewer = options.warps or max(warps // 2, min(warps, GROUP_WARPS))
+        return Stream(kernel, held, fewer, with_shared, holds_in_shared=True)
+    return Stream(kernel, held, warps, options.resident_ctas or resident, holds_in_shared=False)
 
 
 def _residency(
