@@ -9,11 +9,7 @@ import pytest
 import tilery
 from support.backends import Simulator
 from support.resizing import EXAMPLES
-from tilery.compiler.passes.schedule.map_blocks.costs import (
-    Workload,
-    ctas_in_clusters,
-    ctas_that_stay,
-)
+from tilery.compiler.passes.schedule.map_blocks.costs import Workload, ctas_in_clusters
 from tilery.dialect.contract.expressions import evaluate
 from tilery.runtime.parameters import count_clustered_ctas
 
