@@ -58,6 +58,7 @@ def _block_passes(gpu: Target) -> list[Pass]:
     from tilery.compiler.passes.schedule.round_in_copies import round_in_copies
     from tilery.compiler.passes.schedule.sink_checks import sink_checks
     from tilery.compiler.passes.schedule.sink_reductions import sink_reductions
+    from tilery.compiler.passes.schedule.skip_rescales import skip_rescales
     from tilery.compiler.passes.schedule.specialize_warps import specialize_warps
     from tilery.compiler.passes.schedule.split_loops import split_loops
     from tilery.compiler.passes.schedule.split_multiplies import split_multiplies
@@ -124,6 +125,8 @@ def _block_passes(gpu: Target) -> list[Pass]:
         step("split-multiplies", split_multiplies, INSTRUCTIONS, WARPS, LAYOUTS),
         # After the passes that rebuild multiplies, which would lose what it finds.
         step("drop-padding", drop_padding, INSTRUCTIONS),
+        # Before `overlap-multiplies`, whose rotation would hide where the factors come from.
+        step("skip-rescales", skip_rescales, INSTRUCTIONS, LAYOUTS),
         # After `assign-layouts`, so that no conversion lands on a product still in flight.
         step("overlap-multiplies", overlap_multiplies, WARPS, LAYOUTS),
         # After `overlap-multiplies`, which then has only one loop to rotate.

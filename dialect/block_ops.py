@@ -163,6 +163,14 @@ ADD_SCALED = OpDef(
     " same way, so they apply in turn. It suits scales of which a thread holds only a few.",
     elementwise=True,
 )
+RESCALE = OpDef(
+    "rescale",
+    ("acc", "factors"),
+    rules.uniform(lambda element: element is F32),
+    "`acc * factors`, which a warp skips where the factors are 1. It suits those of which a thread"
+    " holds only a few.",
+    elementwise=True,
+)
 
 
 def is_exact_in(element: Element, bits: int, bias: int) -> bool:

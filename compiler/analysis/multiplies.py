@@ -9,6 +9,7 @@ from tilery.compiler.ir.control_flow import (
     loops_around,
     nearest_loop,
     ops_after,
+    ops_before,
 )
 from tilery.compiler.ir.settings import Decisions, Options
 from tilery.compiler.ir.slicing import backward_slice
@@ -21,7 +22,7 @@ from tilery.compiler.ir.views import (
     source_of,
 )
 from tilery.dialect import block_ops, tile
-from tilery.dialect.definition import OPS
+from tilery.dialect.definition import OPS, OpDef
 from tilery.dialect.kernel import Kernel
 from tilery.dialect.traversal import find_all, only_user, ops_in, producer, terminator, users
 from tilery.dialect.types import type_of
@@ -98,8 +99,18 @@ def release_of(buffer: ir.Value) -> ir.Operation | None:
     slot = slot_of(buffer)
     if not block_ops.RING_ACQUIRE.defines(slot):
         return None
-    releases = filter(block_ops.RING_RELEASE.matches, ops_after(slot.owner.operation))
-    return next((op for op in releases if operand(op, "ring") == operand(slot.owner, "ring")), None)
+    acquire = slot.owner.operation
+
+    def on_its_ring(row: OpDef, ops: list[ir.Operation]) -> list[ir.Operation]:
+        return [
+            op for op in ops if row.matches(op) and operand(op, "ring") == operand(acquire, "ring")
+        ]
+
+    # Slots are freed in the order in which they were acquired.
+    acquired = on_its_ring(block_ops.RING_ACQUIRE, ops_before(acquire))
+    freed = on_its_ring(block_ops.RING_RELEASE, ops_before(acquire))
+    releases = on_its_ring(block_ops.RING_RELEASE, ops_after(acquire))
+    return next(iter(releases[max(0, len(acquired) - len(freed)) :]), None)
 
 
 def hold_until(buffer: ir.Value, op: ir.Operation) -> None:

@@ -33,6 +33,8 @@ HALF_NEGATED_EXPONENT = pure(
 """From the bits of an `f32` near 2^e, those of 2^(-e/2). In this order it is two instructions."""
 MASK_AND_FLIP = pure("lop3.b32 <out>, <a>, <b>, <c>, 0x6A;")
 """`(a & b) ^ c`, which `ptxas` would make two instructions when `b` and `c` are constants."""
+SCALE_IN_PLACE = Instruction("mul.rn.f32 <out>, <out>, <by>;")
+"""It is not pure, so that it stays in its branch."""
 PERMUTE_BYTES = pure("prmt.b32 <out>, <a>, <b>, <c>;")
 MUL_WIDE_U32 = pure("mul.wide.u32 <out>, <a>, <b>;")
 MUL_WIDE_S32 = pure("mul.wide.s32 <out>, <a>, <b>;")
@@ -98,6 +100,7 @@ BARRIER_ARRIVE = Instruction("@<mask> bar.arrive <barrier>, <threads>;")
 PREFETCH = Instruction("@<mask> prefetch.global.L2 [<address>+<offset>];")
 AWAIT_PREVIOUS_KERNEL = Instruction("griddepcontrol.wait;")
 TRAP = Instruction("trap;")
+VOTE_ANY = Instruction("vote.sync.any.pred <out>, <condition>, -1;")
 LAUNCH_DEPENDENTS = Instruction("griddepcontrol.launch_dependents;")
 
 # Asynchronous copies

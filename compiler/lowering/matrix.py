@@ -293,3 +293,21 @@ def lower_add_scaled(low: Lowering, op: ir.Operation) -> Registers:
     needs_care = reduce(partial(llvm, emit, "or"), (is_out_of_range(*pair) for pair in pairs))
     types = [product.type for product, *_ in lanes]
     return emit.branch(needs_care, types, rarely, lambda: [at_once(*lane) for lane in lanes])
+
+
+@rule(block_ops.RESCALE)
+def lower_rescale(low: Lowering, op: ir.Operation) -> Registers:
+    emit, (acc, factors) = low.emit, (low.values[value] for value in op.operands)
+
+    def scaled(registers: Registers, factor: ir.Value) -> Registers:
+        def multiply() -> Registers:
+            return [emit.ptx(ptx.SCALE_IN_PLACE, tied=[each], by=factor)[0] for each in registers]
+
+        (is_needed,) = emit.ptx(ptx.VOTE_ANY, ["i1"], condition=compare(emit, "une", factor, 1.0))
+        return emit.branch(is_needed, [factor.type] * len(registers), multiply, lambda: registers)
+
+    results = dict(enumerate(acc))
+    for factor in dict.fromkeys(factors):
+        places = [place for place, each in enumerate(factors) if each == factor]
+        results.update(zip(places, scaled([acc[place] for place in places], factor)))
+    return list(results.values())

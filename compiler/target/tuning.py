@@ -176,6 +176,10 @@ LEAST_PART_COLUMNS = 64
 """A narrower `wgmma` waits on shared memory, since each part reads the left operand again."""
 FRAGMENT_REGISTERS = 24
 """One step of both operands of `mma.sync`, for a warp's product of 64x32."""
+LEAST_SKIPPED_REGISTERS = 64
+"""Of an accumulator. Not rescaling so many gains attention 1%. With half, the test costs that."""
+TRIPS_AT_A_TIME = 4
+"""Of a loop that works on each product. All but one of them multiply under arithmetic."""
 UNROLLED_FMAS = 1024
 """In one trip along K: enough to hide the loads, and few enough for the instruction cache."""
 MOST_SLICES_IN_REGISTERS = 8

@@ -242,9 +242,9 @@ def running_product(b):
 
 
 def chained_loop(b):
-    """Attention's loop, with a clamp and a sign in place of its exponentials to keep it exact."""
+    """Attention's loop, kept exact: its weights are clamped, and it decays by a sign or a half."""
     element, f32 = b.pick(el.F16, el.BF16, el.BF16, el.F8E4M3FN), el.F32
-    m, n, d = b.pick(16, 64, 64, 128, 128), b.pick(16, 32, 64), b.pick(16, 32, 64)
+    m, n, d = b.pick(16, 64, 64, 128, 128), b.pick(16, 32, 64), b.pick(16, 32, 64, 128, 128)
     row = _block_index(b, 0)
     query = operand(b, element, (m, d), [row, ZERO])
     top, total = (variable(b, b.constant(f32, (m,), start)) for start in (-100, 0))
@@ -269,6 +269,9 @@ def chained_loop(b):
         weights = b.let(f32, (m, n), f"max_tile({scores} - {across(new_top, n)}, {floor})")
         signs = ", ".join(format(b.constant(f32, (m,), sign)) for sign in (1, -1))
         decay = b.let(f32, (m,), f"select(eq_tile({top}, {new_top}), {signs})")
+        if element.bits == 16 and b.chance(0.6):
+            fall = f"max_tile({top} - {new_top}, {b.constant(f32, (m,), -1)})"
+            decay = b.let(f32, (m,), f"exp2({fall}, ftz::Enabled)")
         added = b.let(f32, (m,), f"reduce_sum({weights}, 1)")
         b.emit(f"{total} = {total} * {decay} + {added};")
         b.emit(f"{top} = {new_top};")

@@ -7,7 +7,7 @@ Multiplies finish in the order in which they start, so a wait names only how man
 """
 
 from functools import partial
-from itertools import accumulate
+from itertools import accumulate, pairwise
 
 from mlir import ir
 
@@ -96,6 +96,15 @@ class Scheduler:
                     break
         for start in starts_in(block)[:1]:
             self._read_under(block, start)
+        self._hold_slots(block)
+
+    def start_one_ahead(self, block: ir.Block) -> None:
+        """Starts each multiply before the wait for the one before it."""
+        starts = starts_in(block)
+        for earlier, start in reversed(list(pairwise(starts))):
+            if needed := self._needed_after(earlier.op, start):
+                self._try(block, needed, _following(earlier.op, needed))
+        self._read_under(block, starts[0])
         self._hold_slots(block)
 
     def _read_under(self, block: ir.Block, start: Multiply) -> None:

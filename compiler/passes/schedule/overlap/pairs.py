@@ -18,6 +18,7 @@ from tilery.compiler.ir.editing import before, in_registers
 from tilery.compiler.ir.views import Allocation, Multiply, operand
 from tilery.compiler.passes.schedule.overlap.deferral import overwrites_buffers
 from tilery.compiler.passes.schedule.overlap.in_flight import Scheduler, count_pending, starts_in
+from tilery.compiler.target import tuning
 from tilery.dialect import block_ops, builder, tile
 from tilery.dialect.builder import i32
 from tilery.dialect.definition import Effect
@@ -38,26 +39,28 @@ def suit(loop: ForLoop, scheduler: Scheduler) -> bool:
 
 def pair(loop: ForLoop, scheduler: Scheduler) -> None:
     """Puts the loop over pairs before this one, which is left with the odd trip."""
+    # A trip that reduces is long, and more copies of it would spill.
+    count = 2 if find_all(loop.body, tile.REDUCE) else tuning.TRIPS_AT_A_TIME
 
     def index_of(trip: ir.Value) -> ir.Value:
         return tile.ADDI(loop.start, tile.MULI(trip, loop.step))
 
-    def two_trips(number: ir.Value, carried: list[ir.Value]) -> list[ir.Value]:
-        for half in (0, 1):
-            index = index_of(tile.ADDI(tile.ADDI(number, number), i32(half)))
+    def several_trips(number: ir.Value, carried: list[ir.Value]) -> list[ir.Value]:
+        for place in range(count):
+            index = index_of(tile.ADDI(tile.MULI(number, i32(count)), i32(place)))
             carried = loop.copy_trip(index, carried)
         return carried
 
     with before(loop.op):
         trips = trips_from(loop, loop.start)
-        pairs = tile.SHRI(trips, i32(1), unsigned=True)
-        sums = builder.for_loop(i32(0), pairs, i32(1), loop.initial, two_trips)
-        done = tile.ADDI(pairs, pairs)
+        pairs = tile.DIVI(trips, i32(count), unsigned=True)
+        sums = builder.for_loop(i32(0), pairs, i32(1), loop.initial, several_trips)
+        done = tile.MULI(pairs, i32(count))
         loop.start = tile.SELECT(less(done, trips, unsigned=True), index_of(done), loop.stop)
     for place, value in enumerate(sums):
         loop.set_initial(place, value)
     paired = ForLoop(sums[0].owner).body
-    scheduler.start_early(paired)
+    scheduler.start_one_ahead(paired)
     for body in (paired, loop.body):
         scheduler.wait_late(body)
         count_pending(body)

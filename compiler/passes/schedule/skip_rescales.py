@@ -1,0 +1,58 @@
+"""`skip-rescales`: leave an online softmax's accumulator alone while its rows' maxima stand.
+
+Before:  %scaled = mulf %acc, (broadcast (exp2 (subf %top, (maxf %top, %peak))))
+After:   %scaled = rescale %acc, (broadcast ...)
+
+After the first few trips, most rows see no new maximum and are multiplied by exactly 1. The result
+is the same either way, so a factor that is seldom 1 costs only the test.
+"""
+
+from mlir import ir
+
+from tilery.compiler import notes
+from tilery.compiler.analysis.resources import tile_registers
+from tilery.compiler.ir.control_flow import nearest_loop
+from tilery.compiler.ir.editing import before, replace
+from tilery.compiler.ir.slicing import backward_slice
+from tilery.compiler.ir.views import Multiply, source_of
+from tilery.compiler.target import tuning
+from tilery.dialect import block_ops, tile
+from tilery.dialect.definition import attributes_of
+from tilery.dialect.elements import F32
+from tilery.dialect.kernel import Kernel
+from tilery.dialect.traversal import row_of
+from tilery.dialect.types import type_of
+
+
+def skip_rescales(kernel: Kernel) -> None:
+    """Replaces the product that each large `wgmma` in a loop adds to, where that is a rescaling."""
+    for multiply in Multiply.all_in(kernel.body):
+        if not (multiply.instruction.is_asynchronous and _is_large_product(multiply.acc)):
+            continue
+        op = multiply.acc.owner.operation
+        factors = next(filter(_is_decay, op.operands), None)
+        if factors is None or nearest_loop(op) is None:
+            continue
+        acc = op.operands[op.operands[0] == factors]
+        notes.record(op, "rescale", "skipped by a warp whose factors are all 1")
+        with before(op):
+            rescaled = block_ops.RESCALE(acc, factors)
+        replace(op, rescaled)
+
+
+def _is_large_product(value: ir.Value) -> bool:
+    if not tile.MULF.defines(value) or type_of(value).element is not F32:
+        return False
+    # Flushing would change a subnormal even by a factor of 1.
+    flushes = attributes_of(value.owner)["ftz"]
+    return not flushes and tile_registers(value) >= tuning.LEAST_SKIPPED_REGISTERS
+
+
+def _is_decay(value: ir.Value) -> bool:
+    """Whether it is one factor for each row, from a maximum by way of an exponential."""
+    if not tile.BROADCAST.defines(value) or type_of(source_of(value.owner)).shape[-1:] != (1,):
+        return False
+    block = value.owner.operation.block
+    inputs = backward_slice([value], lambda op: op.block == block and not tile.REDUCE.matches(op))
+    rows = set(map(row_of, inputs))
+    return tile.MAXF in rows and not rows.isdisjoint((tile.EXP, tile.EXP2))
