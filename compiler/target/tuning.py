@@ -179,7 +179,7 @@ FRAGMENT_REGISTERS = 24
 LEAST_SKIPPED_REGISTERS = 64
 """Of an accumulator. Not rescaling so many gains attention 1%. With half, the test costs that."""
 TRIPS_AT_A_TIME = 4
-"""Of a loop that works on each product. All but one of them multiply under arithmetic."""
+"""Of a loop that works on each product. An fp8 product is up to 8% faster than with two."""
 UNROLLED_FMAS = 1024
 """In one trip along K: enough to hide the loads, and few enough for the instruction cache."""
 MOST_SLICES_IN_REGISTERS = 8

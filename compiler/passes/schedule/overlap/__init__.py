@@ -4,8 +4,8 @@ Within any block of code, each multiply starts as early, and is waited for as la
 and registers allow (`in_flight`). A loop can do more. One that only accumulates leaves its
 multiplies in flight from trip to trip (`deferral`), and one whose products feed further multiplies
 runs those a trip late, under the next trip's arithmetic (`rotation`). One that works on a product
-of its own takes its trips in `pairs` or, if the product comes in parts, has the warpgroups take
-`turns`.
+of its own takes several trips at a time (`unrolling`) or, if the product comes in parts, has the
+warpgroups take `turns`.
 """
 
 from mlir import ir
@@ -17,7 +17,7 @@ from tilery.compiler.ir.dead_code import remove_dead_code
 from tilery.compiler.ir.editing import before
 from tilery.compiler.ir.settings import Decisions
 from tilery.compiler.ir.views import Multiply
-from tilery.compiler.passes.schedule.overlap import deferral, pairs, rotation, turns
+from tilery.compiler.passes.schedule.overlap import deferral, rotation, turns, unrolling
 from tilery.compiler.passes.schedule.overlap.in_flight import Scheduler, count_pending
 from tilery.compiler.target import GROUP_WARPS
 from tilery.dialect import block_ops
@@ -52,9 +52,9 @@ def _overlap(block: ir.Block, scheduler: Scheduler, takes_turns: bool, is_alone:
             deferral.defer(loop)
             return False
         no_deferral = found
-        if pairs.suit(loop, scheduler):
-            notes.record(first, "overlap", "every other one runs under the last trip's arithmetic")
-            pairs.pair(loop, scheduler)
+        if unrolling.suits(loop, scheduler):
+            notes.record(first, "overlap", "unrolled, to run under the last trip's arithmetic")
+            unrolling.unroll(loop, scheduler)
             return False
     scheduler.start_early(block)
     plan = rotation.plan(loop, scheduler.registers, takes_turns, is_alone) if loop else None

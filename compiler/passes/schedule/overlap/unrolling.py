@@ -1,10 +1,10 @@
-"""Runs two trips at a time, in a loop that makes one product afresh and then works on it.
+"""Runs several trips at a time, in a loop that makes one product afresh and then works on it.
 
 Before:  for { start; wait; add }
-After:   for { start; start; wait; add; wait; add }
-         the odd trip
+After:   for { start; start; wait; add; start; wait; add; ...; wait; add }
+         the trips that are left over
 
-The second multiply then runs under the first one's arithmetic. Carrying a product in flight into
+Each later multiply then runs under a trip's arithmetic. Carrying a product in flight into
 the next trip would need a copy of its registers, for which `ptxas` waits.
 """
 
@@ -25,7 +25,7 @@ from tilery.dialect.definition import Effect
 from tilery.dialect.traversal import effects, find_all, work_in
 
 
-def suit(loop: ForLoop, scheduler: Scheduler) -> bool:
+def suits(loop: ForLoop, scheduler: Scheduler) -> bool:
     """Whether a second trip's multiply could start at once, and has room for its product."""
     starts = starts_in(loop.body)
     if len(Multiply.all_in(loop.body)) != 1 or not starts or not starts[0].starts_at_zero:
@@ -37,8 +37,8 @@ def suit(loop: ForLoop, scheduler: Scheduler) -> bool:
     return bool(loop.results) and tile_registers(starts[0].result) <= scheduler.spare(loop.body)
 
 
-def pair(loop: ForLoop, scheduler: Scheduler) -> None:
-    """Puts the loop over pairs before this one, which is left with the odd trip."""
+def unroll(loop: ForLoop, scheduler: Scheduler) -> None:
+    """Puts the unrolled loop before this one, which keeps the trips that are left over."""
     # A trip that reduces is long, and more copies of it would spill.
     count = 2 if find_all(loop.body, tile.REDUCE) else tuning.TRIPS_AT_A_TIME
 
@@ -53,15 +53,15 @@ def pair(loop: ForLoop, scheduler: Scheduler) -> None:
 
     with before(loop.op):
         trips = trips_from(loop, loop.start)
-        pairs = tile.DIVI(trips, i32(count), unsigned=True)
-        sums = builder.for_loop(i32(0), pairs, i32(1), loop.initial, several_trips)
-        done = tile.MULI(pairs, i32(count))
+        groups = tile.DIVI(trips, i32(count), unsigned=True)
+        sums = builder.for_loop(i32(0), groups, i32(1), loop.initial, several_trips)
+        done = tile.MULI(groups, i32(count))
         loop.start = tile.SELECT(less(done, trips, unsigned=True), index_of(done), loop.stop)
     for place, value in enumerate(sums):
         loop.set_initial(place, value)
-    paired = ForLoop(sums[0].owner).body
-    scheduler.start_one_ahead(paired)
-    for body in (paired, loop.body):
+    unrolled = ForLoop(sums[0].owner).body
+    scheduler.start_one_ahead(unrolled)
+    for body in (unrolled, loop.body):
         scheduler.wait_late(body)
         count_pending(body)
     if scheduler.may_deepen_rings:
