@@ -43,9 +43,10 @@ def skip_rescales(kernel: Kernel) -> None:
 def _is_large_product(value: ir.Value) -> bool:
     if not tile.MULF.defines(value) or type_of(value).element is not F32:
         return False
-    # Flushing would change a subnormal even by a factor of 1.
-    flushes = attributes_of(value.owner)["ftz"]
-    return not flushes and tile_registers(value) >= tuning.LEAST_SKIPPED_REGISTERS
+    # `rescale` rounds to nearest, and flushing would change a subnormal even by a factor of 1.
+    how = attributes_of(value.owner)
+    is_plain = how["rounding"] == "nearest_even" and not how["ftz"]
+    return is_plain and tile_registers(value) >= tuning.LEAST_SKIPPED_REGISTERS
 
 
 def _is_decay(value: ir.Value) -> bool:
