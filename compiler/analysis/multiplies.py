@@ -107,8 +107,9 @@ def release_of(buffer: ir.Value) -> ir.Operation | None:
         ]
 
     # Slots are freed in the order in which they were acquired.
-    acquired = on_its_ring(block_ops.RING_ACQUIRE, ops_before(acquire))
-    freed = on_its_ring(block_ops.RING_RELEASE, ops_before(acquire))
+    earlier = ops_before(acquire)
+    acquired = on_its_ring(block_ops.RING_ACQUIRE, earlier)
+    freed = on_its_ring(block_ops.RING_RELEASE, earlier)
     releases = on_its_ring(block_ops.RING_RELEASE, ops_after(acquire))
     return next(iter(releases[max(0, len(acquired) - len(freed)) :]), None)
 

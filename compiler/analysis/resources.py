@@ -130,9 +130,8 @@ def product_words(kernel: Kernel, multiply: Multiply) -> int:
     return int(held_words(multiply.result) * Decisions(kernel).made_share)
 
 
-def accumulator_words(kernel: Kernel) -> int:
+def accumulator_words(kernel: Kernel, multiplies: list[Multiply]) -> int:
     """The most accumulator registers that one block of ops has."""
-    multiplies = Multiply.all_in(kernel.body)
     totals: dict[ir.Block, int] = defaultdict(int)
     for multiply in multiplies:
         if not block_ops.MMA_WAIT.defines(multiply.acc):

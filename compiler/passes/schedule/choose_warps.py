@@ -83,7 +83,7 @@ def _refuse_what_no_warps_hold(kernel: Kernel, multiplies: list[Multiply]) -> No
 
 
 def _for_multiplies(kernel: Kernel, multiplies: list[Multiply]) -> int:
-    words, group_threads = accumulator_words(kernel), WARP_THREADS * GROUP_WARPS
+    words, group_threads = accumulator_words(kernel, multiplies), WARP_THREADS * GROUP_WARPS
     by_group = [type_of(each.result) for each in multiplies if each.instruction is WGMMA]
     if by_group:
         rows = max(kind.size // kind.shape[-1] for kind in by_group)
@@ -147,7 +147,7 @@ def _why_alone(kernel: Kernel, target: Target, depth: int) -> str | None:
         return "its warpgroups already keep the tensor cores busy"
     # Half of the registers at launch must hold a whole instruction, and later all accumulators.
     is_wide = any(held_words(each.result) > room // 2 for each in multiplies)
-    if is_wide or accumulator_words(kernel) > room:
+    if is_wide or accumulator_words(kernel, multiplies) > room:
         return "the accumulators of two would not fit"
     return None if _rings_fit(kernel, target, depth, 2) else "the rings of two would not fit"
 

@@ -147,7 +147,7 @@ def _share_registers(
     total = at_launch * (groups + 1)
     multiplies = Multiply.all_in(kernel.body)
     lefts = [resources.held_words(each.lhs) for each in multiplies if in_registers(each.lhs)]
-    words = resources.accumulator_words(kernel) + max(lefts, default=0)
+    words = resources.accumulator_words(kernel, multiplies) + max(lefts, default=0)
     needed = resources.thread_registers(words, decided.compute_warps)
     kept = tuning.PRODUCER_REGISTERS
     if is_light and total - groups * needed < kept:

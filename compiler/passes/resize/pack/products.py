@@ -89,7 +89,9 @@ def _set_columns(kernel: Kernel, multiply: Multiply, columns: int, name: str) ->
         if width > stated and not _join(neighbours, multiply, share):
             return
         if share < 1:
-            narrow_blocks(Neighbours(kernel, Variation(kernel), axis), columns)
+            if width > stated:  # Joining has rebuilt the kernel.
+                neighbours = Neighbours(kernel, Variation(kernel), axis)
+            narrow_blocks(neighbours, columns)
             Decisions(kernel).narrowed = axis, columns, stated
             text = f"each thread block makes {columns} {name}, along {'xyz'[axis]}"
             notes.record(kernel.op, "pack", text)

@@ -104,8 +104,9 @@ def plan_stream(kernel: Kernel, facts: Facts) -> Stream | None:
     warps = options.warps or max(1, loads[0].type.size // (WARP_THREADS * tuning.STREAMED_ELEMENTS))
     fetched = [each for each in loads if each.op not in held]
     stored = [each for each in narrow if each.writes]
-    resident = _residency(kernel, warps, in_registers=loads, in_shared=fetched + stored)
-    with_shared = _residency(kernel, warps, in_registers=fetched, in_shared=loads + stored)
+    peak = resources.peak_words(kernel, resources.fused_words)
+    resident = _residency(kernel, warps, peak, in_registers=loads, in_shared=fetched + stored)
+    with_shared = _residency(kernel, warps, peak, in_registers=fetched, in_shared=loads + stored)
     if not resident:
         why = "its stretches would not fit in registers and shared memory"
         notes.refuse(kernel.op, "cluster", "each cluster does one row", why)
@@ -119,11 +120,10 @@ def plan_stream(kernel: Kernel, facts: Facts) -> Stream | None:
 
 
 def _residency(
-    kernel: Kernel, warps: int, in_registers: list[MemoryOp], in_shared: list[MemoryOp]
+    kernel: Kernel, warps: int, peak: int, in_registers: list[MemoryOp], in_shared: list[MemoryOp]
 ) -> int:
     """How many thread blocks fit on a multiprocessor, with these accesses' tiles in each place."""
-    words = sum(resources.working_words(each.result) for each in in_registers)
-    words = max(words, resources.peak_words(kernel, resources.fused_words))
+    words = max(peak, sum(resources.working_words(each.result) for each in in_registers))
     resident = REGISTER_FILE // (WARP_THREADS * warps * resources.thread_registers(words, warps))
     needed = sum(each.type.bytes for each in in_shared)
     needed += tuning.BOOKKEEPING_BYTES + Decisions(kernel).shared_shortfall
