@@ -176,8 +176,9 @@ LEAST_PART_COLUMNS = 64
 """A narrower `wgmma` waits on shared memory, since each part reads the left operand again."""
 FRAGMENT_REGISTERS = 24
 """One step of both operands of `mma.sync`, for a warp's product of 64x32."""
-LEAST_SKIPPED_REGISTERS = 64
-"""Of an accumulator. Not rescaling so many gains attention 1%. With half, the test costs that."""
+RESCALE_TEST_REGISTERS = 32
+"""The test for factors of 1 costs as much as rescaling so many. Twice as many gain attention 1%,
+and so many beside a second accumulator gain it 6%."""
 TRIPS_AT_A_TIME = 4
 """Of a loop that works on each product. An fp8 product is up to 8% faster than with two."""
 UNROLLED_FMAS = 1024

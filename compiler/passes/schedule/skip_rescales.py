@@ -7,6 +7,8 @@ After the first few trips, most rows see no new maximum and are multiplied by ex
 is the same either way, so a factor that is seldom 1 costs only the test.
 """
 
+from collections import defaultdict
+
 from mlir import ir
 
 from tilery.compiler import notes
@@ -26,27 +28,34 @@ from tilery.dialect.types import type_of
 
 def skip_rescales(kernel: Kernel) -> None:
     """Replaces the product that each large `wgmma` in a loop adds to, where that is a rescaling."""
+    loops: defaultdict[ir.Operation, list[ir.Value]] = defaultdict(list)
     for multiply in Multiply.all_in(kernel.body):
-        if not (multiply.instruction.is_asynchronous and _is_large_product(multiply.acc)):
-            continue
-        op = multiply.acc.owner.operation
-        factors = next(filter(_is_decay, op.operands), None)
-        if factors is None or nearest_loop(op) is None:
-            continue
-        acc = op.operands[op.operands[0] == factors]
-        notes.record(op, "rescale", "skipped by a warp whose factors are all 1")
-        with before(op):
-            rescaled = block_ops.RESCALE(acc, factors)
-        replace(op, rescaled)
+        is_rescaled = multiply.instruction.is_asynchronous and _is_rescaling(multiply.acc)
+        if is_rescaled and (loop := nearest_loop(multiply.acc.owner.operation)):
+            loops[loop].append(multiply.acc)
+    for products in loops.values():
+        sizes = {each: tile_registers(each) for each in products}
+        if sum(sizes.values()) > tuning.RESCALE_TEST_REGISTERS:
+            for product, size in sizes.items():
+                if size >= tuning.RESCALE_TEST_REGISTERS:
+                    _make_skippable(product.owner.operation)
 
 
-def _is_large_product(value: ir.Value) -> bool:
+def _make_skippable(op: ir.Operation) -> None:
+    acc, factors = sorted(op.operands, key=_is_decay)
+    notes.record(op, "rescale", "skipped by a warp whose factors are all 1")
+    with before(op):
+        rescaled = block_ops.RESCALE(acc, factors)
+    replace(op, rescaled)
+
+
+def _is_rescaling(value: ir.Value) -> bool:
     if not tile.MULF.defines(value) or type_of(value).element is not F32:
         return False
     # `rescale` rounds to nearest, and flushing would change a subnormal even by a factor of 1.
     how = attributes_of(value.owner)
     is_plain = how["rounding"] == "nearest_even" and not how["ftz"]
-    return is_plain and tile_registers(value) >= tuning.LEAST_SKIPPED_REGISTERS
+    return is_plain and any(map(_is_decay, value.owner.operands))
 
 
 def _is_decay(value: ir.Value) -> bool:

@@ -83,6 +83,13 @@ def test_only_one_side_can_be_narrowed():
         kernel.compile(*operands(70, 72)[:-1], **TILE, **PLAIN)
 
 
+def test_a_second_side_that_stays_as_stated_is_explained():
+    kernel = kernels.biased.with_options(rows=64, columns=48)
+    report = explained(kernel, *operands(300, 328)[:-1], BM=128, BN=64, NORMALISE=False)
+    assert "makes 48 columns" in report
+    assert "blocks keep their stated rows" in report
+
+
 def test_no_narrowed_block_lies_wholly_past_the_results():
     *arguments, expected = operands(64, 136)
     kernel = kernels.biased.with_options(columns=80, cluster=1)

@@ -72,6 +72,32 @@ unsafe fn attention_backward(
     dv.store(value_sums);
 }
 
+/// An online softmax whose values are 64 + 32 wide, with an accumulator for each part.
+#[cutile::entry()]
+fn two_parts(
+    o: &mut Tensor<f32, { [128, 64] }>,
+    o_rest: &mut Tensor<f32, { [128, 32] }>,
+    q: &Matrix<f16>,
+    k: &Matrix<f16>,
+    v: &Matrix<f16>,
+) {
+    let (s, wide, narrow) = (shape![128, 128], o.shape(), o_rest.shape());
+    let queries = load_tile_like(q, o);
+    let (mut top, mut totals) = (constant(-1e30f32, shape![128]), constant(0.0f32, shape![128]));
+    let (mut sums, mut rest) = (zeros(wide), zeros(narrow));
+    for j in 0..ceil_div(k.shape()[0], 128) {
+        let scores = mma(queries, k.load_tile(wide, [j, 0]).transpose(), zeros(s));
+        let new_top = max_tile(top, reduce_max(scores, 1));
+        let (weights, decay) = (exp(scores - rows(new_top, s)), exp(top - new_top));
+        top = new_top;
+        totals = totals * decay + reduce_sum(weights, 1);
+        sums = mma(half(weights), v.load_tile(wide, [j, 0]), sums * rows(decay, wide));
+        rest = mma(half(weights), v.load_tile(narrow, [j, 2]), rest * rows(decay, narrow));
+    }
+    o.store(sums / rows(totals, wide));
+    o_rest.store(rest / rows(totals, narrow));
+}
+
 /// Eight queries against up to four pages of 16 keys, which a table scatters over the cache.
 #[cutile::entry()]
 fn paged_attention(

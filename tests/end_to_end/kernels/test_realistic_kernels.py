@@ -50,6 +50,14 @@ def test_attention_backward(run):
     np.testing.assert_allclose(found, [ds.T @ q, p.T @ dout, ds @ k], atol=5e-3)
 
 
+def test_attention_with_its_values_in_two_parts(run):
+    q, k, v = normal(128, 64), normal(512, 64), normal(512, 96)
+    k[256:384] *= 0  # On this trip no maximum grows, so every warp skips its rescaling.
+    found = np.zeros((128, 96), np.float32)
+    run(kernels.two_parts, found[:, :64], found[:, 64:], q, k, v)
+    np.testing.assert_allclose(found, softmax(q.astype(float) @ k.astype(float).T) @ v, atol=1e-3)
+
+
 def test_paged_attention(run):
     q, (k, v) = normal(16, 64), normal(2, 9 * 16, 64)
     table, lengths = np.int32([7, 2, 8, 0, 5, -1, -1, -1]), np.int32([53, 16])

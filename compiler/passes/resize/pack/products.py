@@ -52,7 +52,11 @@ def resize_product(kernel: Kernel, pack: Sequence[int]) -> None:
     for multiply in Multiply.all_in(kernel.body):
         _set_columns(kernel, multiply, columns, name)
     for multiply in Multiply.all_in(kernel.body):
-        if rows > type_of(multiply.result).shape[-2]:
+        stated = type_of(multiply.result).shape[-2]
+        if 0 < rows < stated:
+            what = f"blocks keep their stated {'columns' if name == 'rows' else 'rows'}"
+            notes.refuse(multiply.op, "pack", what, "only one side of a block can be narrowed")
+        elif rows > stated:
             for neighbours in _sharing(kernel, multiply.rhs, multiply.lhs):
                 _join(neighbours, multiply, Decisions(kernel).made_share)
     simplify(kernel)

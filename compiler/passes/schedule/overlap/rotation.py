@@ -83,7 +83,7 @@ class Plan:
     barrier: ir.Operation | None = None
     """The reduction that the wait for the second multiplies must stay behind. `ptxas` would move
     that wait to the top of the arithmetic, above all after a mask's branch. Where they are
-    shorter than the arithmetic, as with heads of 80 and 96, it does 2% better left alone."""
+    shorter than the arithmetic, as with padded heads of 96, it does 2% better left alone."""
 
 
 def plan(loop: ForLoop, registers: int, has_groups: bool, is_alone: bool) -> Plan | str | None:
@@ -106,7 +106,7 @@ def plan(loop: ForLoop, registers: int, has_groups: bool, is_alone: bool) -> Pla
     if (found := _divide(loop, firsts, seconds, None)) is None:
         return "its accumulators take part in other arithmetic"
     found.takes_turns = has_groups
-    if cut and _columns(seconds) >= _columns(firsts):
+    if cut and _are_as_long(seconds, firsts):
         found.barrier = next(filter(tile.REDUCE.matches, found.arithmetic), None)
     return found
 
@@ -130,8 +130,13 @@ def _registers(tiles: Iterable[ir.Value]) -> int:
     return sum(map(tile_registers, tiles))
 
 
-def _columns(multiplies: list[Multiply]) -> int:
-    return max(each.columns or type_of(each.result).shape[-1] for each in multiplies)
+def _are_as_long(seconds: list[Multiply], firsts: list[Multiply]) -> bool:
+    """By their columns. A product in parts takes as long as if each part were the widest."""
+
+    def widest(multiplies: list[Multiply]) -> int:
+        return max(each.columns or type_of(each.result).shape[-1] for each in multiplies)
+
+    return len(seconds) * widest(seconds) >= widest(firsts)
 
 
 def _after_reduction(loop: ForLoop, product: ir.Value) -> ir.Operation | None:
