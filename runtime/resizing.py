@@ -32,6 +32,8 @@ FIXED_SHARE = 0.3
 """Of a wave's time, which fewer columns do not shorten. It is 0.2 for rows of whole lines."""
 NARROW_WIDTHS = (224, 208, 192, 176, 144)
 """Five gain as much as all seven multiples of 16, and each is a variant to compile."""
+HALVED_WIDTHS = (224, 208)
+"""Of a product that is made in two parts. With 192, a wave takes nearly as long as with 256."""
 NARROW_SHARING_COST = 1.25
 """How much longer a shared last wave takes of narrow tiles, whose exchange is no shorter."""
 LEAST_NARROW_BLOCKS_TO_SHARE = USUAL_PROCESSORS // 3
@@ -69,6 +71,10 @@ def resizing_for(product: Product, grid: tuple[int, ...], extents: Mapping[int, 
     """The quickest tile. `extents` are those of the results, along the grid's axes, if known."""
     if 0 in grid:
         return {}
+    columns = _Side("columns", product.column_axis, product.columns)
+    rows = _Side("rows", product.row_axis, product.rows)
+    if not product.accumulates:
+        return _resizing_beside_a_sum(rows, columns, grid, extents)
     options = _joining(product, grid)
     blocks = math.prod(grid)
     if "pack" in options:
@@ -78,14 +84,11 @@ def resizing_for(product: Product, grid: tuple[int, ...], extents: Mapping[int, 
         blocks = blocks // along * math.ceil(along / 2)
     width = product.rows * product.columns // _ROWS * (2 if options else 1)
     choices = [(sum(_waves(blocks)) * _wave_time(width), {**options, **sharing_for(blocks)})]
-    columns = _Side("columns", product.column_axis, product.columns)
-    rows = _Side("rows", product.row_axis, product.rows)
     is_usual = sorted((rows.stated, columns.stated)) in ([_ROWS, _ROWS], [_ROWS, _COLUMNS])
     for side, other in ((columns, rows), (rows, columns)):
         if side.axis is None or not is_usual:
             continue
-        length = min(grid[side.axis] * side.stated, extents.get(side.axis) or math.inf)
-        strips = math.prod(grid) // grid[side.axis]
+        length, strips = side.strips(grid, extents)
         if other.stated == _ROWS:
             choices += _narrowings(side.name, length, strips)
         if other.axis is not None and product.depth <= MOST_LARGE_DEPTH:
@@ -100,6 +103,28 @@ class _Side(NamedTuple):
     """Of the option that sets it."""
     axis: int | None
     stated: int
+
+    def strips(self, grid: tuple[int, ...], extents: Mapping[int, int]) -> tuple[float, int]:
+        """The length and the count of the rows of tiles that run along this side."""
+        assert self.axis is not None
+        length = min(grid[self.axis] * self.stated, extents.get(self.axis) or math.inf)
+        return length, math.prod(grid) // grid[self.axis]
+
+
+def _resizing_beside_a_sum(
+    rows: _Side, columns: _Side, grid: tuple[int, ...], extents: Mapping[int, int]
+) -> Options:
+    """Only 128 columns of such a product fit beside the sum, so joining alone gains nothing."""
+    if rows.stated != _ROWS or columns.stated not in (_ROWS, _COLUMNS):
+        return {}
+    if math.prod(grid) * columns.stated <= USUAL_PROCESSORS * _COLUMNS:
+        return {}  # Narrowing a single wave loses up to 12%.
+    length, strips = columns.strips(grid, extents)
+    choices: list[tuple[float, Options]] = [(_whole_waves(math.prod(grid)) * columns.stated, {})]
+    for width in HALVED_WIDTHS:
+        waves = _whole_waves(strips * math.ceil(length / width))
+        choices.append((waves * _wave_time(width), {"columns": width}))
+    return min(choices, key=lambda choice: choice[0])[1]
 
 
 def _narrowings(name: str, length: float, strips: int) -> Iterator[tuple[float, Options]]:
@@ -118,7 +143,7 @@ def _enlargements(
     """The same for strips that are 256 across."""
     for width in LARGE_WIDTHS:
         blocks = strips * math.ceil(length / width)
-        time = math.ceil(blocks / USUAL_PROCESSORS) * 2 * width * LARGE_TILE_COST
+        time = _whole_waves(blocks) * 2 * width * LARGE_TILE_COST
         # Of two ways that take as many waves, that with fewer blocks loads less.
         work = blocks / USUAL_PROCESSORS * (TRANSPOSING_COST if name == "rows" else 1)
         yield time + work, {name: width, other: _COLUMNS, "split_k": 0}
@@ -134,6 +159,10 @@ def _waves(blocks: int) -> tuple[int, float]:
     """How many are whole, and the time of the last, which clusters may share."""
     waves, left = divmod(blocks, USUAL_PROCESSORS)
     return waves, next((time for most, time in LAST_WAVE_TIMES.items() if left <= most), 1.0)
+
+
+def _whole_waves(blocks: int) -> int:
+    return math.ceil(blocks / USUAL_PROCESSORS)
 
 
 def _joining(product: Product, grid: tuple[int, ...]) -> Options:

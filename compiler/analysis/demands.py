@@ -20,7 +20,7 @@ from tilery.compiler.analysis.multiplies import before_relabels
 from tilery.compiler.ir.control_flow import ForLoop, nearest_loop, sources
 from tilery.compiler.ir.graphs import closure
 from tilery.compiler.ir.settings import Options
-from tilery.compiler.ir.slicing import backward_slice
+from tilery.compiler.ir.slicing import ProgramSlice, backward_slice
 from tilery.compiler.ir.views import LOADS, MemoryOp, Multiply, operand
 from tilery.compiler.target import VECTOR_BYTES, Target
 from tilery.compiler.target.matrix import WGMMA
@@ -103,7 +103,10 @@ def _product(kernel: Kernel, multiply: Multiply) -> Product | None:
     may_turn = len(down) == 1 and len(MemoryOp.all_in(kernel.body, *LOADS)) == len(factors)
     *_, rows, columns = type_of(multiply.result).shape
     row_axis, depth = down.pop() if may_turn else None, type_of(multiply.lhs).shape[-1]
-    return Product(rows, columns, across.pop(), row_axis, depth) if len(across) == 1 else None
+    if len(across) != 1:
+        return None
+    accumulates = multiply.result in ProgramSlice((), [multiply.acc]).values
+    return Product(rows, columns, across.pop(), row_axis, depth, accumulates)
 
 
 def _paddings(kernel: Kernel) -> tuple[Padding, ...]:

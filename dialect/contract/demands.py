@@ -33,6 +33,8 @@ class Product:
     """The same for rows, if the kernel loads nothing but the factors."""
     depth: int = 64
     """How far along K one multiply goes."""
+    accumulates: bool = True
+    """If not, each trip's product is made beside the sum, and takes registers of its own."""
 
 
 @frozen

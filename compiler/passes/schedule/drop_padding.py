@@ -10,6 +10,7 @@ for them.
 """
 
 import math
+from typing import NamedTuple
 
 from mlir import ir
 
@@ -27,9 +28,9 @@ from tilery.compiler.layouts.matrix import Side
 from tilery.compiler.target import MAX_WARPS, SWIZZLE_PERIOD, VECTOR_BYTES, WARP_THREADS, tuning
 from tilery.dialect import block_ops, tile
 from tilery.dialect.contract.demands import PADDING_STEP
-from tilery.dialect.definition import OPS
+from tilery.dialect.definition import OPS, attributes_of
 from tilery.dialect.kernel import Kernel
-from tilery.dialect.traversal import users, view_parts
+from tilery.dialect.traversal import constant_value, users, view_parts
 from tilery.dialect.types import SharedLayout, type_of
 
 _KEEPING_PLACES = (
@@ -37,6 +38,15 @@ _KEEPING_PLACES = (
     tile.REDUCE,
     *(block_ops.CONVERT_LAYOUT, block_ops.MMA_WAIT, block_ops.CLUSTER_SUM),
 )
+
+
+class _Columns(NamedTuple):
+    """Where a product's columns lie in a tile that is computed from it."""
+
+    value: ir.Value
+    axis: int
+    places: range
+    """Along that axis. In a slice, some of them may lie outside."""
 
 
 def drop_padding(kernel: Kernel) -> None:
@@ -69,13 +79,13 @@ def _zero_from(facts: Facts, operand: ir.Value, side: Side) -> int:
 def _dead_from(facts: Facts, product: ir.Value) -> int:
     """From which column on nothing of the tile reaches memory."""
     shape, kept = type_of(product).shape, 0
-    pending = [(product, len(shape) - 1)]
-    for value, axis in pending:
-        for use in value.uses:
+    pending = [_Columns(product, len(shape) - 1, range(shape[-1]))]
+    for columns in pending:
+        for use in columns.value.uses:
             op, position = use.owner.operation, use.operand_number
             if tile.STORE_VIEW.matches(op):
-                kept = max(kept, _inside(facts, MemoryOp(op), axis))
-            elif (reached := _reached(op, position, axis)) is None:
+                kept = max(kept, _inside(facts, MemoryOp(op), columns.axis) - columns.places.start)
+            elif (reached := _reached(op, position, columns)) is None:
                 return shape[-1]
             else:
                 pending += [each for each in reached if each not in pending]
@@ -88,17 +98,32 @@ def _inside(facts: Facts, access: MemoryOp, axis: int) -> int:
     return min(access.type.shape[axis], facts.range(extent)[1])
 
 
-def _reached(op: ir.Operation, position: int, axis: int) -> list[tuple[ir.Value, int]] | None:
-    """Where the operand's places along the axis go; None if they mix with one another."""
-    row = OPS.get(op.name)
+def _reached(op: ir.Operation, position: int, columns: _Columns) -> list[_Columns] | None:
+    """Where the op puts the columns that its operand holds; None if they mix with one another."""
+    row, (value, axis, places) = OPS.get(op.name), columns
     if row is None:
-        return [(receiver, axis) for receiver in receivers(op)[position]]
+        return [_Columns(receiver, axis, places) for receiver in receivers(op)[position]]
     if row is block_ops.MMA_START:
-        return [(op.result, axis)] if row.operands[position] == "acc" else None
+        return [_Columns(op.result, axis, places)] if row.operands[position] == "acc" else None
+    if row is tile.CAT:
+        is_along = attributes_of(op)["axis"] == axis
+        return _moved(columns, op.result, is_along * position * type_of(value).shape[axis])
+    if row is tile.EXTRACT:
+        index, size = constant_value(op.operands[1 + axis]), type_of(op.result).shape[axis]
+        if index is None:
+            return None
+        return _moved(columns, op.result, -(int(index) * size % type_of(value).shape[axis]))
     if row is tile.ASSUME or not (row.elementwise or row in _KEEPING_PLACES):
         return None
     image = axis_image(op, position, axis)
-    return None if image is None else [(op.result, image)]
+    return None if image is None else [_Columns(op.result, image, places)]
+
+
+def _moved(columns: _Columns, result: ir.Value, by: int) -> list[_Columns]:
+    """The columns, so much further along their axis in the result, unless all then lie outside."""
+    start, stop = columns.places.start + by, columns.places.stop + by
+    overlaps = stop > 0 and start < type_of(result).shape[columns.axis]
+    return [_Columns(result, columns.axis, range(start, stop))] if overlaps else []
 
 
 def _fills_behind(buffer: ir.Value, bits: Bases) -> tuple[list[MemoryOp], int]:

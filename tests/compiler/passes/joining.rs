@@ -23,4 +23,19 @@ mod joining {
         }
         c.store(acc);
     }
+
+    /// `c = a @ b`, where each step's product is made from zero and then added.
+    #[cutile::entry()]
+    fn added<const BM: i32, const BN: i32>(
+        c: &mut Tensor<f32, { [BM, BN] }>, a: &Tensor<f16, { [-1, -1] }>, b: &Tensor<f16, { [-1, -1] }>,
+    ) {
+        let (i, j, _) = get_tile_block_id();
+        let zeros: Tile<f32, { [BM, BN] }> = constant(0.0, const_shape![BM, BN]);
+        let mut acc = zeros;
+        for k in 0..ceil_div(a.shape()[1], 32) {
+            let left = a.load_tile(const_shape![BM, 32], [i, k]);
+            acc = acc + mma(left, b.load_tile(const_shape![32, BN], [k, j]), zeros);
+        }
+        c.store(acc);
+    }
 }

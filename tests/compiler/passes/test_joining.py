@@ -71,6 +71,33 @@ def test_a_narrowed_block_joins_its_neighbour_along_the_other_axis(backend, stat
     np.testing.assert_array_equal(arguments[0], expected)
 
 
+@pytest.mark.parametrize(("stated", "columns"), [(256, 224), (128, 208), (256, 80)])
+def test_a_product_in_parts_leaves_out_the_columns_past_its_own(backend, stated, columns):
+    c, a, b, bias, expected = operands(150, 504)
+    kernel, generics = kernels.added.with_options(columns=columns), {"BM": 128, "BN": stated}
+    assert f"m64n{columns % 128}k16" in kernel.compile(c, a, b, **generics, arch="sm_90a").ptx
+    backend.run(kernel, c, a, b, **generics)
+    np.testing.assert_array_equal(c, expected - bias)
+
+
+@pytest.mark.parametrize(
+    ("side", "stated", "options"),
+    [
+        (3072, 128, {}),
+        (3072, 256, {"columns": 208}),
+        (5120, 128, {"columns": 224}),
+        (1792, 128, {}),
+    ],
+)
+def test_a_launch_leaves_room_for_a_product_beside_the_sum(side, stated, options):
+    arguments = [tilery.spec(dtype, (side, side)) for dtype in ("f32", "f16", "f16")]
+    chosen, asked = (
+        kernels.added.with_options(**each).compile(*arguments, BM=128, BN=stated, arch="sm_90a")
+        for each in ({}, options or {"pack": 1})
+    )
+    assert chosen.ptx == asked.ptx
+
+
 def test_a_pair_that_would_not_fit_stays_apart():
     kernel = kernels.biased.with_options(rows=256, columns=224)
     report = explained(kernel, *operands(300, 328)[:-1], BM=128, BN=256, NORMALISE=False)
