@@ -76,6 +76,11 @@ def before_relabels(value: ir.Value) -> tuple[ir.Value, list[ir.Operation]]:
     return value, steps
 
 
+def awaits_producer(op: ir.Operation) -> bool:
+    """Whether the op acquires a slot that a producer fills."""
+    return block_ops.RING_ACQUIRE.matches(op) and Allocation(operand(op, "ring").owner).has_producer
+
+
 def slot_of(buffer: ir.Value) -> ir.Value:
     """The buffer itself, or the one that it is a view of."""
     return origin_through(buffer, block_ops.VIEW_SHARED)

@@ -121,11 +121,14 @@ MBARRIER_WAIT = Instruction(
     "{ .reg .pred done; WAIT: mbarrier.try_wait.parity.shared::cta.b64 done, [<address>], <phase>;"
     " @!done bra.uni WAIT; }"
 )
-MBARRIER_WAIT_FOR_TWO = Instruction(
-    "{ .reg .pred done, too; WAIT: mbarrier.try_wait.parity.shared::cta.b64 done, [<address>],"
-    " <phase>; mbarrier.try_wait.parity.shared::cta.b64 too, [<other>], <other_phase>;"
-    " and.pred done, done, too; @!done bra.uni WAIT; }"
+JOINT_WAIT_FIRST = Instruction(
+    "{ .reg .pred done, too;"
+    " WAIT: mbarrier.try_wait.parity.shared::cta.b64 done, [<address>], <phase>;"
 )
+JOINT_WAIT_NEXT = Instruction(
+    "mbarrier.try_wait.parity.shared::cta.b64 too, [<address>], <phase>; and.pred done, done, too;"
+)
+JOINT_WAIT_END = Instruction("@!done bra.uni WAIT; }")
 MBARRIER_EXPECT = Instruction("mbarrier.arrive.expect_tx.shared::cta.b64 _, [<address>], <size>;")
 MBARRIER_ARRIVE = Instruction("@<mask> mbarrier.arrive.shared::cta.b64 _, [<address>];")
 PREFETCH_TENSOR_MAP = Instruction("prefetch.tensormap [<map>];")

@@ -9,12 +9,14 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import takewhile
 from typing import Any
 
 from mlir import ir
 
 from tilery.compiler.analysis import boxes as tma
 from tilery.compiler.analysis.accesses import decided
+from tilery.compiler.analysis.multiplies import awaits_producer
 from tilery.compiler.ir.control_flow import ops_after
 from tilery.compiler.ir.views import FILLS, Allocation, MemoryOp, operand
 from tilery.compiler.layouts.algebra import log2, span
@@ -225,26 +227,31 @@ def _copy(
 @rule(block_ops.RING_ACQUIRE)
 def lower_ring_acquire(low: Lowering, op: ir.Operation) -> Registers:
     slot = _advance(low, op)
-    if _ring_of(op).has_producer:
-        low.emit.shared(("acquired", op), partial(_await_fill, low, op, slot))
+    if awaits_producer(op):
+        low.emit.shared(("acquired", op), partial(_await_fill, low, op))
     if attributes_of(op)["fence"]:
         low.emit.ptx(ptx.PROXY_FENCE)
     return [slot.buffer.address.value]
 
 
-def _await_fill(low: Lowering, op: ir.Operation, slot: _Slot) -> None:
-    """A wait takes some 50 cycles even if the tile is there. An acquire that follows at once
-    shares them."""
-    own = {"address": slot.full.value, "phase": slot.phase.value}
-    following = next(each for each in ops_after(op) if OPS.get(each.name) not in _FREE)
-    if not (block_ops.RING_ACQUIRE.matches(following) and _ring_of(following).has_producer):
-        low.emit.ptx(ptx.MBARRIER_WAIT, **own)
+def _await_fill(low: Lowering, op: ir.Operation) -> None:
+    """A wait takes some 50 cycles even if the tile is there. The acquires that follow at once
+    share them."""
+
+    def barrier(acquire: ir.Operation) -> dict[str, Any]:
+        slot = _advance(low, acquire)
+        return {"address": slot.full.value, "phase": slot.phase.value}
+
+    later = (each for each in ops_after(op) if OPS.get(each.name) not in _FREE)
+    following = list(takewhile(awaits_producer, later))
+    if not following:
+        low.emit.ptx(ptx.MBARRIER_WAIT, **barrier(op))
         return
-    other = _advance(low, following)
-    both = {**own, "other": other.full.value, "other_phase": other.phase.value}
-    low.emit.shared(
-        ("acquired", following), partial(low.emit.ptx, ptx.MBARRIER_WAIT_FOR_TWO, **both)
-    )
+    first = ptx.JOINT_WAIT_FIRST, barrier(op)
+    others = [(ptx.JOINT_WAIT_NEXT, barrier(each)) for each in following]
+    low.emit.inline([first, *others, (ptx.JOINT_WAIT_END, {})])
+    for each in following:
+        low.emit.shared(("acquired", each), lambda: None)
 
 
 @rule(block_ops.RING_RELEASE)

@@ -230,6 +230,8 @@ L2_BYTES_PER_NANOSECOND = 7000
 """For the whole GPU: about 5,000 if no two multiprocessors load alike, and 9,000 if most do."""
 MULTICAST_GAIN_PERCENT = 3
 """For a loop with arithmetic: attention gains 3 to 7. A plain product gains nothing."""
+THIN_SUM_BYTES = 4 * 16 * 64
+"""Such a loop with sums this small is bound by its instructions, and multicast costs it 3 to 5%."""
 CLUSTER_NANOSECONDS = 1000
 """What the barriers at both ends add to a launch of pairs."""
 EXCHANGE_NANOSECONDS = 3500

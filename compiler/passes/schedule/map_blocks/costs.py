@@ -51,7 +51,9 @@ class Workload:
     @property
     def may_gain_from_multicast(self) -> bool:
         """If not, the code for it would only slow the loop."""
-        return self.computes or self.is_misaligned != 0
+        if self.computes:
+            return not 0 < self.sum_bytes <= tuning.THIN_SUM_BYTES
+        return self.is_misaligned != 0
 
     @property
     def is_worth_sharing(self) -> Expr:

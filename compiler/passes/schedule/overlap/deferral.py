@@ -10,15 +10,15 @@ flight, and the last trip's slots are free at the first drain.
 
 from mlir import ir
 
-from tilery.compiler.analysis.multiplies import accumulating_multiplies, slot_of
+from tilery.compiler.analysis.multiplies import accumulating_multiplies, awaits_producer, slot_of
 from tilery.compiler.analysis.operands import holders
 from tilery.compiler.ir.addressing import less
-from tilery.compiler.ir.control_flow import Branch, ForLoop, ops_before
-from tilery.compiler.ir.editing import after, before, in_registers, replace
+from tilery.compiler.ir.control_flow import Branch, ForLoop, ops_after, ops_before
+from tilery.compiler.ir.editing import after, before, in_registers, move_all, replace
 from tilery.compiler.ir.views import Allocation, Multiply, operand
 from tilery.compiler.passes.schedule.overlap.in_flight import releases_of, starts_in, wait_of
 from tilery.dialect import block_ops, builder
-from tilery.dialect.traversal import constant_value, is_inside, ops_in, terminator
+from tilery.dialect.traversal import constant_value, is_inside, ops_in, terminator, users
 
 
 def overwrites_buffers(loop: ForLoop) -> bool:
@@ -66,6 +66,8 @@ def defer(loop: ForLoop) -> None:
     if any(constant_value(loop.initial[place]) is None for place in places):
         _skip_if_empty(loop)
     starts = starts_in(loop.body)
+    if in_registers(starts[0].lhs):
+        _acquire_together(starts[0])
     releases = list(dict.fromkeys(op for start in starts for op in releases_of(loop.body, start)))
     rings = [operand(op, "ring") for op in releases]
 
@@ -87,6 +89,21 @@ def defer(loop: ForLoop) -> None:
             product = block_ops.MMA_WAIT(loop.results[place])
             loop.results[place].replace_all_uses_except(product, product.owner.operation)
         builder.if_else(less(loop.start, loop.stop), [], release)
+
+
+def _acquire_together(start: Multiply) -> None:
+    """Lets the rings share one wait, since the warps that compute an operand have no time to spare.
+
+    A producer fills a trip's slots before any of the next trip's, so no release must come first.
+    """
+
+    def is_sole(acquire: ir.Operation) -> bool:
+        return sum(map(block_ops.RING_ACQUIRE.matches, users(operand(acquire, "ring")))) == 1
+
+    acquires = list(filter(awaits_producer, ops_before(start.op)))
+    if acquires and all(map(is_sole, acquires)):
+        first, *others = acquires
+        move_all(others, next(op for op in ops_after(first) if op not in others))
 
 
 def _skip_if_empty(loop: ForLoop) -> None:
