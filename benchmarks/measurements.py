@@ -13,6 +13,7 @@ GPU_SUITES = (
     "sampling",
     "plain",
     "workloads",
+    "resized",
     "wide",
     "shapes",
 )

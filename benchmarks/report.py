@@ -29,6 +29,7 @@ HEADINGS = {
     "sampling": "Sorting and indexing (against PyTorch only)",
     "plain": "Kernels written plainly",
     "workloads": "Workloads",
+    "resized": "Workloads at other sizes",
     "wide": "Wide sweep",
     "shapes": "Random shapes and long rows",
     "compile": "Compile time",
@@ -148,7 +149,7 @@ def chart(records: dict[str, Any]) -> str | None:
     sections = {}
     for suite in GPU_SUITES:
         if suite in records and (bars := speedups(_results(records[suite]))):
-            if suite in ("workloads", "wide", "shapes"):  # too many cases for a bar each
+            if suite in ("workloads", "resized", "wide", "shapes"):  # too many for a bar each
                 mean = statistics.geometric_mean(bars.values())
                 bars = {f"geometric mean of {len(bars)} cases": mean, "worst": min(bars.values())}
             sections[HEADINGS[suite]] = bars
