@@ -179,6 +179,9 @@ def tiled_product(b):
     b.regular, b.ordinary = b.chance(0.8), b.chance(0.7)
     element, result = b.pick(*_TYPES)
     m, n, k = (256, 256, 32) if element.bits == 16 and b.chance(0.05) else _sizes(b, element)
+    is_added_after = b.chance(0.25)
+    if is_added_after and element.bits == 16 and b.chance(0.7):
+        m, n, k = 128, 256, 32  # Too wide to fit beside the sum, so it is made in parts.
     k = min(k, 64) if result is el.F16 else k
     row, column = b.ids[:: b.pick(1, -1)]
     total = variable(b, b.constant(result, (m, n), b.pick(0, 0, 1)))
@@ -187,7 +190,10 @@ def tiled_product(b):
             _matrix(b, element, (m, k), [row, step]),
             _matrix(b, element, (k, n), [step, column]),
         )
-        b.emit(f"{total} = {_multiply(left, right, total)};")
+        if is_added_after:
+            b.emit(f"{total} += {_multiply(left, right, b.constant(result, (m, n), 0))};")
+        else:
+            b.emit(f"{total} = {_multiply(left, right, total)};")
     for _ in range(b.pick(0, 0, 1, 2)):
         shape, place = b.pick(
             ((m, n), [row, column]), ((1, n), [ZERO, column]), ((m, 1), [row, ZERO])
