@@ -131,9 +131,9 @@ def _narrowings(name: str, length: float, strips: int) -> Iterator[tuple[float, 
     """The time and the options of each way to cut strips of this length, 128 across."""
     for width in NARROW_WIDTHS:
         blocks, time = strips * math.ceil(length / width), _wave_time(width)
-        waves, last_wave = _waves(blocks)
-        yield (waves + math.ceil(last_wave)) * time, {name: width, "split_k": 0}
+        yield _whole_waves(blocks) * time, {name: width, "split_k": 0}
         if blocks >= LEAST_NARROW_BLOCKS_TO_SHARE and not sharing_for(blocks):
+            waves, last_wave = _waves(blocks)
             yield (waves + NARROW_SHARING_COST * last_wave) * time, {name: width}
 
 

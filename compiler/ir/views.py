@@ -266,6 +266,11 @@ class Allocation(OpView):
         return [MemoryOp(op) for op in users(self.result) if OPS.get(op.name) in FILLS]
 
     @property
+    def acquires(self) -> list[ir.Operation]:
+        """Of a ring, in no order."""
+        return list(filter(block_ops.RING_ACQUIRE.matches, users(self.result)))
+
+    @property
     def has_producer(self) -> bool:
         """Whether warps that do not compute fill it, and mbarriers guard its slots."""
         return self.ring in ("tma", "gather")

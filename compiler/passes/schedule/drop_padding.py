@@ -149,7 +149,7 @@ def _shorten_fills(kernel: Kernel, multiply: Multiply) -> None:
     fills, axis = _fills_behind(rhs, Side.RIGHT.outer(type_of(rhs).shape))
     if not fills or Allocation(fills[0].ring.owner).ring != "tma":
         return
-    acquires = [op for op in users(fills[0].ring) if block_ops.RING_ACQUIRE.matches(op)]
+    acquires = Allocation(fills[0].ring.owner).acquires
     if not len(acquires) == len(users(slot_of(rhs))) == len(users(rhs)) == len(fills) == 1:
         return
     (fill,) = fills

@@ -175,7 +175,7 @@ def test_neighbours_pair_up_where_rows_start_within_a_sector(is_misaligned, size
 
 @pytest.mark.parametrize(("rows", "multicasts"), [(16, False), (64, True)])
 def test_a_thin_product_that_computes_its_operand_does_not_multicast(rows, multicasts):
-    examples = tilery.load(Path(__file__).parents[3] / "examples" / "quantized.rs")
+    examples = tilery.load(EXAMPLES / "quantized.rs")
     c, a, scales = (tilery.spec("bf16", each) for each in ((64, 512), (64, 512), (4, 512)))
     arguments = c, a, tilery.spec("i32", (64, 512)), scales
     ptx = examples.from_gptq.compile(*arguments, BM=rows, BN=64, arch="sm_90a").ptx

@@ -13,12 +13,17 @@ from mlir import ir
 from tilery.compiler.analysis.multiplies import accumulating_multiplies, awaits_producer, slot_of
 from tilery.compiler.analysis.operands import holders
 from tilery.compiler.ir.addressing import less
-from tilery.compiler.ir.control_flow import Branch, ForLoop, ops_after, ops_before
+from tilery.compiler.ir.control_flow import Branch, ForLoop, ops_before
 from tilery.compiler.ir.editing import after, before, in_registers, move_all, replace
 from tilery.compiler.ir.views import Allocation, Multiply, operand
-from tilery.compiler.passes.schedule.overlap.in_flight import releases_of, starts_in, wait_of
+from tilery.compiler.passes.schedule.overlap.in_flight import (
+    first_staying,
+    releases_of,
+    starts_in,
+    wait_of,
+)
 from tilery.dialect import block_ops, builder
-from tilery.dialect.traversal import constant_value, is_inside, ops_in, terminator, users
+from tilery.dialect.traversal import constant_value, is_inside, ops_in, terminator
 
 
 def overwrites_buffers(loop: ForLoop) -> bool:
@@ -96,14 +101,11 @@ def _acquire_together(start: Multiply) -> None:
 
     A producer fills a trip's slots before any of the next trip's, so no release must come first.
     """
-
-    def is_sole(acquire: ir.Operation) -> bool:
-        return sum(map(block_ops.RING_ACQUIRE.matches, users(operand(acquire, "ring")))) == 1
-
     acquires = list(filter(awaits_producer, ops_before(start.op)))
-    if acquires and all(map(is_sole, acquires)):
+    rings = (Allocation(operand(op, "ring").owner) for op in acquires)
+    if acquires and all(len(ring.acquires) == 1 for ring in rings):
         first, *others = acquires
-        move_all(others, next(op for op in ops_after(first) if op not in others))
+        move_all(others, first_staying(first, others))
 
 
 def _skip_if_empty(loop: ForLoop) -> None:

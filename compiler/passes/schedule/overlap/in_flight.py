@@ -92,7 +92,7 @@ class Scheduler:
             earlier = [each.op for each in starts_in(block) if each.op.is_before_in_block(start.op)]
             for place in earlier:
                 needed = self._needed_after(place, start)
-                if needed is not None and self._try(block, needed, _following(place, needed)):
+                if needed is not None and self._try(block, needed, first_staying(place, needed)):
                     break
         for start in starts_in(block)[:1]:
             self._read_under(block, start)
@@ -103,7 +103,7 @@ class Scheduler:
         starts = starts_in(block)
         for earlier, start in reversed(list(pairwise(starts))):
             if needed := self._needed_after(earlier.op, start):
-                self._try(block, needed, _following(earlier.op, needed))
+                self._try(block, needed, first_staying(earlier.op, needed))
         self._read_under(block, starts[0])
         self._hold_slots(block)
 
@@ -113,7 +113,7 @@ class Scheduler:
         acquires = list(filter(block_ops.RING_ACQUIRE.matches, ops_before(start.op)))
         own = [op for op in acquires if op.result in wanted]
         if own and own[-1] != acquires[-1] and (needed := self._needed_after(own[-1], start)):
-            self._try(block, needed, _following(own[-1], needed))
+            self._try(block, needed, first_staying(own[-1], needed))
 
     def wait_late(self, block: ir.Block) -> None:
         """Moves each wait to just before the first op that needs it."""
@@ -190,7 +190,7 @@ def _completions(block: ir.Block) -> list[tuple[Multiply, ir.Operation]]:
     return list(zip(reversed(starts), earliest))[::-1]
 
 
-def _following(place: ir.Operation, moving: list[ir.Operation]) -> ir.Operation:
+def first_staying(place: ir.Operation, moving: list[ir.Operation]) -> ir.Operation:
     """The first op after `place` that stays."""
     return next(op for op in ops_after(place) if op not in moving)
 
