@@ -74,7 +74,7 @@ class Assembler:
     """A `ptxas` that waits for its PTX. Getting that far is half of a small kernel's time.
 
     It reads `-` before most of that start-up, but a file only after it. So it is given a link to
-    its standard input, which becomes a real file in time for the second reading that it makes.
+    its standard input, which leads to a real file in time for the second reading that it makes.
     Closing the stack ends it, and removes its files.
     """
 
@@ -126,9 +126,11 @@ class Assembler:
         with suppress(BrokenPipeError):  # it has stopped, and its status says why
             while unsent:
                 unsent = unsent[self._input.write(unsent) :]
-        draft = self._source.with_suffix(".draft")
-        draft.write_bytes(ptx)
-        draft.replace(self._source)
+        if self._source.is_symlink():
+            copy, link = self._source.with_suffix(".copy"), self._source.with_suffix(".link")
+            copy.write_bytes(ptx)
+            link.symlink_to(copy.name)  # since ext4 sends a file that replaces another to the disk
+            link.replace(self._source)
         self._input.close()
 
     def _read_output(self, status: int) -> bytes:

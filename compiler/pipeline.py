@@ -1,7 +1,7 @@
 """The order of the passes, with the reason beside each ordering that matters."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cache, partial
 
 from mlir import ir
 
@@ -23,7 +23,12 @@ from tilery.dialect.kernel import Kernel
 
 def pipeline(arch: str) -> list[Pass]:
     """Every pass from the front end's output to PTX, as a new list that is yours to edit."""
-    passes = [*simplify.PASSES, *_block_passes(target(arch)), *_lowering_passes(target(arch))]
+    return list(_built_in(target(arch)))
+
+
+@cache
+def _built_in(gpu: Target) -> tuple[Pass, ...]:
+    passes = (*simplify.PASSES, *_block_passes(gpu), *_lowering_passes(gpu))
     user_passes.BUILT_IN.update(passes)
     return passes
 
