@@ -26,6 +26,7 @@ from unittest import mock
 import tilery
 from benchmarks import tiles
 from benchmarks.tables import Tables, markdown
+from tilery.compilation import cubin_will_follow
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
 ARCH = "sm_90a"
@@ -79,8 +80,29 @@ def medians(*samplers: Callable[[], Sample], count: int = SAMPLES) -> list[Sampl
     ]
 
 
-def compile_tilery(source: str, name: str, generics: dict[str, Any]) -> Sample:
-    """Source text to cubin, with the processor time of each phase."""
+def _unseen(source: str, name: str) -> Any:
+    """The entry, from text that no cache in memory knows."""
+    return tilery.loads(f"{source}// {next(_serial_numbers)}\n")[name]
+
+
+def _into_empty_cache(variable: str, work: Callable[[], object]) -> Sample:
+    with tempfile.TemporaryDirectory() as cache, mock.patch.dict(os.environ, {variable: cache}):
+        return timed(work)
+
+
+def compile_tilery(source: str, name: str) -> Sample:
+    """Source text to cubin, as at a first launch."""
+
+    def work() -> bytes:
+        kernel = _unseen(source, name)
+        with cubin_will_follow():
+            return kernel.compile(*ARGUMENTS[name], arch=ARCH, **GENERICS[name]).cubin
+
+    return _into_empty_cache("TILERY_CACHE", work)
+
+
+def compile_by_phase(source: str, name: str, generics: dict[str, Any]) -> Sample:
+    """Source text to cubin with no cache, with the processor time of each phase."""
     from tilery.compiler import lower, manifests_of, ptx_of
     from tilery.compiler.assembler import Assembler
     from tilery.dialect import session
@@ -94,8 +116,7 @@ def compile_tilery(source: str, name: str, generics: dict[str, Any]) -> Sample:
         phases[phase] += 1e3 * (mark - previous)
 
     def work() -> None:
-        unseen = f"{source}// {next(_serial_numbers)}\n"  # so that no cache in memory knows it
-        job = tilery.loads(unseen)[name].job(*ARGUMENTS.get(name, ()), arch=ARCH, **generics)
+        job = _unseen(source, name).job(*ARGUMENTS.get(name, ()), arch=ARCH, **generics)
         with ExitStack() as stack, session():
             assembler = Assembler(stack, ARCH, line_info=True)  # early, as at a first launch
             module = job.module(None)
@@ -143,17 +164,15 @@ def compile_triton(name: str) -> Sample:
         )
     )
     options = {"grid": (1,), "warmup": True, "num_warps": warps, "num_stages": stages}
-    with (
-        tempfile.TemporaryDirectory() as cache,
-        mock.patch.dict(os.environ, TRITON_CACHE_DIR=cache),
-    ):
-        return timed(lambda: kernel.run(*arguments, **options))
+    return _into_empty_cache("TRITON_CACHE_DIR", lambda: kernel.run(*arguments, **options))
 
 
 def cold_compile(name: str) -> list[Sample]:
     source = (EXAMPLES / "yardstick.rs").read_text()
     return medians(
-        lambda: compile_tilery(source, name, GENERICS[name]), lambda: compile_triton(name)
+        lambda: compile_tilery(source, name),
+        lambda: compile_triton(name),
+        lambda: compile_by_phase(source, name, GENERICS[name]),
     )
 
 
@@ -194,7 +213,7 @@ def long_kernel(repeats: int) -> str:
 
 
 def growth(repeats: int) -> Sample:
-    (sample,) = medians(lambda: compile_tilery(long_kernel(repeats), "long", {}), count=1)
+    (sample,) = medians(lambda: compile_by_phase(long_kernel(repeats), "long", {}), count=1)
     peak_megabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
     return {
         "elapsed, ms": sample["elapsed"],
@@ -218,7 +237,7 @@ def run() -> Tables:
             "share of Triton's": ours["elapsed"] / theirs["elapsed"],
             "share in processor time": ours["processor"] / theirs["processor"],
         }
-        for name, (ours, theirs) in cold.items()
+        for name, (ours, theirs, _) in cold.items()
     }
     compared["geometric mean"] = {
         column: statistics.geometric_mean(row[column] for row in compared.values())
@@ -229,7 +248,7 @@ def run() -> Tables:
             **{phase: ours[phase] for phase in ours if phase not in ("elapsed", "processor")},
             "assembler, %": 100 * ours["assembler"] / ours["processor"],
         }
-        for name, (ours, _) in cold.items()
+        for name, (*_, ours) in cold.items()
     }
     tables = {
         "Source to cubin in a warm process, ms": compared,
