@@ -15,9 +15,9 @@ import sys
 import tempfile
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -80,25 +80,27 @@ def medians(*samplers: Callable[[], Sample], count: int = SAMPLES) -> list[Sampl
     ]
 
 
-def _unseen(source: str, name: str) -> Any:
-    """The entry, from text that no cache in memory knows."""
-    return tilery.loads(f"{source}// {next(_serial_numbers)}\n")[name]
+def _unseen(source: str) -> str:
+    """The same code, as text that no cache knows."""
+    return f"{source}// {next(_serial_numbers)}\n"
 
 
-def _into_empty_cache(variable: str, work: Callable[[], object]) -> Sample:
+@contextmanager
+def _empty_cache(variable: str) -> Iterator[None]:
     with tempfile.TemporaryDirectory() as cache, mock.patch.dict(os.environ, {variable: cache}):
-        return timed(work)
+        yield
 
 
 def compile_tilery(source: str, name: str) -> Sample:
     """Source text to cubin, as at a first launch."""
 
     def work() -> bytes:
-        kernel = _unseen(source, name)
+        kernel = tilery.loads(_unseen(source))[name]
         with cubin_will_follow():
             return kernel.compile(*ARGUMENTS[name], arch=ARCH, **GENERICS[name]).cubin
 
-    return _into_empty_cache("TILERY_CACHE", work)
+    with _empty_cache("TILERY_CACHE"):
+        return timed(work)
 
 
 def compile_by_phase(source: str, name: str, generics: dict[str, Any]) -> Sample:
@@ -116,7 +118,8 @@ def compile_by_phase(source: str, name: str, generics: dict[str, Any]) -> Sample
         phases[phase] += 1e3 * (mark - previous)
 
     def work() -> None:
-        job = _unseen(source, name).job(*ARGUMENTS.get(name, ()), arch=ARCH, **generics)
+        kernel = tilery.loads(_unseen(source))[name]
+        job = kernel.job(*ARGUMENTS.get(name, ()), arch=ARCH, **generics)
         with ExitStack() as stack, session():
             assembler = Assembler(stack, ARCH, line_info=True)  # early, as at a first launch
             module = job.module(None)
@@ -164,7 +167,8 @@ def compile_triton(name: str) -> Sample:
         )
     )
     options = {"grid": (1,), "warmup": True, "num_warps": warps, "num_stages": stages}
-    return _into_empty_cache("TRITON_CACHE_DIR", lambda: kernel.run(*arguments, **options))
+    with _empty_cache("TRITON_CACHE_DIR"):
+        return timed(lambda: kernel.run(*arguments, **options))
 
 
 def cold_compile(name: str) -> list[Sample]:
@@ -186,10 +190,10 @@ def start_up() -> dict[str, Sample]:
         )
 
     def compile_add() -> Sample:
-        text = f"{(EXAMPLES / 'add.rs').read_text()}// {next(_serial_numbers)}\n"
+        text = _unseen((EXAMPLES / "add.rs").read_text())
         return python("-m", "tilery", "compile", "-", "-G", "E=f32", "-G", "B=1024", text=text)
 
-    with tempfile.TemporaryDirectory() as cache, mock.patch.dict(os.environ, TILERY_CACHE=cache):
+    with _empty_cache("TILERY_CACHE"):
         ours, floor = medians(compile_add, lambda: python("-c", "import mlir.ir, lark, numpy"))
     return {"`tilery compile` of `add`": ours, "`import mlir.ir, lark, numpy`": floor}
 

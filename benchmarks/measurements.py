@@ -103,7 +103,8 @@ def comparisons(whole: str, results: Sequence[Result]) -> dict[str, dict[str, fl
     """
     found = {whole: speedups(results)}
     for name, members in groups(results).items():
-        found[name] = speedups(members)
+        if len(members) < len(results):  # or it would repeat the whole
+            found[name] = speedups(members)
         tried = [_speedups_by_tile(each) for each in members]
         if all(each.keys() == tried[0].keys() for each in tried):
             for tile in tried[0]:

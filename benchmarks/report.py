@@ -113,10 +113,7 @@ def _spelling_row(result: Result, column: str) -> dict[str, float | str]:
 def _grouped_figures(results: list[Result]) -> str:
     """The means of each group and of all, then a row for each spelling of each case."""
     means: dict[str, dict[str, float | str]] = {}
-    found = comparisons("All", results)
-    for name, ratios in found.items():
-        if name != "All" and ratios == found["All"]:
-            continue  # a suite's only group
+    for name, ratios in comparisons("All", results).items():
         worst = min(ratios, key=ratios.__getitem__)
         means[name] = {
             "rows": str(len(ratios)),
